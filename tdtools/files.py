@@ -1,0 +1,120 @@
+"""Reading a file that may be a pipe, and writing one atomically."""
+
+import io
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO
+
+from tdtools.errors import FormatError, UsageError
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
+
+STDIN = "-"
+CHUNK = 1 << 20
+_PROTECTED_CACHE = "com.apple.aned"
+
+
+def name_of(source: Source) -> str:
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source)
+    name = getattr(source, "name", None)
+    return name if isinstance(name, str) else "<bytes>"
+
+
+class Input:
+    """Random access to a file's bytes. A pipe is copied to a temporary file as far as it is read,
+    so that an endless stream of something else is refused by its first bytes."""
+
+    def __init__(self, name: str, file: IO[bytes], spool: IO[bytes] | None) -> None:
+        self.name = name
+        self._pipe = None if spool is None else file
+        self._file = file if spool is None else spool
+
+    def is_at(self, path: Path) -> bool:
+        """Whether `path` is this very file, under any name."""
+        try:
+            return os.path.samestat(os.fstat(self._file.fileno()), path.stat())
+        except OSError:
+            return False
+
+    def size(self, at_most: int = sys.maxsize) -> int:
+        size = self._file.seek(0, os.SEEK_END)
+        while self._pipe and size < at_most:
+            chunk = self._pipe.read(min(CHUNK, at_most - size))
+            if not chunk:
+                self._pipe = None
+            size += self._file.write(chunk)
+        return min(size, at_most)
+
+    def read(self, offset: int, count: int) -> bytes:
+        """Up to `count` bytes. Memory follows what the file has, not what it claims."""
+        end = self.size(at_most=offset + count)
+        if end <= offset:
+            return b""
+        self._file.seek(offset)
+        return self._file.read(end - offset)
+
+
+@contextmanager
+def reading(source: Source) -> Iterator[Input]:
+    """Open a path ("-" is standard input), bytes or a file. Errors inside get the file's name."""
+    name = name_of(source)
+    try:
+        with ExitStack() as stack:
+            file = _open(source, stack)
+            spool = None
+            if not file.seekable() or file.tell():
+                from tempfile import TemporaryFile
+
+                spool = stack.enter_context(TemporaryFile())
+            yield Input(name, file, spool)
+    except FormatError as error:
+        error.path = error.path or name
+        raise
+    except OSError as error:
+        raise unreadable(name, error) from error
+
+
+def _open(source: Source, stack: ExitStack) -> IO[bytes]:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return io.BytesIO(source)
+    if source == STDIN:
+        if sys.stdin is None or sys.stdin.isatty():
+            raise FormatError("nothing is piped to standard input")
+        return sys.stdin.buffer
+    if isinstance(source, str | os.PathLike):
+        return stack.enter_context(Path(source).open("rb"))
+    return source
+
+
+def unreadable(path: str, error: OSError) -> FormatError:
+    cause = f"cannot read it: {error.strerror or error}"
+    if isinstance(error, PermissionError) and _PROTECTED_CACHE in os.path.realpath(path):
+        cause += (
+            "; System Integrity Protection hides Core ML's cache, even from root."
+            " Compile the model to a .hwx yourself, with coremlc and mil_to_hwx"
+        )
+    return FormatError(cause, path=path)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that appears at `path` whole, or not at all."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise UsageError(f"{path}: cannot write it: it exists and is not a regular file")
+    draft = target.with_name(f".tdtools-{os.urandom(4).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise UsageError(f"{path}: cannot write it: {error.strerror or error}") from error
+    finally:
+        if draft.exists():
+            draft.unlink()

@@ -1,0 +1,1 @@
+"""Register maps: schemas/*.toml as objects and Construct bit structs."""

@@ -1,0 +1,134 @@
+"""Finds the schema files: the shipped ones, and those that a user lays over them."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+
+from tdtools.errors import SchemaError
+from tdtools.registers.inheritance import Draft
+from tdtools.registers.syntax import TOP_KEYS, Table, split_table
+from tdtools.registers.validation import Map, finish
+
+_SHIPPED = Path(__file__).parent.parent / "schemas"
+_MAX_BYTES = 1 << 24
+
+Overlays = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+@dataclass(frozen=True)
+class SchemaFile:
+    path: Path
+    text: str = field(repr=False)
+
+    @cached_property
+    def settings(self) -> Table:
+        """The keys before the first table. Finding a generation need not parse every map."""
+        with _naming(self.path):
+            top = re.split(r"^\s*\[\w", self.text, maxsplit=1, flags=re.MULTILINE)[0]
+            return split_table(_parse(top), TOP_KEYS, "")[0]
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """Schema files in order. One with a subtype defines a generation, named as the file is."""
+
+    files: tuple[SchemaFile, ...]
+
+    @cached_property
+    def targets(self) -> dict[str, SchemaFile]:
+        defining = [file for file in self.files if "subtype" in file.settings]
+        return {f.path.stem.lower(): f for f in sorted(defining, key=_subtype)}
+
+    def target_of(self, subtype: int) -> str | None:
+        """The last file wins, so a user's map outlives the release that ships the same chip."""
+        return {_subtype(file): name for name, file in self.targets.items()}.get(subtype)
+
+    def resolve(self, name: str) -> str:
+        """The target that `name` means. Variants such as h15g share their base target's map."""
+        names = {
+            alias: t for t, f in self.targets.items() for alias in f.settings.get("aliases", ())
+        }
+        names |= {target: target for target in self.targets}
+        found = names.get(name.lower()) or names.get(re.sub(r"(?<=\d)[a-z]$", "", name.lower()))
+        if found is None:
+            known = [
+                f"{target} ({', '.join(chips)})" if (chips := f.settings.get("chips")) else target
+                for target, f in self.targets.items()
+            ]
+            raise SchemaError(f"unknown target {name}; the targets are {', '.join(known)}")
+        return found
+
+    def amendments(self) -> Iterator[tuple[SchemaFile, str]]:
+        """The files that amend a generation, each with that generation."""
+        return ((f, self._parent(f)) for f in self.files if "subtype" not in f.settings)
+
+    def load(self, target: str, kind: type[Map]) -> Map:
+        draft = Draft()
+        lineage = [self.targets[target]]
+        while "extends" in lineage[0].settings:
+            parent = self.targets[self._parent(lineage[0])]
+            if parent in lineage:
+                raise SchemaError(
+                    f"{parent.path}: extends itself. A file with a subtype is a new generation,"
+                    " named as the file is; to amend one, leave the subtype out"
+                )
+            lineage.insert(0, parent)
+        lineage += [file for file, amended in self.amendments() if amended == target]
+        for file in lineage:
+            with _naming(file.path):
+                draft.lay(_parse(file.text))
+        with _naming(lineage[-1].path):
+            return finish(target, draft, kind)
+
+    def _parent(self, file: SchemaFile) -> str:
+        with _naming(file.path):
+            return self.resolve(file.settings["extends"])
+
+
+def catalog(overlays: Overlays = ()) -> Catalog:
+    """The shipped files, then the user's."""
+    paths = [overlays] if isinstance(overlays, str | os.PathLike) else overlays
+    result = _shipped()
+    for file in map(_read, map(Path, paths)):
+        if "extends" not in file.settings:
+            raise SchemaError(f'{file.path}: must begin with its target, as in extends = "h15"')
+        result = Catalog((*result.files, file))
+    return result
+
+
+@cache
+def _shipped() -> Catalog:
+    return Catalog(tuple(map(_read, sorted(_SHIPPED.glob("*.toml")))))
+
+
+def _subtype(file: SchemaFile) -> int:
+    return int(file.settings["subtype"])
+
+
+def _read(path: Path) -> SchemaFile:
+    with _naming(path), path.open("rb") as file:
+        data = file.read(_MAX_BYTES + 1)
+        if len(data) > _MAX_BYTES:
+            raise SchemaError("too large for a schema")
+        utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+        return SchemaFile(path, data.decode("utf-16" if utf16 else "utf-8-sig"))
+
+
+_parse = cache(tomllib.loads)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SchemaError(f"{path}: cannot read it: {error.strerror}") from error
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise SchemaError(f"{path}: not TOML: {error}") from error
+    except SchemaError as error:
+        raise SchemaError(f"{path}: {error}") from None

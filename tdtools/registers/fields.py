@@ -1,0 +1,164 @@
+"""Bit fields and registers, and the Construct struct that parses and builds a register's word."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from itertools import pairwise
+from typing import Any, Literal
+
+from construct import BitsInteger, BitStruct, ByteSwapped, Construct, Container, ExprAdapter
+
+from tdtools.errors import BuildError, did_you_mean
+
+WORD_BYTES = 4
+WORD_BITS = 32
+WORD_MASK = (1 << WORD_BITS) - 1
+HEADER = "header"
+UNNAMED = "unnamed"
+
+
+def bit_mask(lsb: int, width: int) -> int:
+    return ((1 << width) - 1) << lsb
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """Some bits of a register. Its value is those bits times `scale`."""
+
+    name: str
+    mask: int
+    scale: int = 1
+    unit: str = ""
+    enum: Mapping[str, int] = field(default_factory=dict)
+    default: int | None = None
+    evidence: str = "inferred"
+    description: str = ""
+    positional: bool | Literal["common part"] = False
+    aliases: tuple[str, ...] = ()
+
+    @property
+    def lsb(self) -> int:
+        return (self.mask & -self.mask).bit_length() - 1
+
+    @property
+    def width(self) -> int:
+        return self.mask.bit_count()
+
+    @property
+    def signed(self) -> bool:
+        return self.unit == "signed"
+
+    @property
+    def values(self) -> range:
+        """Every value that the field can hold."""
+        lowest = -(1 << self.width - 1) if self.signed else 0
+        return range(lowest * self.scale, (lowest + (1 << self.width)) * self.scale, self.scale)
+
+    def label(self, value: int) -> str | None:
+        """The name of an enum value, if it has one."""
+        return next((name for name, number in self.enum.items() if number == value), None)
+
+    def number(self, value: int | str) -> int:
+        """`value`, or the number of that enum name. Raises BuildError unless it fits."""
+        if isinstance(value, str) and value in self.enum:
+            return self.enum[value]
+        if not isinstance(value, int):
+            allowed = " or ".join(["an integer", *self.enum])
+            raise BuildError(f"{self.name} must be {allowed}, not {value!r}")
+        if self.name == UNNAMED:
+            if value & ~self.mask:
+                raise BuildError(f"{value:#x} is not within the unnamed bits {self.mask:#x}")
+        elif int(value) not in self.values:
+            step = f" in steps of {self.scale}" if self.scale > 1 else ""
+            span = f"{self.values[0]} to {self.values[-1]}{step}"
+            raise BuildError(f"{value} does not fit {self.name}, which holds {span}")
+        return int(value)
+
+
+@dataclass(frozen=True, eq=False)
+class Register:
+    """A word of fields, or an array of them. In the header, `address` is the offset in the task."""
+
+    block: str
+    name: str
+    address: int
+    fields: tuple[Field, ...]
+    count: int = 1
+    stride: int = WORD_BYTES
+    default_word: int | None = None
+
+    @cached_property
+    def unnamed(self) -> Field:
+        """The bits that no field names, as a field whose value is those bits in place."""
+        return Field(UNNAMED, WORD_MASK & ~sum(field.mask for field in self.fields))
+
+    @cached_property
+    def struct(self) -> Construct[Any, Any]:
+        """Four bytes to and from {field: value, ..., "unnamed": other bits}.
+
+        When building, a missing field takes its default, or else 0.
+        """
+        edges = {0, WORD_BITS}.union(*((f.lsb, f.lsb + f.width) for f in self.fields))
+        named = {field.lsb: field for field in self.fields}
+        widths = {lsb: end - lsb for lsb, end in pairwise(sorted(edges))}
+        gaps = [lsb for lsb in widths if lsb not in named]
+        bits = BitStruct(
+            *(
+                f"bit{lsb}" / BitsInteger(width, signed=lsb in named and named[lsb].signed)
+                for lsb, width in reversed(widths.items())
+            )
+        )
+
+        def decode(pieces: Mapping[str, int], _context: object) -> Container[int]:
+            values = {f.name: pieces[f"bit{lsb}"] * f.scale for lsb, f in named.items()}
+            values[UNNAMED] = sum(pieces[f"bit{lsb}"] << lsb for lsb in gaps)
+            return Container(values)
+
+        def encode(given: Mapping[str, int | str], _context: object) -> dict[str, int]:
+            values = self._completed(given)
+            pieces = {f"bit{lsb}": values[f.name] // f.scale for lsb, f in named.items()}
+            for lsb in gaps:
+                pieces[f"bit{lsb}"] = values[UNNAMED] >> lsb & bit_mask(0, widths[lsb])
+            return pieces
+
+        return ExprAdapter(ByteSwapped(bits), decode, encode)
+
+    def reader(self, field: Field) -> Callable[[int], int]:
+        """A function from this register's word to the value of `field`.
+
+        The struct takes tens of microseconds a word, and ids and addresses never repeat. But a
+        field's value is the sum of what its bytes give on their own, and bytes do repeat.
+        """
+        masks = [mask for lsb in range(0, WORD_BITS, 8) if (mask := field.mask & 0xFF << lsb)]
+        parse, name = self._parse, field.name
+
+        def read(word: int) -> int:
+            value = 0
+            for mask in masks:
+                value += parse(word & mask)[name]
+            return value
+
+        return read
+
+    def default(self, field: Field) -> int | None:
+        """What `field` holds in a task that does not write this register, if that is known."""
+        if field.default is None and self.default_word is not None:
+            return self.reader(field)(self.default_word)
+        return field.default
+
+    @cached_property
+    def _parse(self) -> Callable[[int], Mapping[str, int]]:
+        return cache(lambda word: self.struct.parse(word.to_bytes(WORD_BYTES, "little")))
+
+    def _completed(self, given: Mapping[str, int | str]) -> dict[str, int]:
+        fields = {field.name: field for field in (*self.fields, self.unnamed)}
+        for name in given:
+            if name not in fields:
+                hint = did_you_mean(name, fields)
+                raise BuildError(f"{self.block}.{self.name} has no field {name}{hint}")
+        return {
+            name: field.number(given[name]) if name in given else self.default(field) or 0
+            for name, field in fields.items()
+        }

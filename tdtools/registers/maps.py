@@ -1,0 +1,97 @@
+"""A generation's register map, searchable by name and by address."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from tdtools.errors import did_you_mean
+from tdtools.registers.fields import HEADER, WORD_BYTES, Register
+from tdtools.registers.names import UNKNOWN, Value, Word
+
+_UNKNOWN_NAME = re.compile(rf"{UNKNOWN}\.(0x[0-9a-f]{{1,8}})")
+
+
+@dataclass(frozen=True)
+class Block:
+    """A unit of the engine. `object_offset` is where Apple's compiler keeps its registers."""
+
+    name: str
+    base: int
+    object_offset: int | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RegisterMap:
+    """Everything that one file of schemas/ and its ancestors say."""
+
+    target: str
+    subtype: int
+    chips: tuple[str, ...]
+    framing: str
+    header_words: int
+    procedure_commands: bool
+    td_version: int | None
+    blocks: Mapping[str, Block]
+    registers: Mapping[str, Register]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.target}>"
+
+    @cached_property
+    def words(self) -> tuple[Word, ...]:
+        return tuple(
+            Word(register, index if register.count > 1 else None)
+            for register in self.registers.values()
+            for index in range(register.count)
+        )
+
+    @cached_property
+    def header(self) -> tuple[Word, ...]:
+        """The fixed header words in order, then the optional one."""
+        return tuple(sorted((w for w in self.words if w.in_header), key=lambda w: w.address))
+
+    @cached_property
+    def values(self) -> Mapping[str, Value]:
+        """Every field by its full name."""
+        return {value.name: value for word in self.words for value in word.fields}
+
+    @cached_property
+    def lane_count(self) -> int:
+        return self.values["kernel_dma.coeff_size[0]"].word.register.count
+
+    def word_at(self, address: int) -> Word:
+        """The word that a packet writes at `address`; `unknown.0x…` if no register is there."""
+        if address not in self._by_address:
+            self._by_address[address] = Word.unknown(address)
+        return self._by_address[address]
+
+    def find(self, name: str) -> Value | None:
+        """The value of that name: a field, an alias, unnamed bits, a slot or an unknown word."""
+        if value := self.values.get(name) or self._other_values.get(name):
+            return value
+        if match := _UNKNOWN_NAME.match(name):
+            word = self.word_at(int(match[1], 16))
+            return next((v for v in word.fields + word.extras if v.name == name), None)
+        return None
+
+    def no_such_name(self, name: str) -> str:
+        """What to tell someone who asked for a name that `find` does not know."""
+        same_field = [n for n in self.values if n.partition(".")[2] == name or n == f"{name}[0]"]
+        hint = f"; did you mean {' or '.join(same_field)}?" if same_field else ""
+        return f"{self.target} has no value named {name}{hint or did_you_mean(name, self.values)}"
+
+    def header_position(self, name: str) -> int:
+        """Which word of a task holds the header field `name`."""
+        return self.values[f"{HEADER}.{name}"].word.address // WORD_BYTES
+
+    @cached_property
+    def _by_address(self) -> dict[int, Word]:
+        return {word.address: word for word in self.words if not word.in_header}
+
+    @cached_property
+    def _other_values(self) -> dict[str, Value]:
+        aliases = {alias: value for value in self.values.values() for alias in value.aliases}
+        return aliases | {value.name: value for word in self.words for value in word.extras}

@@ -1,0 +1,103 @@
+"""How the words of registers, and the values in them, get their names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from tdtools.registers.fields import HEADER, WORD_MASK, Field, Register, bit_mask
+
+UNKNOWN = "unknown"
+
+# What the head of a packet says about each register that it writes.
+SLOT = Field("slot", bit_mask(0, 6), description="Base slot that is added at load time")
+HEAD_BITS = Field("head_bits", WORD_MASK, description="Bits of the packet's head with no known use")
+
+
+@dataclass(frozen=True, eq=False)
+class Word:
+    """One address: a register, or one element of an array."""
+
+    register: Register
+    index: int | None = None
+
+    @classmethod
+    def unknown(cls, address: int) -> Word:
+        name = f"{address:#x}"
+        return cls(Register(UNKNOWN, name, address, (Field(name, WORD_MASK),)))
+
+    @cached_property
+    def name(self) -> str:
+        return self.qualify(self.register.name)
+
+    @cached_property
+    def address(self) -> int:
+        return self.register.address + (self.index or 0) * self.register.stride
+
+    @property
+    def in_header(self) -> bool:
+        return self.register.block == HEADER
+
+    @property
+    def known(self) -> bool:
+        return self.register.block != UNKNOWN
+
+    @cached_property
+    def fields(self) -> tuple[Value, ...]:
+        return tuple(Value(self.qualify(f.name), self, f) for f in self.register.fields)
+
+    @cached_property
+    def unnamed(self) -> Value:
+        return self._extra(self.register.unnamed)
+
+    @cached_property
+    def slot(self) -> Value:
+        return self._extra(SLOT)
+
+    @cached_property
+    def head_bits(self) -> Value:
+        return self._extra(HEAD_BITS)
+
+    @property
+    def extras(self) -> tuple[Value, ...]:
+        """The values that most tasks do not have."""
+        return self.unnamed, self.slot, self.head_bits
+
+    def _extra(self, field: Field) -> Value:
+        return Value(self.qualify(f"{self.register.name}.{field.name}"), self, field)
+
+    def qualify(self, name: str) -> str:
+        suffix = "" if self.index is None else f"[{self.index}]"
+        return f"{self.register.block}.{name}{suffix}"
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """What a name such as `kernel_dma.coeff_size[3]` stands for: one field of one word."""
+
+    name: str
+    word: Word
+    field: Field
+
+    @property
+    def array(self) -> str:
+        """The name without its index."""
+        return self.name.partition("[")[0]
+
+    @property
+    def aliases(self) -> list[str]:
+        return [self.word.qualify(alias) for alias in self.field.aliases]
+
+    @cached_property
+    def in_head(self) -> bool:
+        return self.field is SLOT or self.field is HEAD_BITS
+
+    @cached_property
+    def default(self) -> int | None:
+        return None if self.in_head else self.word.register.default(self.field)
+
+    @cached_property
+    def read(self) -> Callable[[int], int]:
+        """From the register's word to this value."""
+        return self.word.register.reader(self.field)
