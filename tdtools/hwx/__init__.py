@@ -1,0 +1,1 @@
+"""The wire formats, as Construct structs that parse and build."""

@@ -1,0 +1,161 @@
+"""Reads a container's header and load commands. It steps over what it does not know."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from construct import Construct, ConstructError
+
+from tdtools.errors import FormatError
+from tdtools.files import Input
+from tdtools.hwx import macho
+from tdtools.hwx.mistakes import not_a_program
+
+MAX_COMMAND_BYTES = 64 << 20
+MAX_COMMANDS = 1 << 16
+MAX_SECTIONS = 1 << 14
+
+
+@dataclass(frozen=True)
+class Section:
+    """A named range of a program's address space. `offset` is 0 if the file has no bytes of it."""
+
+    segment: str
+    name: str
+    address: int
+    size: int
+    offset: int
+
+    def __str__(self) -> str:
+        return f"{self.segment},{self.name}"
+
+    @property
+    def holds_tasks(self) -> bool:
+        return (self.segment, self.name) in macho.TASK_SECTIONS
+
+    @property
+    def holds_weights(self) -> bool:
+        in_kernel_segment = self.segment.startswith("__KERN") and self.name.startswith("__kern")
+        return in_kernel_segment or (self.segment, self.name) == ("__TEXT", "__const")
+
+
+class Record(NamedTuple):
+    """A parsed struct, and the file offset that it came from."""
+
+    offset: int
+    fields: Any
+
+
+@dataclass(frozen=True)
+class Command:
+    kind: int
+    offset: int
+    data: bytes
+
+    def parse(self, struct: Construct[Any, Any], start: int = macho.COMMAND.sizeof()) -> Record:
+        try:
+            return Record(
+                self.offset + start, struct.parse(self.data[start : start + struct.sizeof()])
+            )
+        except ConstructError:
+            cause = f"load command {self.kind:#x} is too short, at {len(self.data)} bytes"
+            raise FormatError(cause, self.offset) from None
+
+    def parse_thread(self, struct: Construct[Any, Any]) -> Any:
+        return self.parse(struct, macho.COMMAND.sizeof() + macho.THREAD.sizeof()).fields
+
+    def string(self, start: int) -> str:
+        if not 0 < start < len(self.data):
+            raise FormatError(f"a name's offset, {start:#x}, is outside its command", self.offset)
+        return macho.text(self.data, start)
+
+
+@dataclass
+class Container:
+    subtype: int
+    commands_end: int
+    segments: list[Record] = field(default_factory=list)
+    sections: list[tuple[Section, Record]] = field(default_factory=list)
+    threads: dict[int, list[Command]] = field(default_factory=dict)  # by flavor
+    symbol_table: Record | None = None
+    identity: str = ""
+
+
+def read_container(file: Input) -> Container:
+    size = macho.HEADER.sizeof()
+    start = file.read(0, size)
+    if int.from_bytes(start[:4], "little") != macho.MAGIC:
+        raise not_a_program(file)
+    if len(start) < size:
+        raise FormatError("the file is cut off inside its header", len(start))
+    header = macho.HEADER.parse(start)
+    if header.cpu_type != macho.CPU_TYPE:
+        raise FormatError(f"CPU type {header.cpu_type:#x} is not the Neural Engine's", 4)
+    container = Container(header.subtype, size + header.command_bytes)
+    for command in _commands(file, header.command_count, header.command_bytes):
+        if command.kind == macho.LC_SEGMENT:
+            _add_segment(container, command)
+        elif command.kind == macho.LC_THREAD:
+            flavor = command.parse(macho.THREAD).fields.flavor
+            container.threads.setdefault(flavor, []).append(command)
+        elif command.kind == macho.LC_SYMTAB:
+            container.symbol_table = command.parse(macho.SYMBOL_TABLE)
+        elif command.kind == macho.LC_IDENT:
+            container.identity += macho.text(command.data, macho.COMMAND.sizeof()) + "\n"
+    _check_sections_apart(container)
+    return container
+
+
+def _commands(file: Input, count: int, total: int) -> Iterator[Command]:
+    base, smallest = macho.HEADER.sizeof(), macho.COMMAND.sizeof()
+    if count > MAX_COMMANDS or total > MAX_COMMAND_BYTES:
+        limits = f"{MAX_COMMANDS} in {MAX_COMMAND_BYTES >> 20} MiB"
+        raise FormatError(f"{count} load commands in {total} bytes; the limit is {limits}", 0x10)
+    data = file.read(base, total)
+    if len(data) < total:
+        raise FormatError("the file is cut off inside its load commands", base + len(data))
+    start = 0
+    for number in range(count):
+        if start + smallest > total:
+            raise FormatError(f"the header counts {count} load commands, but has {number}", 0x10)
+        command = macho.COMMAND.parse(data[start : start + smallest])
+        if not smallest <= command.size <= total - start:
+            raise FormatError(f"a load command cannot be {command.size} bytes long", base + start)
+        yield Command(command.kind, base + start, data[start : start + command.size])
+        start += command.size
+    if data.count(0, start) < total - start:
+        raise FormatError(f"more load commands follow the {count} in the header", base + start)
+
+
+def _add_segment(container: Container, command: Command) -> None:
+    record = command.parse(macho.SEGMENT)
+    container.segments.append(record)
+    segment = record.fields
+    first, size = macho.COMMAND.sizeof() + macho.SEGMENT.sizeof(), macho.SECTION.sizeof()
+    if segment.section_count > min(
+        len(command.data) // size, MAX_SECTIONS - len(container.sections)
+    ):
+        raise FormatError(f"a segment cannot have {segment.section_count} sections", command.offset)
+    for number in range(segment.section_count):
+        entry = command.parse(macho.SECTION, first + number * size)
+        raw = entry.fields
+        # A section's offset has 32 bits. Past 4 GiB, only its segment knows the rest.
+        implied = segment.offset + raw.address - segment.address
+        wrapped = segment.file_size and implied > 0 and implied & 0xFFFFFFFF == raw.offset
+        offset = implied if wrapped else raw.offset
+        section = Section(
+            macho.text(raw.segment), macho.text(raw.name), raw.address, raw.size, offset
+        )
+        container.sections.append((section, entry))
+
+
+def _check_sections_apart(container: Container) -> None:
+    """Else a size that lies would have weights read as tasks, or tasks stripped as weights."""
+    end, owner = container.commands_end, "the load commands"
+    for section, entry in sorted(container.sections, key=lambda pair: pair[0].offset):
+        if section.offset and section.size and (section.holds_tasks or section.holds_weights):
+            if section.offset < end:
+                raise FormatError(f"section {section} overlaps {owner}", entry.offset)
+            end, owner = section.offset + section.size, f"section {section}"

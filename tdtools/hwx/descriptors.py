@@ -1,0 +1,100 @@
+"""A task descriptor as a view of its words. A field is decoded only when it is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from typing import TypeVar
+
+from tdtools.hwx.layouts import Layout
+from tdtools.registers.fields import WORD_BYTES
+from tdtools.registers.names import Value, Word
+
+Result = TypeVar("Result")
+
+
+def words_of(data: bytes) -> memoryview:
+    """The whole words of `data`, without a copy. Hosts are little-endian, as the format is."""
+    return memoryview(data)[: len(data) - len(data) % WORD_BYTES].cast("I")
+
+
+class Descriptor:
+    """The task that starts at word `start` of a section."""
+
+    __slots__ = ("layout", "section", "start")
+
+    def __init__(self, layout: Layout, section: memoryview, start: int) -> None:
+        self.layout = layout
+        self.section = section
+        self.start = start
+
+    @classmethod
+    def from_bits(cls, layout: Layout, bits: int) -> Descriptor:
+        return cls(layout, words_of(bits.to_bytes(layout.size * WORD_BYTES, "little")), 0)
+
+    @property
+    def words(self) -> memoryview:
+        return self.section[self.start : self.start + self.layout.size]
+
+    @property
+    def bits(self) -> int:
+        """The task as one integer, which one `&` with a layout's mask turns into a cache key."""
+        return int.from_bytes(self.section[self.start : self.start + self.layout.size], "little")
+
+    def read(self, value: Value) -> int | None:
+        """What the task writes, or else the default, or else None."""
+        if value.in_head:
+            return self.layout.head_values.get(value)
+        position = self.layout.positions.get(value.word)
+        if position is None:
+            return value.default
+        return value.read(self.section[self.start + position])
+
+    def get(self, name: str) -> int | None:
+        value = self.layout.schema.find(name)
+        return None if value is None else self.read(value)
+
+    def label(self, name: str) -> str | None:
+        value = self.layout.schema.find(name)
+        number = None if value is None else self.read(value)
+        return None if value is None or number is None else value.field.label(number)
+
+    def written(self) -> Iterator[tuple[Value, int]]:
+        """The header's values and those of the written registers, in the task's order."""
+        for word, position in self.layout.positions.items():
+            yield from decode_word(word, self.section[self.start + position])
+        yield from self.layout.head_values.items()
+
+
+@lru_cache(1 << 13)
+def decode_word(word: Word, raw: int) -> tuple[tuple[Value, int], ...]:
+    """Its fields, then its unnamed bits if any are set."""
+    unnamed = (word.unnamed,) if raw & word.register.unnamed.mask else ()
+    return tuple((value, value.read(raw)) for value in word.fields + unnamed)
+
+
+def depends_on(
+    names: Iterable[str],
+) -> Callable[[Callable[[Descriptor], Result]], Callable[[Descriptor], Result]]:
+    """Cache a function of a task by the only fields that it reads (arrays without an index).
+
+    Layers repeat with other ids, tags and addresses, so it then runs once for each kind of layer.
+    """
+    wanted = frozenset(names)
+
+    def decorate(compute: Callable[[Descriptor], Result]) -> Callable[[Descriptor], Result]:
+        @lru_cache(1 << 14)
+        def mask_of(layout: Layout) -> int:
+            return layout.mask(lambda value: value.array in wanted)
+
+        @lru_cache(1 << 12)
+        def compute_from(layout: Layout, bits: int) -> Result:
+            return compute(Descriptor.from_bits(layout, bits))
+
+        def cached(task: Descriptor) -> Result:
+            mask = mask_of(task.layout)
+            return compute_from(task.layout, mask and task.bits & mask)
+
+        return cached
+
+    return decorate

@@ -1,0 +1,65 @@
+"""What both framings share: finding one task's packets, and accounting for the bytes between."""
+
+import re
+
+from tdtools.errors import FormatError
+from tdtools.hwx.descriptors import Descriptor, words_of
+from tdtools.hwx.generations import Schema
+from tdtools.registers.fields import WORD_BYTES
+
+_NON_ZERO = re.compile(rb"[^\0]")
+
+
+class TaskSection:
+    """Bytes that hold tasks, and where they lie in the file. Positions count words."""
+
+    def __init__(self, schema: Schema, data: bytes, offset: int) -> None:
+        self.schema = schema
+        self.data = data
+        self.offset = offset
+        self.words = words_of(data)
+        self._extension_at = schema.header_position("dependency_enable")
+        self._extension = schema.values["header.dependency_enable"].read
+        self._read_head = schema.packets.read_head
+
+    def fault(self, position: int, cause: str) -> FormatError:
+        return FormatError(cause, self.offset + position * WORD_BYTES)
+
+    def header_size(self, start: int, limit: int) -> int:
+        fixed = self.schema.header_words
+        if start + fixed > limit:
+            raise self.fault(start, f"a task's {fixed}-word header is cut off")
+        return fixed + bool(self._extension(self.words[start + self._extension_at]))
+
+    def span(self, position: int) -> int:
+        """The words of the packet whose head is at `position`."""
+        return 1 + len(self._read_head(self.words[position]).addresses)
+
+    def task(self, start: int, size: int, limit: int) -> Descriptor:
+        """The task of `size` words at `start`, which packets must fill exactly."""
+        end = start + size
+        if end > limit:
+            remaining = max(limit - start, 0) * WORD_BYTES
+            cause = f"a task of {size * WORD_BYTES} bytes is cut off: only {remaining} remain"
+            raise self.fault(start, cause)
+        header = self.header_size(start, limit)
+        if header > size:
+            raise self.fault(start, f"a task of {size} words is shorter than its header")
+        words, read_head = self.words, self._read_head
+        key, position = [header], start + header
+        while position < end:
+            head = words[position]
+            key.append(head)
+            position += 1 + len(read_head(head).addresses)
+        if position > end:
+            last = position - 1 - len(read_head(key[-1]).addresses)
+            raise self.fault(last, f"the packet with head {key[-1]:#x} runs past its task's end")
+        return Descriptor(self.schema.layout(tuple(key)), words, start)
+
+    def first_non_zero(self, start: int, end: int) -> int | None:
+        """The position of the first word from `start` up to `end` that is not zero."""
+        match = _NON_ZERO.search(self.data, start * WORD_BYTES, end * WORD_BYTES)
+        return match and match.start() // WORD_BYTES
+
+    def unaccounted(self, position: int) -> FormatError:
+        return self.fault(position, "non-zero bytes that no task accounts for")

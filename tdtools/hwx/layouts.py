@@ -1,0 +1,66 @@
+"""Which word of a task is which register. Tasks with the same packet heads share one layout."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from tdtools.hwx.packets import Head
+from tdtools.registers.fields import WORD_BITS
+from tdtools.registers.maps import RegisterMap
+from tdtools.registers.names import Value, Word
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Positions count words from the start of the task."""
+
+    schema: RegisterMap
+    header_words: int
+    heads: tuple[Head, ...]
+    size: int
+
+    def packets(self) -> Iterator[tuple[int, Head]]:
+        position = self.header_words
+        for head in self.heads:
+            yield position, head
+            position += 1 + len(head.addresses)
+
+    @cached_property
+    def writes(self) -> tuple[tuple[int, Word, Head], ...]:
+        """Each write of each packet, in order."""
+        return tuple(
+            (position, self.schema.word_at(address), head)
+            for start, head in self.packets()
+            for position, address in enumerate(head.addresses, start + 1)
+        )
+
+    @cached_property
+    def positions(self) -> Mapping[Word, int]:
+        """The header and the written registers. Of two writes to one, the last holds."""
+        header = self.schema.header[: self.header_words]
+        positions = {word: position for position, word in enumerate(header)}
+        return positions | {word: position for position, word, _ in self.writes}
+
+    @cached_property
+    def head_values(self) -> Mapping[Value, int]:
+        """The base slots and odd head bits of the registers that have them."""
+        values = {}
+        for word, head in {word: head for _, word, head in self.writes}.items():
+            if head.slot is not None:
+                values[word.slot] = head.slot
+            if head.odd_bits:
+                values[word.head_bits] = head.odd_bits
+        return values
+
+    @cached_property
+    def unknown_addresses(self) -> tuple[int, ...]:
+        return tuple(word.address for word in self.positions if not word.known)
+
+    def mask(self, wanted: Callable[[Value], bool]) -> int:
+        """The bits of the wanted fields, for a task read as one little-endian integer."""
+        return sum(
+            value.field.mask << position * WORD_BITS
+            for word, position in self.positions.items()
+            for value in word.fields
+            if wanted(value)
+        )

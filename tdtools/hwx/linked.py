@@ -1,0 +1,71 @@
+"""Linked framing, through h13: each task's header points at the next and gives its size."""
+
+from collections.abc import Iterator, Sequence
+
+from tdtools.errors import BuildError
+from tdtools.hwx.descriptors import Descriptor
+from tdtools.hwx.framing import TaskSection
+from tdtools.hwx.generations import Schema
+from tdtools.registers.fields import WORD_BYTES
+
+ALIGNMENT = 0x100
+
+
+def largest_task(schema: Schema) -> int:
+    """In words."""
+    return schema.values["header.next_size"].field.values[-1] + 1
+
+
+def walk(section: TaskSection, origin: int, limit: int, size: int | None) -> Iterator[Descriptor]:
+    """The tasks of the stream at `origin`. `size` is the first one's, if a container gives it."""
+    start = origin
+    size = _measure(section, origin, limit) if size is None else size
+    while True:
+        task = section.task(start, size, limit)
+        yield task
+        pointer = task.get("header.next_pointer") or 0
+        if not pointer:
+            return
+        end, following = start + size, origin + pointer // WORD_BYTES
+        link = start + section.schema.header_position("next_pointer")
+        if following < end:
+            raise section.fault(link, f"the task list loops: {pointer:#x} does not point forward")
+        if following >= limit or pointer % WORD_BYTES:
+            raise section.fault(link, f"the next task cannot be at {pointer:#x} in the stream")
+        if (stray := section.first_non_zero(end, following)) is not None:
+            raise section.unaccounted(stray)
+        start, size = following, (task.get("header.next_size") or 0) + 1
+
+
+def _measure(section: TaskSection, origin: int, limit: int) -> int:
+    """A first task is the run of whole packets up to the next task or a zero head word."""
+    schema = section.schema
+    position = origin + section.header_size(origin, limit)
+    link = section.words[origin + schema.header_position("next_pointer")]
+    following = origin + schema.values["header.next_pointer"].read(link) // WORD_BYTES
+    end = min(limit, following) if following >= position else limit
+    while position < end and section.words[position]:
+        position += section.span(position)
+        if position - origin > largest_task(schema):
+            raise section.fault(origin, "the first task is longer than any task can be")
+    return position - origin
+
+
+def join(schema: Schema, tasks: Sequence[bytes]) -> bytes:
+    """A stream of these tasks, with their links set."""
+    stream = bytearray()
+    for task, following in zip(tasks, [*tasks[1:], None], strict=True):
+        if len(task) > largest_task(schema) * WORD_BYTES:
+            raise BuildError(f"a task of {len(task)} bytes is too long for {schema.target}")
+        start = len(stream)
+        stream += task
+        links = {"next_pointer": 0, "next_size": 0}
+        if following is not None:
+            stream += bytes(-len(stream) % ALIGNMENT)
+            links = {"next_pointer": len(stream), "next_size": len(following) // WORD_BYTES - 1}
+        for name, number in links.items():
+            word = schema.values[f"header.{name}"].word
+            place = slice(start + word.address, start + word.address + WORD_BYTES)
+            struct = word.register.struct
+            stream[place] = struct.build({**struct.parse(bytes(stream[place])), name: number})
+    return bytes(stream)

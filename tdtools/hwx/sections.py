@@ -1,0 +1,126 @@
+"""Finds every task of a container, and accounts for every byte of the sections that hold them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tdtools.errors import FormatError
+from tdtools.files import Input
+from tdtools.hwx import linked, macho, packed
+from tdtools.hwx.container import Command, Container, Section
+from tdtools.hwx.descriptors import Descriptor
+from tdtools.hwx.framing import TaskSection
+from tdtools.hwx.generations import Schema
+from tdtools.hwx.streams import MAX_TASK_BYTES, UNNAMED_STREAM, Harvest, Stream
+from tdtools.hwx.strings import stream_names
+from tdtools.registers.fields import WORD_BYTES
+
+# Procedure commands, each with what it parses to, in the order of their addresses.
+Procedures = list[tuple[Command, Any]]
+
+
+def read_sections(schema: Schema, container: Container, file: Input) -> Harvest:
+    """The tasks of a container."""
+    sections = [(section, entry) for section, entry in container.sections if section.holds_tasks]
+    if not sections:
+        raise FormatError("there is no __TEXT,__text section, so no tasks", macho.HEADER.sizeof())
+    if (total := sum(section.size for section, _ in sections)) > MAX_TASK_BYTES:
+        limit = f"the limit is {MAX_TASK_BYTES >> 30} GiB"
+        raise FormatError(f"the task sections claim {total} bytes; {limit}", sections[0][1].offset)
+    harvest = Harvest()
+    procedures = _procedures(schema, container, harvest)
+    for section, entry in sorted(sections, key=lambda pair: pair[0].offset):
+        if section.size and not section.offset:
+            harvest.faults.append(FormatError(f"{section} has no bytes in the file", entry.offset))
+            continue
+        data = file.read(section.offset, section.size)
+        if len(data) < section.size:
+            cause = f"the file is cut off: {section} has {len(data)} of its {section.size} bytes"
+            harvest.faults.append(FormatError(cause, file.size()))
+        tasks = TaskSection(schema, data, section.offset)
+        span = range(section.address, section.address + section.size)
+        inside = [pair for pair in procedures if pair[1].address in span]
+        procedures = [pair for pair in procedures if pair[1].address not in span]
+        if inside:
+            _read_procedures(harvest, tasks, section, inside)
+        elif tasks.first_non_zero(0, len(tasks.words) + 1) is not None:
+            _read_unclaimed(harvest, tasks, section, stream_names(container, file))
+    for command, procedure in procedures:
+        cause = f"a procedure starts at address {procedure.address:#x}, outside the task sections"
+        harvest.faults.append(FormatError(cause, command.offset))
+    if not harvest.task_count:
+        raise (harvest.faults or [FormatError("it holds no tasks", sections[0][0].offset)])[0]
+    return harvest
+
+
+def _procedures(schema: Schema, container: Container, harvest: Harvest) -> Procedures:
+    flavor, struct = macho.PROCEDURES[schema.framing]
+    commands = container.threads.get(flavor, [])
+    if not commands:
+        for framing, (other, _) in macho.PROCEDURES.items():
+            if other in container.threads:
+                cause = f"its procedures have {framing} framing, which {schema.target} has not"
+                raise FormatError(cause, container.threads[other][0].offset)
+        if schema.procedure_commands:
+            harvest.warnings.append("it has no procedure command to check its task count against")
+    procedures = [(command, command.parse_thread(struct)) for command in commands]
+    return sorted(procedures, key=lambda pair: pair[1].address)
+
+
+def _read_procedures(
+    harvest: Harvest, tasks: TaskSection, section: Section, procedures: Procedures
+) -> None:
+    origins = [(procedure.address - section.address) // WORD_BYTES for _, procedure in procedures]
+    harvest.account(tasks, 0, origins[0])
+    for (command, procedure), origin, following in zip(
+        procedures, origins, [*origins[1:], None], strict=True
+    ):
+        stream = Stream(command.string(procedure.name_offset), section.offset, procedure.slots)
+        limit = len(tasks.words) if following is None else min(following, len(tasks.words))
+        if (procedure.address - section.address) % WORD_BYTES or origin == following:
+            cause = f"procedure {stream.name} starts inside a word, or where another does"
+            harvest.faults.append(FormatError(cause, command.offset))
+        elif harvest.gather(stream, _walk(tasks, origin, limit, procedure)):
+            harvest.account(tasks, max(origin, stream.end), following)
+            if len(stream.tasks) != procedure.task_count:
+                counts = f"{procedure.task_count}, but its stream has {len(stream.tasks)}"
+                cause = f"procedure {stream.name} gives a task count of {counts}"
+                harvest.faults.append(FormatError(cause, command.offset))
+
+
+def _walk(tasks: TaskSection, origin: int, limit: int, procedure: Any) -> Iterator[Descriptor]:
+    if tasks.schema.framing == "linked":
+        yield from linked.walk(tasks, origin, limit, procedure.first_words_minus_one + 1)
+        return
+    end = origin + procedure.stream_words
+    yield from packed.walk(tasks, origin, min(end, limit))
+    if end > limit:
+        cause = f"a stream claims {procedure.stream_words} words, but has room for {limit - origin}"
+        raise tasks.fault(origin, cause)
+
+
+def _read_unclaimed(
+    harvest: Harvest, tasks: TaskSection, section: Section, names: dict[int, str]
+) -> None:
+    """A section that no procedure command points into. Openers divide it, symbols name it."""
+    limit = len(tasks.words)
+    fallback = UNNAMED_STREAM if section.segment == "__TEXT" else section.segment
+    if tasks.schema.framing == "linked":
+        stream = Stream(names.get(section.address, fallback), section.offset)
+        if harvest.gather(stream, linked.walk(tasks, 0, limit, None)):
+            harvest.account(tasks, stream.end)
+        return
+    whole = Stream(fallback, section.offset)
+    if harvest.gather(whole, packed.walk(tasks, 0, limit)):
+        harvest.account(tasks, limit)
+    harvest.streams.pop()
+    parts: list[Stream] = []
+    end = 0
+    for task in whole.tasks:
+        opener = tasks.first_non_zero(end, task.start)
+        if opener is not None or not parts:
+            address = section.address + (opener or 0) * WORD_BYTES
+            unnamed = f"{fallback}.{len(parts)}" if parts else fallback
+            parts.append(Stream(names.get(address, unnamed), section.offset))
+        parts[-1].tasks.append(task)
+        end = task.start + task.layout.size
+    harvest.streams += parts

@@ -1,0 +1,61 @@
+"""What reading a file's tasks yields: streams, and the faults met on the way."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from tdtools.errors import FormatError
+from tdtools.hwx import packed
+from tdtools.hwx.descriptors import Descriptor
+from tdtools.hwx.framing import TaskSection
+
+MAX_TASK_BYTES = 2 << 30
+MAX_TASKS = 1 << 24
+UNNAMED_STREAM = "main"
+
+
+@dataclass
+class Stream:
+    """Tasks that run in order. `offset` is their section's; `slots` are base addresses."""
+
+    name: str
+    offset: int
+    slots: Sequence[int] = ()
+    tasks: list[Descriptor] = field(default_factory=list)
+
+    @property
+    def end(self) -> int:
+        """The position after its last task."""
+        return self.tasks[-1].start + self.tasks[-1].layout.size if self.tasks else 0
+
+
+@dataclass
+class Harvest:
+    """The streams in file order, and the faults. A fault ends its stream, and no other."""
+
+    streams: list[Stream] = field(default_factory=list)
+    faults: list[FormatError] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    task_count: int = 0
+
+    def gather(self, stream: Stream, tasks: Iterator[Descriptor]) -> bool:
+        """Add a stream with all the tasks that can be read. False if that is not all of them."""
+        self.streams.append(stream)
+        try:
+            for task in tasks:
+                if self.task_count == MAX_TASKS:
+                    raise FormatError(f"more than {MAX_TASKS} tasks, the limit", stream.offset)
+                self.task_count += 1
+                stream.tasks.append(task)
+        except FormatError as fault:
+            self.faults.append(fault)
+            return False
+        return True
+
+    def account(self, section: TaskSection, start: int, end: int | None = None) -> None:
+        """Outside the streams there may be only zeros and openers."""
+        end = len(section.words) + 1 if end is None else end  # a last, partial word too
+        while (position := section.first_non_zero(start, end)) is not None:
+            if section.schema.framing != "packed" or not packed.opens_at(section, position):
+                self.faults.append(section.unaccounted(position))
+                return
+            start = position + packed.FRAME_WORDS
