@@ -1,0 +1,1 @@
+"""Compares programs: pairs their tasks, then their values by name."""

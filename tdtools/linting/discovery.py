@@ -1,0 +1,68 @@
+"""Finds programs in folders and bundles by their magic number."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tdtools.errors import FormatError
+from tdtools.files import unreadable
+from tdtools.hwx import macho, mistakes
+
+_MAGIC = macho.MAGIC.to_bytes(4, "little")
+
+
+@dataclass
+class Search:
+    files: list[str] = field(default_factory=list)
+    errors: list[FormatError] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def find_programs(paths: Iterable[str]) -> Search:
+    """Files as given, and folders' programs in the order of their names."""
+    search, empty = Search(), []
+    for path in dict.fromkeys(paths):
+        is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises if it is hidden)
+        found = list(_programs_in(path, search)) if is_folder else [path]
+        search.files += found
+        if not found and (mistake := mistakes.by_name(path)):
+            search.errors.append(FormatError(mistake, path=path))
+        elif not found and not any(error.path == path for error in search.errors):
+            empty.append(FormatError("no .hwx file is in this folder, under any name", path=path))
+    search.files = list(dict.fromkeys(search.files))
+    if search.files:
+        search.warnings += map(str, empty)
+    else:
+        search.errors += empty
+    return search
+
+
+def _programs_in(top: str, search: Search) -> Iterator[str]:
+    def report(error: OSError) -> None:
+        search.errors.append(unreadable(error.filename, error))
+
+    visited = set()  # links may lead in a circle
+    for folder, folders, names in os.walk(top, onerror=report, followlinks=True):
+        folders.sort()
+        if (real := os.path.realpath(folder)) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        for path in (Path(folder, name) for name in sorted(names)):
+            try:
+                if _is_program(path):
+                    yield str(path)
+            except OSError as error:
+                report(error)
+
+
+def _is_program(path: Path) -> bool:
+    # By its name too, so that an LFS pointer or an empty model.hwx is reported, not passed over.
+    # "._model.hwx" holds the Finder's attributes.
+    if path.suffix.lower() == ".hwx" and not path.name.startswith("._"):
+        return path.is_file() or not path.exists()
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_MAGIC)) == _MAGIC

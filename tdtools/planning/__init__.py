@@ -1,0 +1,1 @@
+"""From layer shapes to lane sizes and splits."""

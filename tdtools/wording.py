@@ -1,0 +1,47 @@
+"""Numbers and lists as people read them."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def byte_size(size: int) -> str:
+    for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if size >= 1 << shift:
+            return f"{size / (1 << shift):,.1f}".removesuffix(".0") + f" {unit}"
+    return count(size, "byte")
+
+
+def duration(microseconds: float) -> str:
+    if microseconds >= 1e7:
+        return f"{microseconds / 1e6:,.1f} s"
+    if microseconds >= 1e4:
+        return f"{microseconds / 1e3:,.1f} ms"
+    return "under 1 µs" if 0 < microseconds < 1 else f"{microseconds:,.0f} µs"
+
+
+def listing(items: Sequence[str]) -> str:
+    """ "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def ranges(numbers: Iterable[int], at_most: int = 4) -> str:
+    """ "0-3, 7, 9, ...": the first few runs."""
+    runs: list[str] = []
+    for _, group in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]):
+        if len(runs) == at_most:
+            return ", ".join([*runs, "..."])
+        first, *rest = (number for _, number in group)
+        runs.append(f"{first}-{rest[-1]}" if rest else str(first))
+    return ", ".join(runs)
+
+
+def pieces(sizes: Sequence[int]) -> str:
+    """ "2816 + 2816 + 2560", or "12 × 512 + 256" when there are many."""
+    if len(sizes) <= 4:
+        return " + ".join(map(str, sizes))
+    runs = [(len(list(run)), size) for size, run in groupby(sizes)]
+    return " + ".join(f"{times} × {size}" if times > 1 else str(size) for times, size in runs)
