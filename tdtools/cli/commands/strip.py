@@ -1,0 +1,23 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tdtools import wording
+from tdtools.cli import common
+from tdtools.cli.common import FileArgument, SchemaOption
+from tdtools.errors import UsageError
+from tdtools.files import STDIN
+from tdtools.loading import strip
+
+
+def run(
+    path: FileArgument,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="OUT", help="The new file.")],
+    overlays: SchemaOption = None,
+) -> None:
+    """Copy a file without its weights, as a small baseline or bug report."""
+    if str(output) == STDIN:
+        raise UsageError("strip writes to a file, not to standard output")
+    strip(path, output, schema=overlays or ())
+    common.show([f"Wrote {output}: {wording.byte_size(output.stat().st_size)}, without weights."])

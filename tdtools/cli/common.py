@@ -1,0 +1,109 @@
+"""The options, messages and exit statuses that commands share."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any, NoReturn, TypeVar
+
+import typer
+
+from tdtools.loading import load_what_there_is
+from tdtools.program import Program
+from tdtools.render.jsonout import write_json
+from tdtools.render.terminal import Line, Styled, write_lines
+
+CLEAN, FOUND, TROUBLE = 0, 1, 2
+
+Item = TypeVar("Item")
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+FileArgument = Annotated[
+    str, typer.Argument(metavar="FILE", help="A .hwx file, or - for standard input.")
+]
+FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
+RawOption = Annotated[
+    str | None,
+    typer.Option(
+        "--raw", metavar="TARGET", help="Read a bare task stream of a target such as h14."
+    ),
+]
+SchemaOption = Annotated[
+    list[Path] | None,
+    typer.Option("--schema", metavar="FILE.toml", help="Lay your own registers over a target's."),
+]
+TaskOption = Annotated[
+    list[str] | None,
+    typer.Option("--task", metavar="RANGE", help="Only these tasks, such as 3, 0-5 or 1,7-."),
+]
+FieldOption = Annotated[
+    list[str] | None,
+    typer.Option("--field", metavar="GLOB", help="Only these values, such as 'kernel_dma.*'."),
+]
+PluginOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--plugin", metavar="FILE.py", help="Load rules from a file, or a module by name."
+    ),
+]
+
+
+def split_commas(options: Iterable[str] | None) -> tuple[str, ...]:
+    """An option may be repeated, or hold several items."""
+    return tuple(item.strip() for option in options or () for item in option.split(","))
+
+
+def complain(message: str) -> None:
+    write_lines([["tdtools: ", Styled("error", "error"), f": {message}"]], sys.stderr)
+
+
+def warn(message: str) -> None:
+    write_lines([["tdtools: ", Styled("warning", "warning"), f": {message}"]], sys.stderr)
+
+
+def show(lines: Iterable[Line]) -> None:
+    write_lines(lines, sys.stdout)
+
+
+def show_json(document: Mapping[str, Any]) -> None:
+    write_json(document, sys.stdout)
+
+
+def open_program(path: str, raw: str | None, overlays: Sequence[Path] | None) -> Program:
+    """What can be decoded of a file. `finish` reports the rest."""
+    return load_what_there_is(path, raw=raw, schema=overlays or ())
+
+
+def finish(*programs: Program, found: bool = False) -> NoReturn:
+    """Warnings and errors come last, where a long listing cannot hide them."""
+    sys.stdout.flush()
+    for program in programs:
+        for warning in program.warnings:
+            warn(f"{program.path}: {warning}")
+        for error in program.errors:
+            complain(str(error))
+    trouble = any(program.errors for program in programs)
+    raise typer.Exit(TROUBLE if trouble else FOUND if found else CLEAN)
+
+
+def with_progress(items: Iterable[Item], total: int, description: str) -> Iterator[Item]:
+    """`items`, with a progress bar on stderr if that is a terminal."""
+    if total < 2 or not sys.stderr.isatty():
+        yield from items
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    # Refreshed by hand: a thread of its own would be forked into the workers.
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, auto_refresh=False) as progress:
+        bar = progress.add_task(description, total=total)
+        for item in items:
+            yield item
+            progress.update(bar, advance=1, refresh=True)

@@ -1,0 +1,28 @@
+"""Writes the one JSON object of a command."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TextIO
+
+from tdtools.program import Program
+
+FORMAT_VERSION = 1
+
+
+def write_json(document: Mapping[str, Any], stream: TextIO) -> None:
+    """A value that is an iterator is written as an array, an item a line, and never held whole."""
+    stream.write(f'{{"format_version": {FORMAT_VERSION}')
+    for key, value in document.items():
+        stream.write(f",\n {json.dumps(key)}: ")
+        if isinstance(value, Iterator):
+            stream.write("[")
+            for position, item in enumerate(value):
+                stream.write(f"{',' if position else ''}\n  {json.dumps(item)}")
+            stream.write("]")
+        else:
+            stream.write(json.dumps(value))
+    stream.write("}\n")
+
+
+def errors_of(programs: Iterable[Program]) -> list[dict[str, str]]:
+    return [{"path": p.path, "message": error.message} for p in programs for error in p.errors]

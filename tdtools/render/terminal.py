@@ -1,0 +1,101 @@
+"""Lines of text for a terminal. All of them leave through `write_lines`, which keeps text text."""
+
+import os
+import shutil
+import textwrap
+from collections.abc import Container, Iterable, Iterator, Sequence
+from typing import NamedTuple, TextIO
+
+_CODES = {
+    "heading": "1",
+    "dim": "2",
+    "error": "1;31",
+    "warning": "1;33",
+    "note": "36",
+    "good": "32",
+}
+_WIDEST_COLUMN = 60
+_WIDEST_PARAGRAPH = 100
+
+
+class Styled(NamedTuple):
+    text: str
+    style: str
+
+
+Span = str | Styled
+Line = Span | list[Span]
+
+
+def printable(text: str) -> str:
+    """With escapes for control characters, which a file's names may hold."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def write_lines(lines: Iterable[Line], stream: TextIO) -> None:
+    colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+    def show(span: Span) -> str:
+        if isinstance(span, str):
+            return printable(span)
+        text = printable(span.text)
+        return f"\x1b[{_CODES[span.style]}m{text}\x1b[0m" if colour else text
+
+    for line in lines:
+        text = "".join(map(show, line)) if isinstance(line, list) else show(line)
+        stream.write(text.rstrip(" ") + "\n")
+
+
+def table(
+    rows: Sequence[Sequence[Span]], *, right: Container[int] = (), indent: str = ""
+) -> Iterator[list[Span]]:
+    """Aligned columns; those in `right` to the right. A row's last cell may be of any length."""
+    widths: dict[int, int] = {}
+    for row in rows:
+        for column, cell in enumerate(row):
+            size = len(text_of(cell))
+            overhangs = column == len(row) - 1 and column not in right
+            if size > widths.get(column, 0) and size <= _WIDEST_COLUMN and not overhangs:
+                widths[column] = size
+    for row in rows:
+        line: list[Span] = [indent]
+        for column, cell in enumerate(row):
+            padding = " " * (widths.get(column, 0) - len(text_of(cell)))
+            line += [padding, cell, "  "] if column in right else [cell, padding + "  "]
+        yield line
+
+
+def titled_table(title: Styled, rows: Sequence[Sequence[Span]]) -> Iterator[Line]:
+    """An indented table. The title stands in the blank start of its first row, if it fits."""
+    first, *rest = table(rows, indent="  ")
+    filled = next((n for n, span in enumerate(first) if text_of(span).strip()), 0)
+    room = sum(len(text_of(span)) for span in first[:filled]) - len(text_of(title))
+    if room >= 2:
+        yield [title, " " * room, *first[filled:]]
+    else:
+        yield title
+        yield first
+    yield from rest
+
+
+def headings(*names: str) -> list[Span]:
+    return [Styled(name, "heading") for name in names]
+
+
+def paragraph(text: str, indent: str = "") -> list[str]:
+    """Wrapped to the terminal, if there is one."""
+    width = min(shutil.get_terminal_size((_WIDEST_PARAGRAPH, 0)).columns, _WIDEST_PARAGRAPH)
+    return textwrap.wrap(
+        printable(text),
+        max(width, 40),
+        initial_indent=indent,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def text_of(span: Span) -> str:
+    return printable(span if isinstance(span, str) else span.text)

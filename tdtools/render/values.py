@@ -1,0 +1,121 @@
+"""Register values, offsets and lanes as text."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+from construct import Float16l, Float32l
+
+from tdtools import notch, wording
+from tdtools.program.lanes import Lane
+from tdtools.program.tasks import Task, descriptor_of
+from tdtools.registers.fields import WORD_BYTES, Field
+from tdtools.registers.names import Value
+from tdtools.render.terminal import Span, Styled
+
+_FLOATS = {"fp16": Float16l, "fp32": Float32l}
+_SHORTEST_PROGRESSION = 3
+
+
+class Run(NamedTuple):
+    """Neighbouring elements of an array, or one value alone, with a row of numbers for each."""
+
+    values: Sequence[Value]
+    rows: Sequence[Sequence[int | None]]
+
+    @property
+    def name(self) -> str:
+        first, last = self.values[0], self.values[-1]
+        return (
+            first.name if first is last else f"{first.array}[{first.word.index}-{last.word.index}]"
+        )
+
+    def formula(self, column: int) -> str | None:
+        """ "i*0x800" or "0x40+i*0x800", or None if the column is one number throughout."""
+        first, last = self.rows[0][column], self.rows[-1][column]
+        if first == last or first is None or last is None:
+            return None
+        step = (last - first) // (len(self.rows) - 1)
+        start = first - step * (self.values[0].word.index or 0)
+        return f"{start:#x}{'-' if step < 0 else '+'}i*{abs(step):#x}".removeprefix("0x0+")
+
+
+def fold(items: Iterable[tuple[Value, Sequence[int | None]]]) -> Iterator[Run]:
+    """Joins an array's elements while every column stays the same or grows by equal steps."""
+    arrays: dict[str, list[tuple[Value, Sequence[int | None]]]] = {}
+    for item in items:
+        arrays.setdefault(item[0].array, []).append(item)
+    for elements in arrays.values():
+        elements.sort(key=lambda item: item[0].word.index or 0)
+        while elements:
+            length = _run_length(elements)
+            yield Run(*zip(*elements[:length], strict=True))
+            del elements[:length]
+
+
+def _run_length(elements: Sequence[tuple[Value, Sequence[int | None]]]) -> int:
+    def step(a: int | None, b: int | None) -> int | None:
+        return 0 if a == b else None if a is None or b is None else b - a
+
+    steps = (
+        [*map(step, before, after)] if (a.word.index or 0) + 1 == b.word.index else [None]
+        for (a, before), (b, after) in pairwise(elements)
+    )
+    for first, equal in groupby(steps):
+        length = 1 + sum(1 for _ in equal)
+        return 1 if None in first or (any(first) and length < _SHORTEST_PROGRESSION) else length
+    return 1
+
+
+def number_text(number: int) -> str:
+    return str(number) if number < 10 else hex(number)
+
+
+def meaning(field: Field, number: int) -> str | None:
+    """What the bits say, where hex does not: an enum's name, a float, or a count in decimal."""
+    if field.unit in _FLOATS:
+        struct = _FLOATS[field.unit]
+        return f"{struct.parse(number.to_bytes(struct.sizeof(), 'little')):.6g}"
+    if field.unit in ("elements", "words") and number >= 10:
+        return str(number)
+    return field.label(number)
+
+
+def value_text(field: Field, number: int) -> str:
+    explained = meaning(field, number)
+    return f"{number_text(number)} ({explained})" if explained else number_text(number)
+
+
+def offset_of(task: Task, name: str) -> int | None:
+    """Where in the task a value is written, if it is."""
+    layout = descriptor_of(task).layout
+    value = layout.schema.find(name)
+    position = layout.positions.get(value.word) if value else None
+    return None if position is None else position * WORD_BYTES
+
+
+def offsets_text(offsets: Sequence[int]) -> str:
+    first, last = min(offsets), max(offsets)
+    return f"TD+{first:#05x}" + ("" if first == last else f"-{last:#05x}")
+
+
+def lanes_text(lanes: Sequence[Lane]) -> str:
+    sizes = sorted({lane.size for lane in lanes})
+    if not sizes:
+        return "-"
+    return f"{len(lanes)} × {sizes[0]:#x}" + (f"-{sizes[-1]:#x}" if len(sizes) > 1 else "")
+
+
+def standing_text(estimate: notch.Estimate | None) -> Span:
+    """Where a task stands to the notch."""
+    if estimate is None:
+        return "no weights"
+    if estimate.severity is None:
+        return "clear"
+    lines = estimate.worst.distance_lines
+    text = f"{'+' if lines > 0 else '-'}{wording.count(abs(lines), 'line')}" if lines else "on it"
+    return Styled(text, estimate.severity)
+
+
+def work_text(task: Task) -> str:
+    return f"{task.operation}, {task.input_shape} → {task.output_shape}"
