@@ -40,7 +40,7 @@ class Comparer:
             for name, meanings, _, only_if_set in names:
                 values = tuple(
                     [
-                        value and task.read(value)
+                        task.read(value) if value else None
                         for task, value in zip(tasks, meanings, strict=True)
                     ]
                 )

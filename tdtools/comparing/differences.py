@@ -29,7 +29,7 @@ class TaskDiff(NamedTuple):
 
     @property
     def indices(self) -> tuple[int | None, ...]:
-        return tuple(task and task.index for task in self.tasks)
+        return tuple(task.index if task else None for task in self.tasks)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +113,7 @@ def _widened(changes: Sequence[Change], row: Row) -> tuple[Change, ...]:
 
     def widen(values: tuple[int | None, ...]) -> tuple[int | None, ...]:
         remaining = iter(values)
-        return tuple(task and next(remaining) for task in row)
+        return tuple(next(remaining) if task else None for task in row)
 
     return tuple(Change(name, widen(values)) for name, values in changes)
 

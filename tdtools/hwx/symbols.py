@@ -1,6 +1,6 @@
 """Symbols and relocations, as LIEF reads them. LIEF is slow to load, so import this late."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import lief
 
@@ -41,7 +41,7 @@ def read_symbols(file: Input) -> tuple[list[Symbol], list[Relocation]]:
         for symbol in binary.symbols
     ]
     relocations = [
-        Relocation(name, entry.address, entry.type, entry.symbol and _text(entry.symbol.name))
+        _relocation(name, entry)
         for name, section in zip(sections.values(), binary.sections, strict=False)
         for entry in section.relocations
     ]
@@ -65,6 +65,12 @@ def _tables_end(container: Container, file: Input) -> int:
     if max(ends) > MAX_SYMBOL_BYTES:
         raise FormatError(f"symbols are read from the first {MAX_SYMBOL_BYTES >> 30} GiB only", 0)
     return max(ends)
+
+
+def _relocation(section: str, entry: lief.MachO.Relocation) -> Relocation:
+    kind = getattr(entry.type, "value", entry.type)  # LIEF has enums for the CPUs that it knows
+    symbol = _text(entry.symbol.name) if entry.symbol else None
+    return Relocation(section, entry.address, cast(int, kind), symbol)
 
 
 def _text(name: str | bytes) -> str:

@@ -70,8 +70,8 @@ def _finding(program: Program, rule: Rule, subject: Task | Program, result: obje
         rule.name,
         problem.severity or rule.severity,
         program.path,
-        task and task.procedure,
-        task and task.index,
+        task.procedure if task else None,
+        task.index if task else None,
         problem.message,
         problem.data,
     )

@@ -144,7 +144,7 @@ def container_text(diff: Diff, labels: list[str]) -> Iterator[Line]:
         return text if len(text) <= _LONGEST_FACT else "..." + text[3 - _LONGEST_FACT :]
 
     if diff.container:
-        title = Styled("container (does not set the exit status)", "heading")
+        title = Styled("container", "heading")
         rows = [[name, *map(cell, values)] for name, values in diff.container]
         yield from titled_table(title, [headings("", *labels), *rows])
         yield ""
@@ -191,7 +191,8 @@ def _verdict(diff: Diff, labels: list[str], filtered: bool) -> str:
         text = f"No difference{scope}, in {wording.count(counts[0], 'task')}."
     if any(program.errors for program in diff.programs):
         text += " The comparison is incomplete: a file could not be decoded in full."
-    return f"{text} Weights are not compared."
+    aside = " Container differences do not set the exit status." if diff.container else ""
+    return f"{text} Weights are not compared.{aside}"
 
 
 def _estimates(diff: Diff, labels: list[str]) -> Iterator[Line]:
