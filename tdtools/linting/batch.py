@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
 from tdtools import notch
 from tdtools.errors import FormatError
@@ -16,11 +18,23 @@ from tdtools.linting.engine import run_rules
 from tdtools.linting.rules import Finding
 from tdtools.linting.settings import Settings
 from tdtools.loading import load_what_there_is
+from tdtools.program import Program
+from tdtools.program.tasks import descriptor_of
+from tdtools.program.work import Work, work_of
+
+
+class LayerKind(NamedTuple):
+    """What the tasks of a repeated layer with weights have in common."""
+
+    work: Work
+    lane_count: int
+    estimate: notch.Estimate
 
 
 @dataclass
 class Report:
-    """One file's results, as plain data. `exposures` are by procedure."""
+    """One file's results, as plain data. `exposures` are by procedure. `layers` has the indices of
+    the tasks of each kind, if they were asked for."""
 
     path: str
     target: str | None = None
@@ -29,9 +43,10 @@ class Report:
     exposures: dict[str, notch.Exposure] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    layers: dict[LayerKind, list[int]] = field(default_factory=dict)
 
 
-def lint_file(path: str, settings: Settings) -> Report:
+def lint_file(path: str, settings: Settings, with_layers: bool = False) -> Report:
     try:
         program = load_what_there_is(path, raw=settings.raw, schema=settings.overlays)
     except FormatError as error:
@@ -47,14 +62,18 @@ def lint_file(path: str, settings: Settings) -> Report:
         {procedure.name: notch.exposure(procedure.tasks) for procedure in program.procedures},
         errors,
         list(program.warnings),
+        _layers(program) if with_layers else {},
     )
 
 
-def lint_files(paths: Sequence[str], settings: Settings) -> Iterator[Report]:
+def lint_files(
+    paths: Sequence[str], settings: Settings, with_layers: bool = False
+) -> Iterator[Report]:
+    lint_one = partial(lint_file, settings=settings, with_layers=with_layers)
     shared = [path for path in paths if _any_process_can_open(path)]
     workers = min(len(shared), os.cpu_count() or 1)
     if workers < 2:
-        yield from (lint_file(path, settings) for path in paths)
+        yield from map(lint_one, paths)
         return
     import multiprocessing
     from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
@@ -62,14 +81,14 @@ def lint_files(paths: Sequence[str], settings: Settings) -> Iterator[Report]:
     # Ctrl-C reaches every process; only this one should react, by ending the others.
     pool = ProcessPoolExecutor(workers, None, signal.signal, (signal.SIGINT, signal.SIG_IGN))
     try:
-        pending = {path: pool.submit(lint_file, path, settings) for path in shared}
+        pending = {path: pool.submit(lint_one, path) for path in shared}
         for path in paths:
             try:
-                yield pending.pop(path).result() if path in pending else lint_file(path, settings)
+                yield pending.pop(path).result() if path in pending else lint_one(path)
             except BrokenExecutor:
                 # Some worker died, perhaps over another file. Alone, this one shows if it was.
                 with ProcessPoolExecutor(1) as alone:
-                    attempt = alone.submit(lint_file, path, settings)
+                    attempt = alone.submit(lint_one, path)
                 died = Report(path, errors=["the process that was linting it died"])
                 yield died if attempt.exception() else attempt.result()
     except BaseException:
@@ -78,6 +97,15 @@ def lint_files(paths: Sequence[str], settings: Settings) -> Iterator[Report]:
         raise
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _layers(program: Program) -> dict[LayerKind, list[int]]:
+    layers: dict[LayerKind, list[int]] = {}
+    for task in program.tasks:
+        if estimate := notch.estimate(lanes := task.lanes):
+            kind = LayerKind(work_of(descriptor_of(task)), len(lanes), estimate)
+            layers.setdefault(kind, []).append(task.index)
+    return layers
 
 
 def _any_process_can_open(path: str) -> bool:

@@ -1,13 +1,25 @@
-from typing import Annotated
+import sys
+from enum import StrEnum
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tdtools.cli import common
-from tdtools.cli.common import FieldOption, Format, FormatOption, RawOption, SchemaOption
-from tdtools.comparing.differences import diff
+from tdtools.cli.common import FieldOption, RawOption, SchemaOption
+from tdtools.comparing.differences import Diff, diff
 from tdtools.errors import UsageError
 from tdtools.render.diff import diff_text
 from tdtools.render.diff_json import diff_json
+
+if TYPE_CHECKING:
+    from tdtools.comparing.sweeps import Sweep
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    HTML = "html"
 
 
 def run(
@@ -22,22 +34,76 @@ def run(
             "--all", help="Also list what follows from position, or only one generation has."
         ),
     ] = False,
+    spec: Annotated[
+        str | None,
+        typer.Option(
+            "--sweep",
+            metavar="D=1,2,3|FIELD",
+            help="Find formulas in a size, given for each file or read from a field such as"
+            " common.in_channels.",
+        ),
+    ] = None,
+    task: Annotated[
+        int | None,
+        typer.Option(
+            "--task",
+            metavar="INDEX",
+            help="In a sweep: the task to read FIELD from, and to predict the notch for.",
+        ),
+    ] = None,
     raw: RawOption = None,
     overlays: SchemaOption = None,
-    output: FormatOption = Format.TEXT,
+    output: Annotated[
+        Format, typer.Option("--format", help="How to print the result.")
+    ] = Format.TEXT,
 ) -> None:
     """Compare the tasks of two or more files, value by value."""
     if len(paths) < 2:
         raise UsageError("a diff needs two or more files")
+    if task is not None and spec is None:
+        raise UsageError("--task chooses the task of a sweep, so it needs --sweep")
     programs = [common.open_program(path, raw, overlays) for path in paths]
-    result = diff(
-        *programs,
+    compare = partial(
+        diff,
         fields=common.split_commas(fields),
         ignore=common.split_commas(ignore),
         everything=everything,
     )
-    if output is Format.JSON:
+    view = {"everything": everything, "filtered": bool(fields or ignore)}
+    if spec is None:
+        result = compare(*programs)
+        _show_diff(result, output, view)
+    else:
+        from tdtools.comparing.sweeps import sweep
+        from tdtools.comparing.sweeps.variables import in_order
+
+        programs, variable = in_order(programs, spec, task)
+        result = compare(*programs)
+        _show_sweep(sweep(variable, result, task), output, view)
+    common.finish(*programs, found=bool(result))
+
+
+def _show_diff(result: Diff, output: Format, view: dict[str, bool]) -> None:
+    if output is Format.HTML:
+        from tdtools.render.html.diff import diff_html
+
+        sys.stdout.write(diff_html(result, **view))
+    elif output is Format.JSON:
         common.show_json(diff_json(result))
     else:
-        common.show(diff_text(result, everything=everything, filtered=bool(fields or ignore)))
-    common.finish(*programs, found=bool(result))
+        common.show(diff_text(result, **view))
+
+
+def _show_sweep(result: "Sweep", output: Format, view: dict[str, bool]) -> None:
+    if output is Format.HTML:
+        from tdtools.render.html.sweep import sweep_html
+
+        sys.stdout.write(sweep_html(result, **view))
+    elif output is Format.JSON:
+        from tdtools.render.sweep_json import sweep_json
+
+        common.show_json(sweep_json(result))
+    else:
+        from tdtools.render.sweep import sweep_text
+
+        common.show(sweep_text(result, **view))

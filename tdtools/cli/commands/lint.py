@@ -6,11 +6,17 @@ from typing import Annotated
 import typer
 
 from tdtools.cli import common
-from tdtools.cli.common import Format, FormatOption, PluginOption, RawOption, SchemaOption
+from tdtools.cli.common import PluginOption, RawOption, SchemaOption
 from tdtools.linting.batch import Report, lint_files
 from tdtools.linting.discovery import find_programs
 from tdtools.linting.settings import read_settings
 from tdtools.render.lint import lint_json, lint_text
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    HTML = "html"
 
 
 class FailOn(StrEnum):
@@ -44,7 +50,9 @@ def run(
     ] = False,
     raw: RawOption = None,
     overlays: SchemaOption = None,
-    output: FormatOption = Format.TEXT,
+    output: Annotated[
+        Format, typer.Option("--format", help="How to print the result.")
+    ] = Format.TEXT,
 ) -> None:
     """Find the tasks that hit the 1 MiB notch, and other problems."""
     configured, warnings = read_settings(Path.cwd())
@@ -60,13 +68,19 @@ def run(
     warnings += settings.check()
     search = find_programs(paths)
     reports = [Report(error.path or "", errors=[error.message]) for error in search.errors]
-    reports += common.with_progress(lint_files(search.files, settings), len(search.files), "lint")
-    if output is Format.JSON:
+    results = lint_files(search.files, settings, with_layers=output is Format.HTML)
+    reports += common.with_progress(results, len(search.files), "lint")
+    warnings += search.warnings
+    if output is Format.HTML:
+        from tdtools.render.html.lint import lint_html
+
+        sys.stdout.write(lint_html(reports, settings, warnings))
+    elif output is Format.JSON:
         common.show_json(lint_json(reports, search.files, settings.chip))
     else:
         common.show(lint_text(reports, settings.chip, everything))
     sys.stdout.flush()
-    for warning in warnings + search.warnings:
+    for warning in warnings:
         common.warn(warning)
     for report in reports:
         for warning in report.warnings:

@@ -1,0 +1,89 @@
+"""The values of D at which a formula for a lane's size crosses the notch."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from math import ceil, gcd
+from typing import NamedTuple
+
+from tdtools import notch
+from tdtools.comparing.sweeps.fits import Fit, Formula
+from tdtools.comparing.sweeps.variables import LIMIT
+
+_SIZES = range(1, LIMIT)
+# Lanes that grow by whole laps are never clear, so the search must end.
+_MOST_NOTCHES_IN_A_ROW = 64
+
+
+class Crossing(NamedTuple):
+    """The values of D on and inside the notch at `laps` MiB, and the nearest at which no lane of
+    the task is inside any notch, if there are such."""
+
+    laps: int
+    on: range
+    inside: range
+    clear_below: int | None
+    clear_above: int | None
+
+
+class Period(NamedTuple):
+    """A lane is a whole number of laps at D = first, first + step, ..."""
+
+    first: int
+    step: int
+
+
+def standing_at(formula: Formula, d: int) -> notch.Standing:
+    return notch.standing(ceil(formula.at(d)))
+
+
+def crossings(lane: Fit, all_lanes: Sequence[Formula] | None) -> Iterator[Crossing]:
+    """From the notch nearest the smallest lane of the files, to one past that of the largest.
+
+    Nothing is clear unless `all_lanes` of the task have a formula.
+    """
+    formula, points, _ = lane
+    first, last = sorted(standing_at(formula, d).laps for d in (points[0], points[-1]))
+    for laps in range(first, last + 2):
+        if inside := _within(formula, laps, notch.NOTCH_LINES):
+            below, above = _clear(all_lanes, inside[0], -1), _clear(all_lanes, inside[-1], 1)
+            yield Crossing(laps, _within(formula, laps, 1), inside, below, above)
+
+
+def period(formula: Formula) -> Period | None:
+    """None if no D makes a whole number of laps, or if the lane does not grow with D."""
+    lap = notch.LAP_BYTES * formula.divisor
+    common = gcd(formula.slope, lap)
+    if formula.slope <= 0 or formula.intercept % common:
+        return None
+    step = lap // common
+    solution = -formula.intercept // common * pow(formula.slope // common, -1, step)
+    least = max(1, -((formula.intercept - lap) // formula.slope))  # an empty lane is no lap
+    return Period(least + (solution - least) % step, step)
+
+
+def _within(formula: Formula, laps: int, lines: int) -> range:
+    """The values of D whose lane is less than `lines` from `laps` MiB."""
+
+    def place(d: int) -> tuple[int, int]:
+        standing = standing_at(formula, d)
+        return standing.laps, standing.distance_lines
+
+    direction = 1 if formula.slope > 0 else -1
+    by_size = _SIZES[::direction]
+    start, stop = (bisect_left(by_size, (laps, edge), key=place) for edge in (1 - lines, lines))
+    return by_size[start:stop][::direction]
+
+
+def _clear(lanes: Sequence[Formula] | None, d: int, direction: int) -> int | None:
+    if lanes is None:
+        return None
+    for _ in range(_MOST_NOTCHES_IN_A_ROW):
+        standings = [standing_at(formula, d) for formula in lanes]
+        if d not in _SIZES or any(each.lane_bytes <= 0 for each in standings):
+            break
+        caught = [(f, s.laps) for f, s in zip(lanes, standings, strict=True) if s.in_notch]
+        if not caught:
+            return d
+        inside = _within(*caught[0], notch.NOTCH_LINES)
+        d = inside[-1] + 1 if direction > 0 else inside[0] - 1
+    return None

@@ -1,0 +1,1 @@
+"""`--format html`: one page that needs no other file, no network, and no script to be read."""

@@ -1,0 +1,93 @@
+"""`tdtools diff` as a page: a column a file."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from tdtools import notch, wording
+from tdtools.comparing.differences import Diff, TaskDiff
+from tdtools.comparing.groups import group
+from tdtools.comparing.splits import Split
+from tdtools.program.tasks import Task
+from tdtools.render.diff import runs_of
+from tdtools.render.html import tables
+from tdtools.render.html.page import Some, render, some
+from tdtools.render.html.tables import Cell, TableRow
+from tdtools.render.labels import file_labels
+from tdtools.render.terminal import text_of
+from tdtools.render.values import lanes_text, standing_text, work_text
+
+
+def diff_html(diff: Diff, *, everything: bool = False, filtered: bool = False) -> str:
+    labels = file_labels([program.path for program in diff.programs])
+    groups = group(diff, everything=everything)
+    fixed = {
+        "subject": wording.listing(labels) if len(labels) <= 3 else f"{len(labels):,} files",
+        "labels": labels,
+        "stacked": len(labels) > tables.MOST_COLUMNS,
+        "programs": diff.programs,
+        "estimates": _estimates(diff),
+    }
+
+    def contents(room: int) -> dict[str, Any]:
+        splits, _ = some(groups.splits, room // 32)
+        facts, more_facts = some(diff.container, room // 16)
+        return {
+            **fixed,
+            **tables.verdict(diff, groups, filtered, room),
+            **tables.tables(diff, groups, 2 * room // len(labels), partial(_describe, labels)),
+            "splits": Some(
+                [_split(diff, each, labels) for each in splits],
+                sum(map(len, groups.splits[len(splits) :])),
+            ),
+            "container": Some([_fact(*fact) for fact in facts], more_facts),
+        }
+
+    return render("diff.html", contents)
+
+
+def _describe(labels: list[str], entry: TaskDiff) -> tuple[str, list[TableRow]]:
+    present = {label: task for label, task in zip(labels, entry.tasks, strict=True) if task}
+    note = ""
+    if len(present) < len(labels):
+        note = f"Only in {wording.listing(list(present))}: {_work(next(iter(present.values())))}"
+    if not entry.changes:
+        return note, []
+    rows = [tables.value_row(run, entry) for run in runs_of(entry)] + tables.notch_rows(entry)
+    if len(set(entry.indices) - {None}) > 1:
+        rows.insert(0, _fact("index of the task", entry.indices))
+    return note, rows
+
+
+def _work(task: Task) -> str:
+    if not task.lanes:
+        return work_text(task)
+    standing = text_of(standing_text(notch.estimate(task.lanes)))
+    return f"{work_text(task)}, {lanes_text(task.lanes)} bytes, notch: {standing}"
+
+
+def _split(diff: Diff, splits: Sequence[Split], labels: list[str]) -> dict[str, Any]:
+    whole, pieces, axis = splits[0]
+    indices = wording.ranges(split.whole.index for split in splits)
+    return {
+        "title": f"{len(splits):,} tasks ({indices})" if splits[1:] else f"task {indices}",
+        "how": f"split in {len(pieces)} along the {axis}put channels",
+        "members": [(labels[diff.file_of(t)], t.index, _work(t)) for t in (whole, *pieces)],
+    }
+
+
+def _fact(name: str, values: Sequence[str | int | None]) -> TableRow:
+    texts = (f"{v:,}" if isinstance(v, int) else "-" if v is None else v for v in values)
+    return TableRow("", name, [Cell(text) for text in texts])
+
+
+def _estimates(diff: Diff) -> list[TableRow]:
+    sides = [notch.exposure(program.tasks) for program in diff.programs]
+    if not (diff.tasks and any(side.streamed_bytes for side in sides)):
+        return []
+    return [
+        _fact("tasks on the notch", [side.tasks_on_notch for side in sides]),
+        _fact("more inside it", [side.tasks_near_notch for side in sides]),
+        _fact("time streaming weights", [wording.duration(side.time_us) for side in sides]),
+        _fact("of which lost", [wording.duration(side.lost_us) for side in sides]),
+    ]

@@ -1,0 +1,80 @@
+"""Fills a template. All pages leave through `render`, which keeps text text and the page small."""
+
+from base64 import b64encode
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from hashlib import sha256
+from importlib.resources import files
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import jinja2
+from markupsafe import Markup
+
+from tdtools import wording
+from tdtools.render.terminal import printable
+
+Item = TypeVar("Item")
+
+MOST_BYTES = 1_900_000
+_MOST_ROOM = 2048
+_LONGEST_TEXT = 600
+
+
+class Some(NamedTuple, Generic[Item]):
+    """The start of a list, and how many items it leaves out."""
+
+    shown: Sequence[Item]
+    rest: int
+
+
+class Tile(NamedTuple):
+    """A headline figure."""
+
+    figure: str
+    label: str
+
+
+def some(items: Iterable[Item], most: int) -> Some[Item]:
+    everything = list(items)
+    shown = everything[: max(most, 1)]
+    return Some(shown, len(everything) - len(shown))
+
+
+def render(template: str, contents: Callable[[int], Mapping[str, Any]]) -> str:
+    """`contents(room)` keeps to about that many rows or dots, and counts what it leaves out.
+
+    A row's size depends on the names in it, so the room shrinks until the page fits.
+    """
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["counted"] = wording.count
+    script = _asset("filter.js")
+    digest = b64encode(sha256(script.encode()).digest()).decode()
+    assets = {"style": _asset("page.css"), "script": script, "script_digest": digest}
+    room = _MOST_ROOM
+    while True:
+        page = environment.get_template(template).render(**assets, **contents(room))
+        # ASCII survives whatever encoding standard output has.
+        page = page.encode("ascii", "xmlcharrefreplace").decode()
+        if len(page) <= MOST_BYTES or room == 1:
+            return page
+        room //= 2
+
+
+def _asset(name: str) -> Markup:
+    return Markup((files(__package__) / "templates" / name).read_text(encoding="ascii"))
+
+
+def _as_text(value: object) -> object:
+    """Autoescaping stops markup. This shows control characters, and cuts endless names short."""
+    if isinstance(value, Markup) or not isinstance(value, str):
+        return value
+    rest = len(value) - _LONGEST_TEXT
+    cut = f"… ({wording.count(rest, 'more character')})" if rest > 0 else ""
+    return printable(value[:_LONGEST_TEXT]) + cut

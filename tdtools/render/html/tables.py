@@ -1,0 +1,97 @@
+"""The tables of a diff's page, with or without a sweep."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from tdtools import notch
+from tdtools.comparing.differences import Diff, TaskDiff
+from tdtools.comparing.groups import Groups
+from tdtools.render.diff import cell_text, place_text
+from tdtools.render.html.bits import Bits, marked_bits
+from tdtools.render.html.charts import Chart
+from tdtools.render.html.page import some
+from tdtools.render.sweep import entries_title, omissions, operations_text, outcome_text
+from tdtools.render.terminal import Span, Styled
+from tdtools.render.values import Run, standing_text
+
+# More files than this do not fit side by side on paper.
+MOST_COLUMNS = 5
+
+
+class Cell(NamedTuple):
+    text: str
+    style: str = ""
+    bits: Bits | None = None
+    note: str = ""
+
+
+class TableRow(NamedTuple):
+    place: str
+    name: str
+    cells: Sequence[Cell]
+    chart: Chart | None = None
+
+
+class Table(NamedTuple):
+    title: str
+    operations: str
+    note: str
+    rows: Sequence[TableRow]
+
+
+def cell(span: Span, bits: Bits | None = None, note: str = "") -> Cell:
+    text, style = span if isinstance(span, Styled) else (span, "")
+    return Cell(text, style, bits, note)
+
+
+def value_row(run: Run, entry: TaskDiff) -> TableRow:
+    """Where a cell is a formula in i, its bits are those of the run's first element."""
+    first = run.values[0]
+    bits = marked_bits(first.field, run.rows[0])
+    cells = [
+        cell(
+            cell_text(run, n, task), bits[n], f"at i = {first.word.index}" if run.formula(n) else ""
+        )
+        for n, task in enumerate(entry.tasks)
+    ]
+    return TableRow(place_text(run, entry), run.name, cells)
+
+
+def notch_rows(entry: TaskDiff) -> list[TableRow]:
+    if not any(task and task.lanes for task in entry.tasks):
+        return []
+    standings = (standing_text(notch.estimate(t.lanes)) if t else "-" for t in entry.tasks)
+    return [TableRow("", "1 MiB notch", list(map(cell, standings)))]
+
+
+def tables(
+    diff: Diff,
+    groups: Groups,
+    room: int,
+    describe: Callable[[TaskDiff], tuple[str, Iterable[TableRow]]],
+) -> dict[str, Any]:
+    """As many groups as there is room for rows. `describe` gives a task's note and its rows."""
+    wanted = [each for each in groups.tasks if each[0].changes or None in each[0].tasks]
+    shown: list[Table] = []
+    cut = 0
+    for entries in wanted:
+        note, every_row = describe(entries[0])
+        rows, cut = some(every_row, room)
+        shown.append(Table(entries_title(diff, entries), operations_text(entries[0]), note, rows))
+        room -= len(rows) + 1
+        if room <= 0:
+            break
+    untabled = sum(map(len, wanted[len(shown) :]))
+    return {"tables": shown, "rows_left_out": cut, "tasks_left_out": untabled}
+
+
+def verdict(diff: Diff, groups: Groups, filtered: bool, room: int) -> dict[str, Any]:
+    errors = [str(error) for program in diff.programs for error in program.errors]
+    warnings = [f"{p.path}: {warning}" for p in diff.programs for warning in p.warnings]
+    return {
+        "verdict": outcome_text(diff, filtered),
+        "mood": "trouble" if errors else "note" if diff else "good",
+        "errors": some(errors, room // 16),
+        "warnings": some(warnings, room // 16),
+        "omissions": list(omissions(diff, len(groups.shifted))),
+    }
