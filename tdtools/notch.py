@@ -52,6 +52,10 @@ class Standing(NamedTuple):
         return abs(self.distance_lines) < NOTCH_LINES
 
     @property
+    def near_notch(self) -> bool:
+        return 0 < abs(self.distance_lines) < NOTCH_LINES
+
+    @property
     def floor_us(self) -> float:
         """The time of a task with such lanes, were there no notch."""
         return CORES * self.lane_bytes / BYTES_PER_US
@@ -127,7 +131,7 @@ def exposure(tasks: Iterable[Task]) -> Exposure:
     for lanes, count in Counter(task.lanes for task in tasks).items():
         if each := estimate(lanes):
             size = sum(lane.size for lane in lanes)
-            on, near = each.worst.on_notch, each.worst.in_notch and not each.worst.on_notch
+            on, near = each.worst.on_notch, each.worst.near_notch
             one = (on, near, size, size if each.lost_us else 0, each.time_us, each.lost_us)
             parts.append([count * figure for figure in one])
     return total(map(Exposure._make, parts))

@@ -87,7 +87,7 @@ def main() -> None:
     gc.set_threshold(200_000, 50, 100)
     status = run(sys.argv[1:])
     try:
-        sys.stdout.close()
-    except OSError:
-        status = TROUBLE  # a full disk, which `run` has reported
+        sys.stdout.flush()
+    except OSError:  # a full disk, which `run` has reported: Python must not try again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(status)

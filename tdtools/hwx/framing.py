@@ -5,6 +5,7 @@ import re
 from tdtools.errors import FormatError
 from tdtools.hwx.descriptors import Descriptor, words_of
 from tdtools.hwx.generations import Schema
+from tdtools.hwx.layouts import Layout
 from tdtools.registers.fields import WORD_BYTES
 
 _NON_ZERO = re.compile(rb"[^\0]")
@@ -21,6 +22,8 @@ class TaskSection:
         self._extension_at = schema.header_position("dependency_enable")
         self._extension = schema.values["header.dependency_enable"].read
         self._read_head = schema.packets.read_head
+        self._recent: dict[tuple[int, int], Layout] = {}
+        self._heads: dict[Layout, object] = {}
 
     def fault(self, position: int, cause: str) -> FormatError:
         return FormatError(cause, self.offset + position * WORD_BYTES)
@@ -45,16 +48,24 @@ class TaskSection:
         header = self.header_size(start, limit)
         if header > size:
             raise self.fault(start, f"a task of {size} words is shorter than its header")
-        words, read_head = self.words, self._read_head
+        # Checking the heads of the last task of this size is quicker than following them anew.
+        layout = self._recent.get((header, size))
+        if layout is None or layout.pick_heads(self.words[start:end]) != self._heads[layout]:
+            layout = self._recent[header, size] = self._follow_heads(start, header, end)
+            self._heads[layout] = layout.pick_heads(self.words[start:end])
+        return Descriptor(layout, self.words, start)
+
+    def _follow_heads(self, start: int, header: int, end: int) -> Layout:
         key, position = [header], start + header
         while position < end:
-            head = words[position]
+            head, span = self.words[position], self.span(position)
+            if position + span > end:
+                raise self.fault(
+                    position, f"the packet with head {head:#x} runs past its task's end"
+                )
             key.append(head)
-            position += 1 + len(read_head(head).addresses)
-        if position > end:
-            last = position - 1 - len(read_head(key[-1]).addresses)
-            raise self.fault(last, f"the packet with head {key[-1]:#x} runs past its task's end")
-        return Descriptor(self.schema.layout(tuple(key)), words, start)
+            position += span
+        return self.schema.layout(tuple(key))
 
     def first_non_zero(self, start: int, end: int) -> int | None:
         """The position of the first word from `start` up to `end` that is not zero."""

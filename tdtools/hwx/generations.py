@@ -60,6 +60,12 @@ def schema(target: str, overlays: Overlays = ()) -> Schema:
     return schema_in(known, known.resolve(target))
 
 
+def all_schemas(overlays: Overlays = ()) -> list[Schema]:
+    """Oldest first."""
+    known = checked_catalog(overlays)
+    return [schema_in(known, target) for target in known.targets]
+
+
 def checked_catalog(overlays: Overlays) -> Catalog:
     """A fault in an overlay is reported even if no file of its generation is read."""
     known = catalog(overlays)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 
 from tdtools.hwx.packets import Head
 from tdtools.registers.fields import WORD_BITS
@@ -24,6 +25,11 @@ class Layout:
         for head in self.heads:
             yield position, head
             position += 1 + len(head.addresses)
+
+    @cached_property
+    def pick_heads(self) -> Callable[[memoryview], object]:
+        """From a task's words to those at this layout's head positions."""
+        return itemgetter(*(at for at, _ in self.packets())) if self.heads else lambda words: ()
 
     @cached_property
     def writes(self) -> tuple[tuple[int, Word, Head], ...]:

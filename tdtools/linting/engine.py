@@ -1,11 +1,14 @@
 """Runs rules over a program."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
+from inspect import isgeneratorfunction
+from typing import Any
 
 from tdtools import notch
 from tdtools.errors import RuleError, UsageError
 from tdtools.linting import builtin
-from tdtools.linting.rules import Finding, Problem, Rule
+from tdtools.linting.rules import Check, Finding, Problem, Rule
 from tdtools.program import Program
 from tdtools.program.tasks import Task
 
@@ -47,16 +50,22 @@ def run_rules(
 
 def _findings(program: Program, rule: Rule) -> Iterator[Finding]:
     subjects: Iterable[Task | Program] = program.tasks if rule.scope == "task" else [program]
-    subject, check = None, rule.check
+    subject = None
+    check: Any = rule.check if isgeneratorfunction(rule.check) else partial(_returned, rule.check)
     try:
         for subject in subjects:
-            results = check(subject) or ()
-            for result in [results] if isinstance(results, (str, Problem)) else results:
+            for result in check(subject):
                 yield _finding(program, rule, subject, result)
     except (Exception, SystemExit) as error:
         place = f"task {subject.index}" if isinstance(subject, Task) else "the program"
         cause = f"{type(error).__name__}: {error}"
         raise RuleError(f"rule {rule.name} failed on {place}: {cause}") from error
+
+
+def _returned(check: Check, subject: Task | Program) -> Iterable[str | Problem]:
+    """For a rule that returns its results. A lone message must not be read letter by letter."""
+    results = check(subject) or ()
+    return [results] if isinstance(results, str | Problem) else results
 
 
 def _finding(program: Program, rule: Rule, subject: Task | Program, result: object) -> Finding:

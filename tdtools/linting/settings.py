@@ -3,7 +3,6 @@
 import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from tdtools.errors import UsageError, did_you_mean
 from tdtools.hwx.generations import checked_catalog
 from tdtools.linting.plugins import available_rules
 from tdtools.linting.rules import SEVERITIES, Rule
+from tdtools.registers.patterns import name_matcher
 
 FAIL_LEVELS = (*SEVERITIES, "never")
 _KEYS = {"select": list, "ignore": list, "fail-on": str, "chip": str}
@@ -107,7 +107,7 @@ def _settings(table: dict[str, Any]) -> Settings:
 
 
 def _matches(rule: Rule, patterns: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(rule.name, pattern.replace("[", "[[]")) for pattern in patterns)
+    return name_matcher(patterns)(rule.name)
 
 
 def _unmatched(patterns: tuple[str, ...], rules: list[Rule]) -> Iterator[str]:

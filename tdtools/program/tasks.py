@@ -38,7 +38,7 @@ class Task:
     """One task descriptor. `task[name]` is a field's value: what the task writes, or else the
     default, or else None. `index` counts from 0 through the whole file."""
 
-    __slots__ = ("_descriptor", "_origin", "index")
+    __slots__ = ("_descriptor", "_lanes", "_origin", "index")
 
     # Without this, Python would iterate by calling task[0], task[1], ...
     __iter__ = None
@@ -47,6 +47,7 @@ class Task:
         self.index = index
         self._descriptor = descriptor
         self._origin = origin
+        self._lanes: tuple[Lane, ...] | None = None
 
     def __repr__(self) -> str:
         return f"<Task {self.index}: {self.operation}, {self.input_shape} -> {self.output_shape}>"
@@ -122,7 +123,9 @@ class Task:
     @property
     def lanes(self) -> tuple[Lane, ...]:
         """The active lanes."""
-        return active_lanes(self._descriptor)
+        if self._lanes is None:
+            self._lanes = active_lanes(self._descriptor)
+        return self._lanes
 
     @property
     def weight_location(self) -> WeightLocation | None:

@@ -67,14 +67,14 @@ def packets_text(tasks: Sequence[Task], wanted: Wanted | None) -> Iterator[Line]
             for position, address in enumerate(head.addresses, start + 1):
                 word = layout.schema.word_at(address)
                 if _shows(word, wanted):
-                    notes.setdefault(start, _head_text(head))
+                    notes.setdefault(start, head_text(head))
                     stale = "" if layout.positions[word] == position else " (written again later)"
                     notes[position] = f"  @{address:#07x}  {word.name}{stale}"
         for position, note in notes.items():
             yield f"  {offsets_text([position * WORD_BYTES])}  {words[position]:08x}  {note}"
 
 
-def _head_text(head: Head) -> str:
+def head_text(head: Head) -> str:
     text = f"{head.kind} packet: {wording.count(len(head.addresses), 'register')}"
     text += "" if head.slot is None else f", plus base slot {head.slot}"
     return text + (f", unknown head bits {head.odd_bits:#x}" if head.odd_bits else "")

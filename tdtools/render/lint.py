@@ -145,11 +145,20 @@ def exposure_json(exposure: notch.Exposure) -> dict[str, int]:
 
 def rules_text(rules: Sequence[Rule]) -> Iterator[Line]:
     for rule in rules:
-        when = "" if rule.default else "; only when selected"
-        yield [Styled(rule.name, "heading"), f"  ({rule.severity}, for each {rule.scope}{when})"]
+        yield rule_heading(rule)
         yield from paragraph(rule.summary, indent="    ")
+    yield Styled("`tdtools explain RULE` gives the evidence, an example and the fix.", "dim")
+
+
+def rule_heading(rule: Rule) -> Line:
+    when = "" if rule.default else "; only when selected"
+    return [Styled(rule.name, "heading"), f"  ({rule.severity}, for each {rule.scope}{when})"]
 
 
 def rules_json(rules: Sequence[Rule]) -> dict[str, Any]:
-    keys = ("name", "severity", "scope", "default", "summary")
-    return {"rules": ({key: getattr(rule, key) for key in keys} for rule in rules)}
+    return {"rules": map(rule_json, rules)}
+
+
+def rule_json(rule: Rule) -> dict[str, Any]:
+    keys = ("name", "severity", "scope", "default", "summary", "description")
+    return {key: getattr(rule, key) for key in keys}

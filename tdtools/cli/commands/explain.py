@@ -1,0 +1,55 @@
+from typing import Annotated
+
+import typer
+
+from tdtools.cli import common
+from tdtools.cli.common import Format, FormatOption, PluginOption, RawOption, SchemaOption
+from tdtools.errors import UsageError
+from tdtools.explaining import explain
+from tdtools.hwx.generations import all_schemas, schema
+from tdtools.linting.plugins import available_rules
+from tdtools.program.selection import tasks_in
+from tdtools.render.explain import explain_json, explain_text
+
+
+def run(
+    what: Annotated[
+        str,
+        typer.Argument(
+            metavar="WHAT",
+            help="A rule, a field or register (or a glob), an address, or an offset like TD+0x1f0.",
+        ),
+    ],
+    path: Annotated[
+        str | None, typer.Argument(metavar="[FILE]", help="A file to look the value up in.")
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option("--target", metavar="TARGET", help="A generation, such as h15.")
+    ] = None,
+    index: Annotated[
+        int | None,
+        typer.Option("--task", min=0, metavar="N", help="The task of FILE.  [default: 0]"),
+    ] = None,
+    plugins: PluginOption = None,
+    raw: RawOption = None,
+    overlays: SchemaOption = None,
+    output: FormatOption = Format.TEXT,
+) -> None:
+    """Explain a rule, a register, a field, an address or an offset."""
+    if path is None and (raw or index is not None):
+        raise UsageError("--raw and --task need a FILE")
+    programs = [] if path is None else [common.open_program(path, raw, overlays)]
+    chosen, task = schema(target, overlays or ()) if target else None, None
+    for program in programs:
+        if chosen and chosen.target != program.target:
+            raise UsageError(f"{path} is for {program.target}, not {chosen.target}")
+        chosen, (task,) = program.schema, tasks_in(program, [str(index or 0)])
+    entries = explain(
+        what, all_schemas(overlays or ()), available_rules(plugins or ()), chosen, task
+    )
+    if output is Format.JSON:
+        common.show_json(explain_json(entries))
+    else:
+        common.show([f"In task {task.index} of {path}:", ""] if task else [])
+        common.show(explain_text(entries))
+    common.finish(*programs)

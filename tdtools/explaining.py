@@ -1,0 +1,155 @@
+"""Looks up what a name, an address or an offset in a task stands for."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tdtools.errors import UsageError, did_you_mean
+from tdtools.hwx.generations import Schema
+from tdtools.hwx.packets import Head
+from tdtools.linting.rules import Rule
+from tdtools.program.tasks import Task, descriptor_of
+from tdtools.registers.fields import WORD_BYTES, Field, Register
+from tdtools.registers.names import UNKNOWN, Word
+from tdtools.registers.patterns import name_matcher
+
+# The generation to draw when none is asked for: that of the chip on which the notch was found.
+USUAL_TARGET = "h15"
+
+_NUMBER = r"(0x[0-9a-f]{1,8}|[0-9]{1,10})"
+
+
+class Place(NamedTuple):
+    """Where one generation keeps a register, or a field of it."""
+
+    target: str
+    register: Register
+    field: Field | None
+
+
+class RegisterEntry(NamedTuple):
+    """`field` is the one that was asked for, if not all were. `raw` is the word in a task."""
+
+    schema: Schema
+    word: Word
+    field: Field | None
+    places: list[Place]
+    raw: int | None = None
+
+
+class HeadEntry(NamedTuple):
+    """A word that turned out to be the head of a packet."""
+
+    raw: int
+    head: Head
+    words: list[Word]
+
+
+Entry = Rule | RegisterEntry | HeadEntry
+
+
+def explain(
+    what: str,
+    schemas: Sequence[Schema],
+    rules: Sequence[Rule],
+    chosen: Schema | None,
+    task: Task | None,
+) -> list[Entry]:
+    """`chosen` is the generation to search, or None for all. An offset needs a `task`."""
+    if match := re.fullmatch(rf"td\+{_NUMBER}", what.lower()):
+        if task is None:
+            raise UsageError(f"an offset differs from task to task; try: explain {what} FILE")
+        return [_at_offset(task, _integer(match[1]), schemas)]
+    if match := re.fullmatch(rf"(?:@|{UNKNOWN}\.)?{_NUMBER}", what.lower()):
+        if chosen is None:
+            raise UsageError(
+                f"an address differs between generations; add --target, as in --target {USUAL_TARGET}"
+            )
+        return [_entry(chosen, _at_address(chosen, _integer(match[1])), None, schemas, task)]
+    usual_first = sorted(reversed(schemas), key=lambda schema: schema.target != USUAL_TARGET)
+    matches = name_matcher([what])
+    entries: list[Entry] = [rule for rule in rules if matches(rule.name)]
+    entries += _by_name(what, [chosen] if chosen else usual_first, schemas, task)
+    if not entries:
+        raise UsageError(_not_found(what, schemas, rules, chosen))
+    return entries
+
+
+def _integer(text: str) -> int:
+    return int(text, 16 if text.startswith("0x") else 10)
+
+
+def _at_offset(task: Task, offset: int, schemas: Sequence[Schema]) -> Entry:
+    if offset >= task.size or offset % WORD_BYTES:
+        last = f"TD+{task.size - WORD_BYTES:#x}"
+        raise UsageError(f"task {task.index} has a word every 4 bytes from TD+0x0 to {last}")
+    layout, position = descriptor_of(task).layout, offset // WORD_BYTES
+    schema = next(each for each in schemas if each.target == layout.schema.target)
+    raw = descriptor_of(task).words[position]
+    if head := dict(layout.packets()).get(position):
+        return HeadEntry(raw, head, list(map(schema.word_at, head.addresses)))
+    words = dict(enumerate(schema.header)) | {at: word for at, word, _ in layout.writes}
+    return _entry(schema, words[position], None, schemas, None)._replace(raw=raw)
+
+
+def _at_address(schema: Schema, address: int) -> Word:
+    word = schema.word_at(address)
+    if not word.known:
+        known = (each for each in schema.words if not each.in_header)
+        near = min(known, key=lambda each: abs(each.address - address))
+        nearest = f"the nearest is {near.name} at {near.address:#x}"
+        raise UsageError(f"{schema.target} has no known register at {address:#x}; {nearest}")
+    return word
+
+
+def _by_name(
+    pattern: str, searched: Sequence[Schema], schemas: Sequence[Schema], task: Task | None
+) -> Iterator[RegisterEntry]:
+    """Each register once, in the first generation that has what was asked for."""
+    matches, seen = name_matcher([pattern]), set[str]()
+    for schema in searched:
+        for word in schema.words:
+            named = [v for v in word.fields if any(map(matches, (v.name, *v.aliases)))]
+            whole = matches(word.name) or matches(word.unnamed.name)
+            names = {value.array for value in (word.fields if whole else named)}
+            # Another generation's register of this name is listed among the places.
+            is_repeat = whole and word.name.partition("[")[0] in seen
+            if names - seen and not is_repeat:
+                field = named[0].field if len(names) == 1 and named else None
+                yield _entry(schema, word, field, schemas, task)
+                seen |= names | ({word.name.partition("[")[0]} if whole else set())
+
+
+def _entry(
+    schema: Schema, word: Word, field: Field | None, schemas: Sequence[Schema], task: Task | None
+) -> RegisterEntry:
+    if field is None and len(word.fields) == 1 and word.known:
+        field = word.fields[0].field
+    places = [place for each in schemas for place in _places(each, word.register, field)]
+    position = descriptor_of(task).layout.positions.get(word) if task else None
+    raw = descriptor_of(task).words[position] if task and position is not None else None
+    return RegisterEntry(schema, word, field, places, raw)
+
+
+def _places(schema: Schema, like: Register, field: Field | None) -> Iterator[Place]:
+    for register in schema.registers.values():
+        if register.block != like.block:
+            continue
+        if field is None and register.name == like.name:
+            yield Place(schema.target, register, None)
+        for each in register.fields:
+            if field and each.name == field.name:
+                yield Place(schema.target, register, each)
+
+
+def _not_found(
+    what: str, schemas: Sequence[Schema], rules: Sequence[Rule], chosen: Schema | None
+) -> str:
+    if others := [each.target for each in schemas if any(_by_name(what, [each], [], None))]:
+        return f"{chosen.target if chosen else 'it'} has no {what}; {', '.join(others)} have it"
+    names = {rule.name for rule in rules}
+    for schema in [chosen] if chosen else schemas:
+        full = {value.array for value in schema.values.values()} | set(schema.registers)
+        names |= full if "." in what else {name.partition(".")[2] for name in full}
+    hint = did_you_mean(what.partition("[")[0], sorted(names))
+    return f"no rule, register or field is named {what}{hint or '; try a pattern such as *stride*'}"
