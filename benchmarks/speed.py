@@ -1,0 +1,159 @@
+"""Times the commands against a bare `struct` loop in the same run. `make bench` runs it."""
+
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from statistics import median_low
+from typing import NamedTuple
+
+import tdtools
+from benchmarks import models
+
+TASKS = 100_000
+ROUNDS = 5
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+
+# For scaling: the layers, and where each side's numbering of distinct tasks begins.
+KINDS = {
+    "repeated": (models.repeated, None, None),
+    "all alike": (models.alike, None, None),
+    "none alike": (models.repeated, 0, 0),
+    "none alike or shared": (models.repeated, 0, 2 * TASKS),
+}
+
+# A child's peak memory starts at its parent's, so a small process stands between.
+LAUNCHER = """
+import os, sys
+quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+child = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
+_, status, usage = os.wait4(child, 0)
+print(os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    mebibytes: float
+
+
+def python(*arguments):
+    """The processor time of a whole process, start-up included, and its peak memory."""
+    line = [sys.executable, "-Sc", LAUNCHER, sys.executable, *map(str, arguments)]
+    status, seconds, peak = subprocess.check_output(line).split()
+    assert int(status) in (0, 1), arguments
+    return Cost(float(seconds), int(peak) / 2 ** (20 if sys.platform == "darwin" else 10))
+
+
+def command(*arguments):
+    return partial(python, "-m", "tdtools", *arguments)
+
+
+def compare(work, reference, rounds=ROUNDS):
+    """The median cost, and the median ratio. They take turns, since a machine's speed drifts."""
+    pairs = [(reference(), work()) for _ in range(rounds)]
+    ratios = [ours.seconds / theirs.seconds for theirs, ours in pairs]
+    return median_low(ours for _, ours in pairs), median_low(ratios)
+
+
+def bare_walk(data):
+    """Every packet of every task into an address → value dict, which is then dropped."""
+    offset, count = 16, 0
+    while offset < len(data):
+        size = struct.unpack_from("<I", data, offset)[0] >> 16 & 0x7FF
+        words = struct.unpack_from(f"<{size}I", data, offset)
+        position, registers = 8 + (words[7] >> 1 & 1), {}
+        while position < size:
+            head = words[position]
+            address = head & 0x7FFF
+            position += 1
+            if head >> 31:
+                mask = (head >> 15 & 0xFFFF) << 1 | 1
+                while mask:
+                    if mask & 1:
+                        registers[address] = words[position]
+                        position += 1
+                    mask >>= 1
+                    address += 1
+            else:
+                for step in range((head >> 15 & 0x3F) + 1):
+                    registers[address + step] = words[position]
+                    position += 1
+        offset += (size * 4 + 15) & ~15
+        count += 1
+    return count
+
+
+def baseline(path):
+    (section,) = (each for each in tdtools.load(path).sections if each.holds_tasks)
+    with path.open("rb") as file:
+        file.seek(section.offset)
+        data = file.read(section.size)
+
+    def run():
+        start = time.process_time()
+        assert bare_walk(data) == TASKS
+        return Cost(time.process_time() - start, 0)
+
+    print(f"Baseline: {run().seconds:.2f} s for {TASKS:,} tasks in {len(data) / 2**20:.0f} MiB\n")
+    return run
+
+
+def measurements(folder):
+    """Rows of what was done, its cost, and a figure with its unit and target."""
+
+    def model(name, layers, **options):
+        return models.write(folder / f"{name}.hwx", layers, **options)
+
+    layers = models.repeated(TASKS)
+    whole = model("whole", layers)
+    bare = baseline(whole)
+    for size, path in {1: whole, 10: model("big", layers, weight_bytes=10 << 30)}.items():
+        cost, ratio = compare(command("lint", path), bare)
+        yield f"lint, {size} GiB of weights", cost, ratio, "× baseline", 2
+        yield f"lint, {size} GiB of weights", cost, cost.mebibytes, " MiB", 150
+    edited, split = model("edited", models.edited(layers)), model("split", models.split(layers))
+    yield "diff, 1% edited", *compare(command("diff", whole, edited), bare), "× baseline", 5
+    yield (
+        "diff, 5,000 layers split",
+        *compare(command("diff", whole, split), bare),
+        "× baseline",
+        10,
+    )
+
+    one, every = (command("dump", "--format=json", f"--task={n}", whole)() for n in ("0", "0-"))
+    yield "dump as JSON", every, every.mebibytes / one.mebibytes, "× the memory for one task", 1.25
+
+    for kind, (make, ours, theirs) in KINDS.items():
+        pairs = [
+            (
+                model(f"a{count}", make(count), distinct_from=ours),
+                model(f"b{count}", models.edited(make(count)), distinct_from=theirs),
+            )
+            for count in (TASKS, TASKS // 10)
+        ]
+        for name, files in {"lint": 1, "diff": 2}.items():
+            large, small = (command(name, *pair[:files]) for pair in pairs)
+            yield f"{name}, {kind}", *compare(large, small, 3), "× a tenth of the tasks", 12
+
+    fixtures = command("diff", FIXTURES / "d2044.hwx", FIXTURES / "d2048.hwx")
+    start = partial(python, "-c", "import construct")
+    yield "diff of two fixtures", *compare(fixtures, start, 15), "× importing construct", 6
+
+
+def main():
+    missed = False
+    with tempfile.TemporaryDirectory() as folder:
+        for name, cost, figure, unit, target in measurements(Path(folder)):
+            verdict = "" if figure <= target else "  MISSED"
+            spent = f"{cost.seconds:6.2f} s {cost.mebibytes:4.0f} MiB"
+            print(f"{name:28}{spent}  {figure:6.2f}{unit} (target {target}){verdict}", flush=True)
+            missed |= bool(verdict)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,38 @@
+"""Coverage-guided fuzzing with atheris. `make fuzz` runs it; arguments go to libFuzzer.
+
+Inputs and crashes are kept in build/fuzz. With TDTOOLS_CORPUS set, real files are seeds too.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["tdtools"]):
+    import tdtools
+    from fuzz.exercise import FIXTURES, TARGETS, exercise
+
+WORK = Path("build/fuzz")
+LONGEST = 0x5000  # real files have their tasks at 0x4000
+
+
+def seeds():
+    paths = list(FIXTURES.glob("*.hwx"))
+    if corpus := os.environ.get("TDTOOLS_CORPUS"):
+        paths += Path(corpus).glob("hwx/*.hwx")
+    for path in paths:
+        data, program = path.read_bytes(), tdtools.load(path)
+        section = next(each for each in program.sections if each.holds_tasks)
+        yield data[:LONGEST]
+        yield bytes([TARGETS.index(program.target)]) + data[section.offset :][: section.size]
+
+
+if __name__ == "__main__":
+    inputs = WORK / "inputs"
+    inputs.mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(seeds()):
+        (inputs / f"seed{number}").write_bytes(seed)
+    limits = [f"-max_len={LONGEST}", "-timeout=10", "-rss_limit_mb=2048"]
+    atheris.Setup([*sys.argv, *limits, f"-artifact_prefix={WORK}/", str(inputs)], exercise)
+    atheris.Fuzz()

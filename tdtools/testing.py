@@ -1,0 +1,94 @@
+"""Hypothesis strategies, for the authors of rules and for tdtools' own tests.
+
+Needs the `testing` extra.
+"""
+
+from collections.abc import Mapping
+
+from hypothesis import strategies as st
+
+from tdtools import notch
+from tdtools.building import build_file
+from tdtools.hwx.generations import Schema, schema
+from tdtools.loading import load
+from tdtools.program import Program
+from tdtools.program.tasks import Task
+from tdtools.registers.catalog import catalog
+from tdtools.registers.names import Value
+
+__all__ = ["lane_sizes", "programs", "targets", "task_values", "tasks"]
+
+Fixed = Mapping[str, int | str | st.SearchStrategy[int]]
+
+# The builder works these out from the rest.
+_FRAMING = ("task_size", "next_size", "next_pointer", "dependency_enable")
+_SHAPE = [
+    f"common.{side}_{axis}" for side in ("in", "out") for axis in ("channels", "height", "width")
+]
+
+
+def targets() -> st.SearchStrategy[str]:
+    """Every shipped generation."""
+    return st.sampled_from(list(catalog().targets))
+
+
+def lane_sizes() -> st.SearchStrategy[int]:
+    """Sizes in bytes; about half are on the notch or near it."""
+    lap = notch.LAP_BYTES // notch.LINE_BYTES
+    distances = st.just(0) | st.integers(-notch.NOTCH_LINES - 1, notch.NOTCH_LINES + 1)
+    near = st.builds(lambda laps, lines: laps * lap + lines, st.integers(1, 8), distances)
+    return (st.integers(1, 8 * lap) | near).map(lambda lines: lines * notch.LINE_BYTES)
+
+
+@st.composite
+def task_values(draw: st.DrawFn, target: str, values: Fixed | None = None) -> dict[str, int | str]:
+    """Named values for `tdtools.build_task`: shapes, perhaps lanes, and any other fields.
+
+    `values` fixes some of them, each to a value or to a strategy.
+    """
+    generation = schema(target)
+    drawn: dict[str, int | str] = {}
+    for value in draw(st.lists(st.sampled_from(_free_values(generation)), max_size=12)):
+        drawn[value.name] = draw(_numbers(value))
+    if generation.framing == "packed":
+        for name in draw(st.lists(st.sampled_from(list(drawn)), max_size=2)) if drawn else ():
+            if not (word := generation.values[name].word).in_header:
+                drawn[word.slot.name] = draw(_numbers(word.slot))
+    drawn |= {name: draw(_numbers(generation.values[name], lowest=1)) for name in _SHAPE}
+    size = draw(lane_sizes())
+    for core in range(draw(st.sampled_from([0, 1, 2, generation.lane_count]))):
+        lane = {"enable": 1, "base": core * size, "size": size}
+        drawn |= {f"kernel_dma.coeff_{name}[{core}]": number for name, number in lane.items()}
+    for name, given in (values or {}).items():
+        drawn[name] = draw(given) if isinstance(given, st.SearchStrategy) else given
+    return drawn
+
+
+@st.composite
+def programs(
+    draw: st.DrawFn, target: str | None = None, values: Fixed | None = None, max_tasks: int = 5
+) -> Program:
+    """Programs of such tasks, built and then loaded as any file is."""
+    target = target or draw(targets())
+    members = draw(st.lists(task_values(target, values), min_size=1, max_size=max_tasks))
+    return load(build_file(target, members))
+
+
+def tasks(target: str | None = None, values: Fixed | None = None) -> st.SearchStrategy[Task]:
+    """Single tasks of `target`, or of any generation."""
+    return programs(target, values, max_tasks=1).map(lambda program: program.tasks[0])
+
+
+def _free_values(generation: Schema) -> list[Value]:
+    return [
+        value
+        for value in generation.values.values()
+        if not (value.word.in_header and value.field.name in _FRAMING)
+    ]
+
+
+def _numbers(value: Value, lowest: int | None = None) -> st.SearchStrategy[int]:
+    possible = value.field.values
+    start = possible.start // possible.step if lowest is None else lowest
+    steps = st.integers(start, possible[-1] // possible.step)
+    return steps.map(lambda count: count * possible.step)
