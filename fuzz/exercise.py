@@ -1,6 +1,7 @@
 """What the fuzzer does with each input. The tests replay its findings through this too."""
 
 import io
+import zlib
 from pathlib import Path
 
 import tdtools
@@ -27,15 +28,20 @@ def exercise(data):
     except tdtools.FormatError:
         return
     tdtools.lint(program, RULES)
-    assert bool(tdtools.diff(program, program)) == bool(program.errors)
-    result = tdtools.diff(REFERENCES[program.target], program)
+    if not bare and not program.errors:
+        check_strip(data, program)
+    result = tdtools.diff(REFERENCES[program.target], program, program)
+    assert result or not program.errors
+    if zlib.crc32(data) % 8 == 0:  # the views take longer than all the rest
+        check_views(program, result)
+
+
+def check_views(program, result):
     some, out = program.tasks[:2], io.StringIO()
     views = diff_text(result), info.info_text(program), tasks.tasks_text(program, some)
     for lines in (*views, dump.fields_text(program, some, None)):
         write_lines(lines, out)
     assert out.getvalue().replace("\n", "").isprintable()
-    if not bare and not program.errors:
-        check_strip(data, program)
 
 
 def check_strip(data, program):

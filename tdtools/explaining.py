@@ -63,10 +63,10 @@ def explain(
     if match := re.fullmatch(rf"(?:@|{UNKNOWN}\.)?{_NUMBER}", what.lower()):
         if chosen is None:
             raise UsageError(
-                f"an address differs between generations; add --target, as in --target {USUAL_TARGET}"
+                f"addresses differ by generation; add one, as in --target {USUAL_TARGET}"
             )
         return [_entry(chosen, _at_address(chosen, _integer(match[1])), None, schemas, task)]
-    usual_first = sorted(reversed(schemas), key=lambda schema: schema.target != USUAL_TARGET)
+    usual_first = sorted(schemas, key=lambda each: (each.target != USUAL_TARGET, -each.subtype))
     matches = name_matcher([what])
     entries: list[Entry] = [rule for rule in rules if matches(rule.name)]
     entries += _by_name(what, [chosen] if chosen else usual_first, schemas, task)

@@ -34,10 +34,11 @@ Stage = Callable[[Sequence[Task], Sequence[Task]], Iterable[Match]]
 
 def align(programs: Sequence[Program], identity: Key) -> tuple[list[Row], list[Split]]:
     """Every task in one row. Each program is aligned with the rows of those before it."""
+    firm: list[Stage] = [partial(_by_key, identity), partial(_by_key, _operation_and_shapes)]
     stages: list[Stage] = [
-        partial(_by_key, identity),
-        partial(_by_key, _operation_and_shapes),
+        partial(_with_weights, firm),
         _by_split,
+        *firm,
         partial(_by_key, lambda task: task.operation),
         _by_position,
     ]
@@ -116,6 +117,15 @@ def _by_key(key: Key, ours: Sequence[Task], theirs: Sequence[Task]) -> Iterator[
         if block.size:
             yield _run(block.a, block.b, block.size)
         i, j = block.a + block.size, block.b + block.size
+
+
+def _with_weights(
+    stages: Sequence[Stage], ours: Sequence[Task], theirs: Sequence[Task]
+) -> Iterator[Match]:
+    """The other matches wait, since a copy between a layer's pieces may equal the one after it."""
+    for match in _match(stages, ours, theirs):
+        if any(ours[position].lanes for position in match.ours):
+            yield match
 
 
 def _by_split(ours: Sequence[Task], theirs: Sequence[Task]) -> list[Match]:

@@ -1,0 +1,92 @@
+import re
+
+import pytest
+
+import tdtools
+from fixtures.build import TARGETS, dense
+from tdtools.linting import builtin
+
+
+def registers(cli, *arguments):
+    return cli("explain", *arguments, "--format", "json").json["registers"]
+
+
+def test_a_field_in_each_generation(cli):
+    (entry,) = registers(cli, "coeff_size")
+    addresses = {each["target"]: each["address"] for each in entry["generations"]}
+    assert list(addresses) == TARGETS
+    assert (addresses["h13"], addresses["h14"], addresses["h15"]) == (0x1F888, 0x1998, 0x55A0)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "name", "index", "word"),
+    [
+        (["0x55a4", "--target", "h15"], "kernel_dma.coeff_size", 1, None),
+        (["kernel_dma.coeff_size[3]", "fixtures/d2044.hwx"], "kernel_dma.coeff_size", 3, 0xFF800),
+        (["TD+0x1f0", "fixtures/d2048.hwx"], "l2.src1_row_stride", None, 0x8000),
+        (["td+4", "fixtures/d2052.hwx"], "header.timing", None, 0x1EC),
+        (["in_channels", "fixtures/h15.hwx", "--task", "1"], "common.in_channels", None, 128),
+        (["ne.mac_config"], "ne.mac_config", None, None),
+    ],
+)
+def test_ways_to_name_a_register(cli, arguments, name, index, word):
+    (entry,) = registers(cli, *arguments)
+    assert (entry["name"], entry["index"], entry["word"]) == (name, index, word)
+
+
+def test_a_glob_and_a_packet_head(cli):
+    names = [entry["name"] for entry in registers(cli, "l2.src1_*stride", "--target=h11")]
+    assert names == ["l2.src1_channel_stride", "l2.src1_row_stride"]
+    assert "run packet: 62 registers" in cli("explain", "TD+0x28", "fixtures/d2048.hwx").out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["coef_size"], "did you mean coeff_size"),
+        (["kernel-dma-noch"], "did you mean kernel-dma-notch"),
+        (["0x55a0"], "--target"),
+        (["0x7000", "--target=h15"], "no known register"),
+        (["TD+0x1f0"], "FILE"),
+        (["TD+0x274", "fixtures/d2048.hwx"], "to TD+0x270"),
+        (["cache_dma.flush", "--target=h13"], "h15, h16"),
+    ],
+)
+def test_what_is_not_found(cli, arguments, message):
+    result = cli("explain", *arguments)
+    assert (result.status, message in result.err) == (2, True)
+
+
+@pytest.mark.parametrize("rule", builtin.RULES, ids=lambda rule: rule.name)
+def test_a_rule_has_its_four_parts(cli, rule):
+    text = cli("explain", rule.name).out
+    assert all(f"  {part}: " in text for part in ("What goes wrong", "Evidence", "Example", "Fix"))
+
+
+@pytest.mark.parametrize("rule", builtin.NOTCH_RULES, ids=lambda rule: rule.name)
+def test_the_example_of_a_rule_is_what_lint_says(rule):
+    text = " ".join(rule.description.split())
+    pattern = r"(\d+) → (\d+) channels.*?(0x\w+) bytes"
+    pattern += r".* estimated (\S+ µs), of which (\S+ µs).* into ([\d+ ]+) out"
+    d, n, size, time, lost, pieces = re.search(pattern, text).groups()
+    values = dense("h15", int(d), int(n)) | {
+        f"kernel_dma.coeff_size[{i}]": int(size, 16) for i in range(16)
+    }
+    (finding,) = tdtools.lint(tdtools.load(tdtools.build_file("h15", [values])))
+    assert finding.rule == rule.name
+    assert f"{lost} of {time}" in finding.message
+    assert finding.message.endswith(f"into {pieces}.")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_registers_that_people_meet_first_are_described(target):
+    first = re.compile(
+        r"common\.(in|out)_(channels|width|format)|coeff_(size|base)|l2\.(src1|result)_(base|row_stride)|op_mode"
+    )
+    values = [
+        value
+        for name, value in tdtools.schema(target).values.items()
+        if first.search(name) and "aligned" not in name
+    ]
+    assert values
+    assert [value.name for value in values if not value.field.description] == []

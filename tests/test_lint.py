@@ -1,0 +1,254 @@
+import ast
+import inspect
+import os
+import pty
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tdtools
+from fixtures import build
+from fixtures.build import dense
+from tdtools.linting import builtin
+
+FIXTURES = Path(build.__file__).parent
+PLUGIN = '''
+import tdtools
+
+@tdtools.rule("wide", severity="note")
+def wide(task):
+    """Too wide."""
+    print("debugging")
+    if task["common.out_channels"] > 100:
+        yield tdtools.Problem("wide", data={"channels": task["common.out_channels"]})
+
+@tdtools.rule("long", scope="program")
+def long(program):
+    yield f"{len(program.tasks)} tasks"
+
+@tdtools.rule("broken", default=False)
+def broken(task):
+    yield str(1 // (1 - task.index))
+
+@tdtools.rule("odd-data", default=False)
+def odd_data(task):
+    yield tdtools.Problem("odd", data={"task": task})
+
+@tdtools.rule("fatal", default=False, scope="program")
+def fatal(program):
+    if program.target == "h14":
+        import os
+        os._exit(3)
+    yield "survived"
+'''
+
+
+def found(result):
+    return [(each["rule"], each["severity"], each["task"]) for each in result.json["findings"]]
+
+
+def test_the_json_of_a_finding(cli):
+    result = cli("lint", "fixtures/h15_d2048.hwx", "--format", "json")
+    (finding,) = result.json["findings"]
+    message = finding.pop("message")
+    assert (result.status, result.json["format_version"], result.json["estimates_for"]) == (
+        1,
+        1,
+        "m3",
+    )
+    assert all(part in message for part in ("2048 → 4096", "0x100000", "605 µs", "2048 + 2048"))
+    assert finding == {
+        "rule": "kernel-dma-notch",
+        "severity": "error",
+        "path": "fixtures/h15_d2048.hwx",
+        "procedure": "main",
+        "task": 0,
+        "data": {
+            "lane_bytes": 1 << 20,
+            "laps": 1,
+            "distance_lines": 0,
+            "lanes": list(range(16)),
+            "lost_us": 605,
+        },
+    }
+
+
+@pytest.mark.parametrize(
+    ("chip", "severity", "status", "words"),
+    [
+        ("m1", "note", 0, "M1 is reported unaffected"),
+        ("M5 Max", "note", 0, "M5 Max is reported unaffected"),
+        ("m4", "error", 1, "M4 is known to be affected"),
+        ("m1-pro", "error", 1, "unknown whether the M1 Pro"),
+    ],
+)
+def test_chips(cli, chip, severity, status, words):
+    arguments = "lint", "fixtures/d2048.hwx", "--chip", chip
+    assert found(cli(*arguments, "--format=json")) == [("kernel-dma-notch", severity, 0)]
+    assert (cli(*arguments).status, words in cli(*arguments).out) == (status, True)
+
+
+@pytest.mark.parametrize("target", ["h13", "h15"])
+def test_a_lane_outside_its_section(target):
+    def rules(values, size):
+        program = tdtools.load(tdtools.build_file(target, [values], weight_bytes=size))
+        return [
+            (finding.rule, finding.data["lanes"]) for finding in tdtools.lint(program, chip="m1")
+        ]
+
+    layer, needed = dense(target, 64, 128, 0x1000), 0x1000 + 64 * 128 * 2
+    assert rules(layer, needed) == []
+    assert rules(layer, needed - 1) == [("kernel-dma-out-of-bounds", [15])]
+    slot = "header.kernel0_slot" if target == "h13" else "kernel_dma.kernel_base.slot"
+    assert rules(layer | {slot: 5}, 64) == []
+
+
+def test_unknown_registers_only_when_selected(cli):
+    assert cli("lint", "fixtures/d2048.hwx", "--ignore", "kernel-dma-notch").status == 0
+    result = cli("lint", "fixtures/d2048.hwx", "--select", "unknown-*", "--format=json")
+    assert found(result) == [("unknown-register", "warning", 0)]
+
+
+def test_a_plugin(cli, save):
+    plugin = save(PLUGIN, "mine.py")
+    result = cli("lint", "fixtures/h15.hwx", "--plugin", plugin, "--format=json")
+    assert found(result) == [("wide", "note", 0), ("wide", "note", 1), ("long", "warning", None)]
+    assert result.status == 1
+    assert "Too wide." in cli("rules", "--plugin", plugin).out
+    assert "Too wide." in cli("explain", "wide", "--plugin", plugin).out
+    for level, status in {"note": 1, "warning": 0, "never": 0}.items():
+        options = "--plugin", plugin, "--ignore", "long", "--fail-on", level
+        assert cli("lint", "fixtures/h15.hwx", *options).status == status
+
+
+def test_a_plugin_by_module_name(cli, save, monkeypatch):
+    monkeypatch.syspath_prepend(save(PLUGIN, "my_rules.py").parent)
+    assert "wide" in [
+        each["name"] for each in cli("rules", "--plugin=my_rules", "--format=json").json["rules"]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ("broken", "rule broken failed on task 1: ZeroDivisionError"),
+        ("odd-data", "rule odd-data failed on task 0"),
+    ],
+)
+def test_a_rule_that_fails_is_named_and_the_others_go_on(cli, save, rule, message):
+    options = "--plugin", save(PLUGIN, "mine.py"), "--select", f"{rule},long", "--format=json"
+    result = cli("lint", "fixtures/h15.hwx", "fixtures/h16.hwx", *options)
+    assert result.status == 2
+    assert message in result.err
+    assert found(result).count(("long", "warning", None)) == 2
+
+
+@pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="one core runs no workers")
+def test_a_worker_that_dies_takes_no_other_file_with_it(cli, save):
+    options = "--plugin", save(PLUGIN, "mine.py"), "--select=fatal", "--format=json"
+    result = cli("lint", *(f"fixtures/h{n}.hwx" for n in (13, 14, 15, 16)), *options)
+    assert [error["path"] for error in result.json["errors"]] == ["fixtures/h14.hwx"]
+    assert (result.status, len(found(result))) == (2, 3)
+
+
+def test_the_library_raises_for_a_failing_rule():
+    @tdtools.rule("broken")
+    def broken(task):
+        yield task["no.such"]
+
+    with pytest.raises(tdtools.RuleError, match="broken failed on task 0: KeyError"):
+        tdtools.lint(tdtools.load(FIXTURES / "h15.hwx"), [broken])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--select", "kernel-dma-noch"], "did you mean kernel-dma-notch"),
+        (["--ignore", "*"], "nothing to check"),
+        (["--plugin", "missing.py"], "plugin missing.py"),
+        (["--plugin", "json"], "no function marked"),
+        (["--raw", "m3"], "h15 (A16, M3)"),
+    ],
+)
+def test_bad_options(cli, options, message):
+    result = cli("lint", "fixtures/h15.hwx", *options)
+    assert (result.status, message in result.err) == (2, True)
+
+
+def test_settings_in_pyproject(cli, save, monkeypatch):
+    marker = save("", "marker")
+    plugin = save(f"open({str(marker)!r}, 'w').write('ran')", "plugin.py")
+    settings = (
+        f'select = ["kernel-*"]\nignore = ["*near*"]\nfail-on = "error"\nplugins = ["{plugin}"]'
+    )
+    save(f"[tool.tdtools.lint]\n{settings}\n", "pyproject.toml")
+    monkeypatch.chdir(save("", "below/keep").parent)
+    near = FIXTURES / "d2044.hwx"
+    result = cli("lint", near)
+    assert (result.status, "never load" in result.err, marker.read_text()) == (0, True, "")
+    assert cli("lint", near, "--select", "kernel-dma-near-notch").status == 1
+    save('[tool.tdtools.lint]\nchip = "m1"', "pyproject.toml")
+    assert (cli("lint", near).status, cli("lint", near, "--chip=m3").status) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    "line", ["selcet = []", 'select = "x"', 'fail-on = "often"', "chip = 3", "= ="]
+)
+def test_bad_settings(cli, save, monkeypatch, line):
+    path = save(f"[tool.tdtools.lint]\n{line}", "pyproject.toml")
+    monkeypatch.chdir(path.parent)
+    result = cli("lint", FIXTURES / "h15.hwx")
+    assert (result.status, str(path) in result.err) == (2, True)
+
+
+def test_folders_are_searched_by_magic_number(cli, save, tmp_path):
+    for name in ("b.app/Resources/net.espresso", "a/model.hwx", "c"):
+        shutil.copy(FIXTURES / "d2048.hwx", save("", name))
+    save("text", "a/readme.txt")
+    save("finder", "a/._model.hwx")
+    pointer = save("version https://git-lfs.github.com/spec/v1", "a/lfs.hwx")
+    (tmp_path / "a/loop").symlink_to(tmp_path)
+    os.mkfifo(tmp_path / "fifo")
+    result = cli("lint", tmp_path, "--format=json")
+    paths = [os.path.relpath(each["path"], tmp_path) for each in result.json["findings"]]
+    assert paths == ["c", "a/model.hwx", "b.app/Resources/net.espresso"]
+    assert (result.status, [e["path"] for e in result.json["errors"]]) == (2, [str(pointer)])
+
+
+def test_finding_no_file_is_trouble(cli, tmp_path):
+    result = cli("lint", tmp_path)
+    assert (result.status, "no .hwx file" in result.err) == (2, True)
+
+
+def test_a_large_model_fits_on_a_screen(cli, save):
+    layers = [tdtools.build_task("h15", dense("h15", d, 4096)) for d in range(2020, 2076)]
+    path = save(tdtools.build_file("h15", {f"f{n}": layers for n in range(20)}))
+    assert len(cli("lint", path).out.splitlines()) <= 40
+    assert cli("lint", path, "--all").out.count(" → 4096 channels") == 56
+
+
+@pytest.mark.parametrize("plain", ["", "1"])
+def test_colour_and_progress_on_a_terminal(plain):
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "tdtools", "lint", *map(str, FIXTURES.glob("d20*.hwx"))]
+    environment = os.environ | {"NO_COLOR": plain, "TERM": "xterm"}
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment):
+        os.close(theirs)
+        text = b""
+        while b"--chip" not in text:
+            text += os.read(ours, 4096)
+    os.close(ours)
+    assert b"3/3" in text
+    assert (b"\x1b[1;31merror" in text) == (not plain)
+
+
+def test_the_built_in_rules_use_only_the_public_interface():
+    tree = ast.parse(inspect.getsource(builtin))
+    imports = [n for n in ast.walk(tree) if isinstance(n, ast.ImportFrom) and "tdtools" in n.module]
+    names = {alias.name for node in imports for alias in node.names}
+    assert names - set(tdtools.__all__) == {"wording"}  # which only formats numbers
+    private = [n.attr for n in ast.walk(tree) if isinstance(n, ast.Attribute) and n.attr[0] == "_"]
+    assert set(private) <= {"_asdict"}

@@ -1,0 +1,170 @@
+import csv
+
+import pytest
+
+import tdtools
+from fixtures.build import TARGETS, dense
+
+SCALES = {"16B": 16, "64B lines": 64, "4GiB": 1 << 32}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_every_row_of_the_register_tables(corpus, target):
+    table = "h11" if target in ("m10", "t0", "h12") else target
+    path = corpus.parent / "registers" / f"{table}.tsv"
+    if not path.exists():
+        pytest.skip("there is no registers folder beside TDTOOLS_CORPUS")
+    expected = set()
+    for row in csv.DictReader(path.read_text().splitlines(), delimiter="\t"):
+        lanes = {"m10": "2", "t0": "16"}.get(target) if row["block"] == "kernel_dma" else None
+        numbers = [
+            lanes or row["count"],
+            *(row[k] for k in ("byte_address", "stride", "lsb", "width")),
+        ]
+        names = row["block"], row["register"], row["field"] or row["register"]
+        unit = SCALES.get(row["unit"], row["unit"])
+        expected.add((*names, *(int(n, 0) for n in numbers), unit, row["enum"], row["evidence"]))
+    found = {
+        (
+            *(r.block, r.name, f.name, r.count, r.address, r.stride, f.lsb, f.width),
+            f.scale if f.scale > 1 else f.unit,
+            ";".join(f"{name}={number}" for name, number in f.enum.items()),
+            f.evidence,
+        )
+        for r in tdtools.schema(target).registers.values()
+        for f in r.fields
+    }
+    assert expected <= found
+    # The table of h11 has no row for the optional header word.
+    assert {row[2] for row in found - expected} == (
+        {"dependency_task_id"} if table == "h11" else set()
+    )
+
+
+@pytest.mark.parametrize(
+    ("target", "name", "default"),
+    [
+        ("h11", "kernel_dma.coeff_cache_hint[7]", 2),
+        ("h13", "kernel_dma.coeff_cache_hint[0]", 2),
+        ("h15", "kernel_dma.coeff_enable[15]", 0),
+        ("h15", "kernel_dma.coeff_size[3]", 0x40),
+        ("h14", "ne.palette_bits", 8),
+        ("h18", "common.out_format", 2),
+        ("h16", "common.in_width", 256),
+        ("h15", "common.in_width", None),
+        ("h19", "common.in_width", None),
+    ],
+)
+def test_defaults(target, name, default):
+    assert tdtools.load(tdtools.build_file(target, [{}])).tasks[0][name] == default
+
+
+@pytest.mark.parametrize(("name", "target"), [("h15g", "h15"), ("H16", "h16"), ("h18g", "h19")])
+def test_variants_share_a_map(name, target):
+    assert tdtools.schema(name).target == target
+
+
+def test_a_register_struct_parses_and_builds():
+    struct = tdtools.schema("h15").registers["ne.mac_config"].struct
+    parsed = struct.parse(bytes.fromhex("0c1c1080"))
+    assert (parsed.op_mode, parsed.binary_point, parsed.unnamed) == (4, -4, 0x80000000)
+    assert struct.build(parsed).hex() == "0c1c1080"
+    assert struct.build({"op_mode": "bypass"}).hex() == "04000000"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            '[ne.mac_config]\nmine = { bits = "2-3" }',
+            "ne.mac_config: fields op_mode and mine overlap",
+        ),
+        ("[ne]\nmine = { at = 4 }", "shares the address 0x4904 with ne.mac_config"),
+        ("[kernel_dma]\ncoeff_size = { count = 17 }", "shares the address 0x55e0"),
+        ('[ne]\nmine = { at = 0x80, bitz = "1" }', "ne.mine.bitz: unknown key; did you mean bits"),
+        ('[ne]\nmine = { at = 0x80, bits = "9-3" }', "ne.mine.bits: must be a bit or a range"),
+        ("[ne]\nmine = { at = 0x81 }", "ne.mine.at: must be a multiple of 4"),
+        (
+            '[ne]\nop_mod = { bits = "0" }',
+            'ne.op_mod: a new register needs "at"; did you mean op_mode',
+        ),
+        ("[ne]\nop_mode = { default = 8 }", "ne.op_mode: its default or enum: 8 does not fit"),
+        ('[ne]\nop_mode = { evidence = "sure" }', "ne.op_mode.evidence: must be"),
+        ('[ne]\nop_mode = { unit = "fp16" }', "ne.op_mode: the unit fp16 needs 16 bits"),
+        ('[ne]\nop_mode = { aliases = ["kernel_mode"] }', "its alias ne.kernel_mode is taken"),
+        ('[ne]\nremove = ["nothing"]', "ne.remove: there is no field or register nothing"),
+        ("[mine]\nx = { at = 0 }", 'mine: a new block needs "base"'),
+        ('[header]\nremove = ["task_size"]', "header.task_size: packed framing needs it"),
+        ('[kernel_dma]\nremove = ["coeff_base"]', "kernel_dma: needs coeff_enable"),
+        ("header_words = 9", "header: needs a register for each of its 9 words"),
+        ("format_version = 2", "needs a later tdtools"),
+        ("[ne", "not TOML"),
+    ],
+)
+def test_a_faulty_map_is_refused_by_entry(save, cli, text, message):
+    path = save(f'extends = "h15"\n{text}\n', "mine.toml")
+    result = cli("lint", "fixtures/h13.hwx", "fixtures/h15.hwx", "--schema", path)
+    assert result.status == 2
+    assert result.err.startswith(f"tdtools: error: {path}: ")
+    assert message in result.err
+    assert result.err.count("\n") == 1
+
+
+# Version 1 of the format. Users have stored such files, so this text must always load.
+OVERLAY = """\
+format_version = 1
+extends = "h15"
+
+[ne]
+mystery = { at = 0x80, bits = "4-7", scale = 16, default = 32, enum = { big = 0xf0 } }
+binary_point = { bits = "8-13", evidence = "reported" }
+remove = ["arg_select"]
+
+[ne.mac_config]
+picker = { bits = "20-23", aliases = ["arg_select"], description = "Mine" }
+"""
+
+
+def test_an_overlay_adds_corrects_and_renames(save):
+    data = tdtools.build_file("h15", [{"unknown.0x4980": 0xF1, "ne.arg_select": 3}, {}])
+    overlay = save(OVERLAY, "mine.toml")
+    program = tdtools.load(data, schema=overlay)
+    first, second = program.tasks
+    assert (first["ne.mystery"], first.label("ne.mystery"), second["ne.mystery"]) == (
+        240,
+        "big",
+        32,
+    )
+    assert first["ne.mystery.unnamed"] == 1
+    assert first["ne.picker"] == first["ne.arg_select"] == 3
+    assert program.schema.values["ne.binary_point"].field.width == 6
+    assert program.schema.values["common.in_channels"].field.evidence == "file"
+    assert tdtools.load(data).tasks[0]["unknown.0x4980"] == 0xF1
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_every_decoding_command_takes_an_overlay(save, cli, encoding):
+    overlay = save(OVERLAY.replace("\n", "\r\n").encode(encoding), "mine.toml")
+    a, b = (save(tdtools.build_file("h15", [{"unknown.0x4980": n}]), f"{n}.hwx") for n in (16, 32))
+    for command in (["dump", a], ["diff", a, b], ["explain", "mystery"]):
+        assert "ne.mystery" in cli(*command, "--schema", overlay).out
+    for command in (["info"], ["tasks"], ["lint", "--select", "unknown-register"]):
+        assert cli(*command, a, "--schema", overlay).status == 0
+
+
+def test_an_overlay_for_another_target_is_mentioned(save, cli):
+    result = cli("tasks", "fixtures/h14.hwx", "--schema", save(OVERLAY, "mine.toml"))
+    assert "mine.toml is for h15" in result.err
+
+
+def test_a_new_generation_is_one_file(save):
+    overlay = save('extends = "h19"\nsubtype = 12\n[kernel_dma]\nbase = 0x6500\n', "h20.toml")
+    schema = tdtools.schema("h20", overlay)
+    data = tdtools.build_file(schema, [dense("h19", 2048, 4096)])
+    with pytest.raises(tdtools.FormatError, match=r"subtype 12 .* --schema"):
+        tdtools.load(data)
+    program = tdtools.load(data, schema=[overlay])
+    assert program.target == "h20"
+    assert 0x65A0 in [write.address for write in program.tasks[0].writes]
+    assert [finding.rule for finding in tdtools.lint(program)] == ["kernel-dma-notch"]
+    assert {value.field.evidence for value in schema.values.values()} == {"inferred"}
