@@ -1,6 +1,8 @@
 """How large a layer's lanes are, and how to cut it so that they miss the notch."""
 
+from fractions import Fraction
 from functools import lru_cache
+from math import lcm
 from typing import Literal, NamedTuple
 
 from tdtools import notch
@@ -10,6 +12,10 @@ Axis = Literal["out", "in"]
 
 CLEARANCE_BYTES = 32 << 10
 PREFERRED_STEP = 256
+# Far beyond any useful split. It bounds the search, whatever the size of the layer.
+MOST_PIECES = 1024
+# Core ML holds a dimension in 32 signed bits.
+MOST_CHANNELS = (1 << 31) - 1
 # What the compiler may add to a lane: biases, look-up tables, palettes and scales.
 EXTRA_BYTES = 4 << 10
 
@@ -17,11 +23,12 @@ _FORMAT_BITS = {"fp16": 16, "int8": 8, "uint8": 8, "e4m3": 8}
 
 
 class Layer(NamedTuple):
-    """A dense layer or a convolution without groups."""
+    """A dense layer or a convolution. `in_channels` are those that one output channel reads.
+    `bits` may be a fraction, as one index of a vector palette stands for several weights."""
 
     in_channels: int
     out_channels: int
-    bits: int = 16
+    bits: int | Fraction = 16
     kernel_area: int = 1
 
     @property
@@ -45,16 +52,26 @@ def is_clear(lane_bytes: int) -> bool:
 
 
 @lru_cache(1 << 10)
-def split_layer(layer: Layer, axis: Axis = "out") -> tuple[int, ...] | None:
-    """The fewest near-equal pieces that are all clear, largest first; None if there are none."""
-    channels = layer.channels(axis)
-    for step in (PREFERRED_STEP, 1):
-        units, rest = divmod(channels, step)
-        for count in range(1, 0 if rest else units + 1):
-            size, larger = divmod(units, count)
-            sizes = {size * step, (size + bool(larger)) * step}
-            if all(is_clear(layer.piece(axis, piece).lane_bytes) for piece in sizes):
-                return ((size + 1) * step,) * larger + (size * step,) * (count - larger)
+def split_layer(layer: Layer, axis: Axis = "out", block: int = 1) -> tuple[int, ...] | None:
+    """The fewest near-equal pieces that are all clear, largest first; None if there are none.
+    No cut goes through a `block` of channels, such as share a scale or a palette."""
+    if preferred := _fewest_pieces(layer, axis, lcm(PREFERRED_STEP, block)):
+        return preferred
+    # Equal shares for the cores are worth having, but not at the price of another piece.
+    splits = (_fewest_pieces(layer, axis, step) for step in (lcm(notch.CORES, block), block))
+    return min(filter(None, splits), key=len, default=None)
+
+
+def _fewest_pieces(layer: Layer, axis: Axis, step: int) -> tuple[int, ...] | None:
+    """In multiples of `step` that differ by at most one step."""
+    units, rest = divmod(layer.channels(axis), step)
+    if rest:
+        return None
+    for count in range(1, min(units, MOST_PIECES) + 1):
+        size, larger = divmod(units, count)
+        sizes = {size * step, (size + bool(larger)) * step}
+        if all(is_clear(layer.piece(axis, piece).lane_bytes) for piece in sizes):
+            return ((size + 1) * step,) * larger + (size * step,) * (count - larger)
     return None
 
 

@@ -1,0 +1,1 @@
+"""Reading and rewriting an .mlpackage. coremltools is imported only once one is opened."""

@@ -1,0 +1,81 @@
+"""The format of weight.bin: a header, then blobs, each behind a record, all aligned to 64 bytes.
+
+coremltools' own reader and writer unpack whole tensors. This copies them as they are packed.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import IO, NamedTuple
+
+from construct import Bytes, Const, ConstructError, Int32ul, Int64ul, Padding, Struct
+
+from tdtools.coreml.slices import Slice
+from tdtools.errors import FormatError
+from tdtools.files import CHUNK, Input
+from tdtools.hwx import mistakes
+
+_ALIGNMENT = 64
+_HEADER = Struct("count" / Int32ul, Const(2, Int32ul), Padding(56))
+_RECORD = Struct(
+    Const(0xDEADBEEF, Int32ul),
+    "element" / Int32ul,
+    "size" / Int64ul,
+    "start" / Int64ul,
+    "unused_bits" / Int64ul,
+    "reserved" / Bytes(32),
+)
+
+
+class Blob(NamedTuple):
+    """`unused_bits` are those at the end of its last byte."""
+
+    element: int
+    size: int
+    start: int
+    unused_bits: int
+    reserved: bytes
+
+
+def find_blob(file: Input, offset: int) -> Blob:
+    """`offset` is that of the record, as the specification gives it."""
+    try:
+        _HEADER.parse(file.read(0, _ALIGNMENT))
+        record = _RECORD.parse(file.read(offset, _ALIGNMENT))
+    except ConstructError as error:
+        if mistake := mistakes.by_content(file):
+            raise FormatError(mistake) from error
+        raise FormatError("no weights are here; the file is damaged or cut off", offset) from error
+    if record.start + record.size > file.size():
+        raise FormatError("these weights run past the end; the file is cut off", offset)
+    return Blob(*(record[name] for name in Blob._fields))
+
+
+class BlobWriter:
+    """Copies blobs, or slices of them, from `source`. Each method returns the new offset."""
+
+    def __init__(self, source: Input, target: IO[bytes]) -> None:
+        self._source = source
+        self._target = target
+        self._count = 0
+
+    def copy(self, blob: Blob) -> int:
+        return self._write(blob, self._chunks(blob))
+
+    def cut(self, blob: Blob, part: Slice, is_flat: bool) -> int:
+        """A flat blob is typed as bytes, so none of its bits count as unused."""
+        size, unused = -(-part.kept_bits // 8), 0 if is_flat else -part.kept_bits % 8
+        data = part.take(lambda offset, count: self._source.read(blob.start + offset, count))
+        return self._write(blob._replace(size=size, unused_bits=unused), data)
+
+    def _chunks(self, blob: Blob) -> Iterator[bytes]:
+        for offset in range(0, blob.size, CHUNK):
+            yield self._source.read(blob.start + offset, min(CHUNK, blob.size - offset))
+
+    def _write(self, blob: Blob, data: Iterable[bytes]) -> int:
+        self._count += 1
+        self._target.seek(0)
+        self._target.write(_HEADER.build({"count": self._count}))
+        end = self._target.seek(0, 2)
+        offset = end + self._target.write(bytes(-end % _ALIGNMENT))
+        self._target.write(_RECORD.build(blob._replace(start=offset + _ALIGNMENT)._asdict()))
+        self._target.writelines(data)
+        return offset

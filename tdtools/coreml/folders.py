@@ -1,0 +1,55 @@
+"""Writing a folder whole or not at all, and never over anything."""
+
+import filecmp
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from tdtools.errors import UsageError
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Counted from `folder`. Links are followed: a downloaded model may consist of them."""
+    files = []
+    for entry in sorted(folder.iterdir()):
+        inner = files_in(entry) if entry.is_dir() else [Path()]
+        files += [entry.name / file for file in inner]
+    return files
+
+
+def size_of(folder: Path) -> int:
+    return sum((folder / file).stat().st_size for file in files_in(folder))
+
+
+def write_folder(target: Path, fill: Callable[[Path], None]) -> bool:
+    """`fill` writes into a draft, which then takes the name. False if `target` is there already
+    with the very same files."""
+    draft = target.with_name(f".tdtools-{os.urandom(4).hex()}.tmp")
+    try:
+        draft.mkdir()
+        fill(draft)
+        if not os.path.lexists(target):
+            _flush(draft)
+            draft.rename(target)
+            return True
+        if not _are_same(draft, target):
+            raise UsageError(f"{target}: it exists and differs; remove it, or choose another name")
+        return False
+    except OSError as error:
+        raise UsageError(f"{target}: cannot write it: {error.strerror or error}") from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _flush(folder: Path) -> None:
+    for name in files_in(folder):
+        with (folder / name).open("rb+") as file:
+            os.fsync(file.fileno())
+
+
+def _are_same(folder: Path, other: Path) -> bool:
+    files = files_in(folder)
+    if not other.is_dir() or files != files_in(other):
+        return False
+    return all(filecmp.cmp(folder / file, other / file, shallow=False) for file in files)

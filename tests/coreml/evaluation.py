@@ -1,0 +1,142 @@
+"""Runs a saved package in NumPy. coremltools loads it, checks its types and decompresses it, so
+nothing here depends on how tdtools reads or writes one."""
+
+from inspect import signature
+from pathlib import Path
+
+import coremltools as ct
+import numpy as np
+from coremltools.converters.mil.frontend.milproto.load import load
+from coremltools.converters.mil.mil import types
+
+from tests.coreml.models import noise
+
+DATA = Path("Data", "com.apple.CoreML")
+
+
+def spec_of(package):
+    return ct.utils.load_spec(str(package / DATA / "model.mlmodel"))
+
+
+def program_of(package):
+    spec = spec_of(package)
+    return load(spec, spec.specificationVersion, str(package / DATA / "weights"))
+
+
+def size_of(package):
+    return sum(file.stat().st_size for file in package.rglob("*") if file.is_file())
+
+
+def evaluate(package, steps=1):
+    """Every function's outputs at each step, and its states at the end, by name."""
+    results = {}
+    for name, function in program_of(package).functions.items():
+        states = {}
+        for step in range(steps):
+            values = {}
+            for key, var in function.inputs.items():
+                is_state = types.is_state(var.sym_type)
+                shape = [size if isinstance(size, int) else 3 for size in var.shape]
+                start = noise(*shape, seed=step)
+                values[var] = states.setdefault(key, [start]) if is_state else start
+            for var, value in zip(function.outputs, _run(function, values), strict=True):
+                results[name, step, var.name] = value
+        results |= {(name, "state", key): value for key, (value,) in states.items()}
+    return results
+
+
+def assert_same_results(before, after, axis):
+    """Exactly, or to fp16 rounding where partial sums are added."""
+    assert before.keys() == after.keys()
+    for key, expected in before.items():
+        assert np.isfinite(expected).all() and expected.any()
+        assert after[key].shape == expected.shape
+        tolerance = 0 if axis == "out" else 2**-8 * float(np.abs(expected).max())
+        np.testing.assert_allclose(after[key], expected, rtol=0, atol=tolerance)
+
+
+def _run(block, values):
+    for op in block.operations:
+        if op.op_type == "const":
+            results = op.outputs[0].val
+        elif op.op_type.startswith("constexpr_"):
+            names = signature(op.decompress).parameters
+            results = op.decompress(**{name: values.get(op.inputs.get(name)) for name in names})
+        elif op.op_type == "cond":
+            results = _run(op.blocks[0 if values[op.pred] else 1], values)
+        else:
+            inputs = {
+                name: [values[v] for v in var] if isinstance(var, tuple | list) else values[var]
+                for name, var in op.inputs.items()
+            }
+            results = _OPERATIONS[op.op_type](**inputs)
+        results = results if isinstance(results, list) else [results]
+        for var, result in zip(op.outputs, results, strict=True):
+            is_fp16 = var.dtype == types.fp16
+            values[var] = np.asarray(result, np.float16) if is_fp16 else result
+    return [values[var] for var in block.outputs]
+
+
+def _wide(x):
+    """Sums are taken in fp64 and rounded once, so that their order does not matter."""
+    return np.asarray(x, np.float64)
+
+
+def _conv(x, weight, strides, pad_type, groups, bias=None, **_):
+    assert pad_type == "valid" and groups == 1
+    windows = np.lib.stride_tricks.sliding_window_view(_wide(x), weight.shape[2:], (2, 3))
+    windows = windows[:, :, :: strides[0], :: strides[1]]
+    y = np.tensordot(_wide(weight), windows, ([1, 2, 3], [1, 4, 5])).swapaxes(0, 1)
+    return y if bias is None else y + bias[:, None, None]
+
+
+def _matmul(x, y, transpose_x, transpose_y):
+    x, y = (
+        _wide(each).swapaxes(-1, -2) if flag and each.ndim > 1 else _wide(each)
+        for each, flag in ((x, transpose_x), (y, transpose_y))
+    )
+    return x @ y
+
+
+def _split(x, axis, num_splits=None, split_sizes=None):
+    return np.split(x, num_splits or np.cumsum(split_sizes)[:-1], axis)
+
+
+def _softmax(x, axis):
+    powers = np.exp(_wide(x) - x.max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+def _update_state(state, value):
+    state[0] = value
+    return value
+
+
+def _concat(values, axis, interleave):
+    assert not interleave
+    return np.concatenate(values, axis)
+
+
+_OPERATIONS = {
+    "add": lambda x, y: _wide(x) + y,
+    "cast": lambda x, dtype: x.astype(types.nptype_from_builtin(types.string_to_builtin(dtype))),
+    "concat": _concat,
+    "conv": _conv,
+    "coreml_update_state": _update_state,
+    "gather": lambda x, indices, axis, **_: np.take(x, indices, axis),
+    "greater": lambda x, y: x > y,
+    "identity": lambda x: x,
+    "linear": lambda x, weight, bias: _wide(x) @ _wide(weight).T + bias,
+    "matmul": _matmul,
+    "mul": lambda x, y: _wide(x) * y,
+    "read_state": lambda input: input[0],
+    "reduce_max": lambda x, **_: x.max(),
+    "reshape": lambda x, shape: x.reshape(shape),
+    "silu": lambda x: x / (1 + np.exp(-_wide(x))),
+    "slice_by_size": lambda x, begin, size: x[
+        tuple(slice(at, None if n < 0 else at + n) for at, n in zip(begin, size, strict=True))
+    ],
+    "softmax": _softmax,
+    "split": _split,
+    "transpose": lambda x, perm: x.transpose(perm),
+}

@@ -1,0 +1,108 @@
+"""config.json as it really comes."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+CONFIGS = Path(__file__).parents[2] / "fixtures" / "configs"
+LLAMA = json.loads((CONFIGS / "llama-3.2-1b.json").read_text())
+
+
+def without(*keys):
+    return {key: value for key, value in LLAMA.items() if key not in keys}
+
+
+@pytest.fixture
+def shapes(cli, save):
+    def read(config):
+        path = save(json.dumps(config) if isinstance(config, dict) else config, "config.json")
+        layers = cli("plan", path.parent, "--format", "json").json["layers"]
+        return {each["name"]: (each["in_channels"], each["out_channels"]) for each in layers}
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        LLAMA,
+        without("head_dim"),
+        LLAMA | {"head_dim": None, "text_config": None, "num_experts": None},
+        LLAMA | {"hidden_size": 2048.0},
+        {"model_type": "llava", "hidden_size": 1024, "text_config": LLAMA},
+        {"model_type": "llava", "vocab_size": 128256, "text_config": without("vocab_size")},
+        {"vocab_size": 128256, "text_config": LLAMA | {"vocab_size": None}},
+        *(json.dumps(LLAMA).encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-32")),
+        json.dumps(LLAMA | {"by": "Zoë"}, ensure_ascii=False).encode("latin-1"),
+    ],
+    ids=lambda config: type(config).__name__,
+)
+def test_llama_however_it_is_written(shapes, config):
+    assert shapes(config) == {
+        "q_proj": (2048, 2048),
+        "k_proj": (2048, 512),
+        "v_proj": (2048, 512),
+        "o_proj": (2048, 2048),
+        "gate_proj": (2048, 8192),
+        "up_proj": (2048, 8192),
+        "down_proj": (8192, 2048),
+        "lm_head": (2048, 128256),
+    }
+
+
+@pytest.mark.parametrize(
+    ("config", "name", "shape"),
+    [
+        (without("num_key_value_heads"), "k_proj", (2048, 2048)),
+        (LLAMA | {"model_type": "mistral", "num_key_value_heads": None}, "k_proj", (2048, 2048)),
+        (without("num_key_value_heads") | {"model_type": "mistral"}, "k_proj", (2048, 512)),
+        (without("head_dim") | {"model_type": "qwen3"}, "o_proj", (4096, 2048)),
+        (without("head_dim") | {"model_type": "gemma2"}, "q_proj", (2048, 8192)),
+        (LLAMA | {"model_type": "phi3"}, "qkv_proj", (2048, 3072)),
+        (LLAMA | {"model_type": "phi3"}, "gate_up_proj", (2048, 16384)),
+    ],
+)
+def test_what_differs_by_family(shapes, config, name, shape):
+    assert shapes(config)[name] == shape
+
+
+def test_assumptions_are_stated(cli, golden):
+    golden(
+        "plan_gemma", cli("plan", "fixtures/configs/gemma-3-4b.json", "--lm-head-shards", 16).out
+    )
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        (LLAMA | {"model_type": "mixtral", "num_local_experts": 8}, "mixtral is a mixture of"),
+        (LLAMA | {"num_experts": 64}, "llama is a mixture of experts"),
+        ({"text_config": LLAMA | {"model_type": "llama4_text", "num_local_experts": 16}}, "llama4"),
+        (LLAMA | {"model_type": "gpt_neox"}, "cannot derive the layers of gpt_neox"),
+        ({"model_type": "gpt2", "n_embd": 768}, "cannot derive the layers of gpt2"),
+        (LLAMA | {"model_type": ["llama"]}, "cannot derive"),
+        (without("model_type"), "no model_type"),
+        ({"model_type": "llama", "tokenizer_class": "Llama"}, "holds no dimensions; pass the"),
+        ({}, "holds no dimensions"),
+        (without("intermediate_size", "vocab_size"), "no intermediate_size and vocab_size"),
+        (LLAMA | {"hidden_size": None}, "gives no hidden_size"),
+        *(
+            (LLAMA | {"hidden_size": value}, "hidden_size must be a whole number")
+            for value in (0, -1, 2.5, True, "2048", [2048], 10**400, float("nan"))
+        ),
+        (without("head_dim") | {"num_attention_heads": 24}, "24 heads do not divide"),
+        (LLAMA | {"num_key_value_heads": 5}, "must divide"),
+        ("[1]", "no JSON object"),
+        ('{"hidden_size": ', "line 1 column 17"),
+        ("", "the file is empty"),
+        ("[" * 100_000, "not a config.json"),
+        ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_what_cannot_be_derived_is_refused(cli, save, config, cause):
+    path = save(config if isinstance(config, str) else json.dumps(config), "config.json")
+    result = cli("plan", path)
+    assert (result.status, result.out, result.err.count("\n")) == (2, "", 1)
+    assert f"{path}: " in result.err and cause in result.err

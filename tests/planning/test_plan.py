@@ -1,0 +1,164 @@
+"""`tdtools plan` on shapes and configs, and the published figures that it must reproduce."""
+
+import csv
+import json
+
+import pytest
+
+from tdtools.planning.configs import plan_config
+from tdtools.planning.plans import tokens_per_second
+
+LLAMA, QWEN = "fixtures/configs/llama-3.2-1b.json", "fixtures/configs/qwen3-8b.json"
+
+
+@pytest.fixture
+def plans(cli, corpus, save):
+    """Each row of the table of language models, with its plan."""
+    table = corpus.parent / "llm_shapes.tsv"
+    if not table.exists():
+        pytest.skip("there is no llm_shapes.tsv beside TDTOOLS_CORPUS")
+
+    def run(bits):
+        for row in csv.DictReader(table.read_text().splitlines(), delimiter="\t"):
+            config = {key: int(text) if text.isdigit() else text for key, text in row.items()}
+            options = "--bits", bits, "--lm-head-shards", row["lm_head_shards"], "--format", "json"
+            yield row, cli("plan", save(json.dumps(config), "config.json"), *options)
+
+    return run
+
+
+def test_the_table_of_language_models(plans):
+    results = list(plans(16))
+    for row, result in results:
+        layers = [each for each in result.json["layers"] if each["severity"]]
+        on = [f"{e['name']}={e['laps']}" for e in layers if not e["distance_lines"]]
+        near = [
+            f"{e['name']}={e['laps']}{e['distance_lines']:+}" for e in layers if e["distance_lines"]
+        ]
+        assert (" ".join(on) or "-", " ".join(near) or "-") == (
+            row["fp16_on_notch"],
+            row["fp16_near_notch"],
+        )
+        assert result.status == bool(on)
+    assert (len(results), sum(result.status for _, result in results)) == (16, 7)
+
+
+@pytest.mark.parametrize(("bits", "expected"), [(8, 5), (6, 0), (4, 0)])
+def test_fewer_are_on_the_notch_when_quantised(plans, bits, expected):
+    results = [result.json for _, result in plans(bits)]
+    assert sum(any(not e["distance_lines"] for e in each["layers"]) for each in results) == expected
+    assert all(each["tokens_per_second"] is None for each in results)
+
+
+@pytest.mark.parametrize(
+    ("config", "shards", "speed"),
+    [(LLAMA, 8, {"now": 10.4, "split": 26.0}), (QWEN, 16, {"now": 1.40, "split": 4.24})],
+)
+def test_tokens_a_second(cli, config, shards, speed):
+    result = cli("plan", config, "--lm-head-shards", shards, "--format", "json")
+    assert result.json["tokens_per_second"] == speed
+
+
+@pytest.mark.parametrize(
+    ("config", "modelled", "measured"),
+    [(LLAMA, 26.0, (10.0, 24.3)), (QWEN, 3.10, (1.36, 2.97))],
+)
+def test_within_7_percent_of_the_published_speeds(pytestconfig, config, modelled, measured):
+    """Eileen Yoon split the feed-forward layers only."""
+    kinds = [
+        kind._replace(advice=kind.advice.refused("not tried"))
+        if kind.name in ("q_proj", "o_proj")
+        else kind
+        for kind in plan_config(str(pytestconfig.rootpath / config)).kinds
+    ]
+    speed = tokens_per_second(kinds)
+    assert speed.split == pytest.approx(modelled, rel=0.002)
+    assert speed == pytest.approx(measured, rel=0.07)
+
+
+def test_the_json_of_a_shape(cli):
+    result = cli("plan", "--in", 2048, "--out", 8192, "--format", "json")
+    assert result.status == 1
+    assert result.json == {
+        "format_version": 1,
+        "estimates_for": "m3",
+        "errors": [],
+        "notes": [],
+        "layers": [
+            {
+                "name": "layer",
+                "path": None,
+                "count": 1,
+                "in_channels": 2048,
+                "out_channels": 8192,
+                "bits": 16,
+                "kernel_area": 1,
+                "lane_bytes": 2097152,
+                "laps": 2,
+                "distance_lines": 0,
+                "severity": "error",
+                "lost_us": 1209,
+                "verdict": "split",
+                "reason": None,
+                "split": {"axis": "out", "pieces": [2816, 2816, 2560]},
+            }
+        ],
+        "tokens_per_second": None,
+    }
+
+
+@pytest.mark.parametrize(
+    ("inputs", "severity", "verdict", "status"),
+    [  # At 4096 outputs, a channel is 8 lines.
+        (2048, "error", "split", 1),
+        (2044, "error", "split", 1),
+        (2064, "warning", "split", 1),
+        (2076, "note", "clear", 0),
+        (2016, None, "clear", 0),
+    ],
+)
+def test_a_layer_with_no_loss_is_left_alone(cli, inputs, severity, verdict, status):
+    result = cli("plan", "--in", inputs, "--out", 4096, "--format", "json")
+    (layer,) = result.json["layers"]
+    assert (layer["severity"], layer["verdict"], result.status) == (severity, verdict, status)
+    assert (layer["split"] is None) == (verdict == "clear")
+
+
+def test_an_unsplittable_layer_points_to_the_other_axis(cli):
+    result = cli("plan", "--in", 1 << 19, "--out", 16, "--format", "json")
+    (layer,) = result.json["layers"]
+    assert (result.status, layer["verdict"], layer["split"]) == (1, "unsplittable", None)
+    assert "--axis in" in layer["reason"]
+
+
+def test_uneven_shards(cli):
+    result = cli("plan", "--in", 64, "--out", 1003, "--lm-head-shards", 4, "--format", "json")
+    assert [(e["count"], e["out_channels"]) for e in result.json["layers"]] == [(3, 251), (1, 250)]
+
+
+def test_what_users_read(cli, golden):
+    golden("plan_llama", cli("plan", LLAMA, "--lm-head-shards", 8).out)
+    golden("plan_4_bits", cli("plan", "--in", 4096, "--out", 8192, "--bits", 4, "--axis", "in").out)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "pass one of"),
+        (["--in", 8], "both --in and --out"),
+        ([LLAMA, "--in", 8, "--out", 8], "pass one of"),
+        (["--in", 0, "--out", 8], "--in must be from 1"),
+        (["--in", 8, "--out", 10**400], "--out must be from 1"),
+        ([LLAMA, "--lm-head-shards", 200_000], "cannot cut 128256 output channels"),
+        ([LLAMA, QWEN], "a config.json is planned on its own"),
+        (["a.mlpackage", "--bits", 4], "a package holds its own"),
+        (["a.mlmodelc/"], "pass its .mlpackage, or the config.json"),
+        (["fixtures"], "has no config.json"),
+        (["fixtures/mlp.hwx"], "run `tdtools lint`"),
+        (["absent.json"], "No such file"),
+    ],
+)
+def test_mistakes(cli, arguments, cause):
+    result = cli("plan", *arguments)
+    assert (result.status, result.out, result.err.count("\n")) == (2, "", 1)
+    assert cause in result.err
