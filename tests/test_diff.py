@@ -172,7 +172,10 @@ def test_only_tasks_set_the_exit_status(cli, save):
 def test_one_sided_values_alone_are_a_difference():
     a, b = program([{"unknown.0x7000": 1}], "h18"), program([{"unknown.0x7004": 1}], "h19")
     (entry,) = tdtools.diff(a, b).tasks
-    assert (entry.changes, entry.one_sided) == ((), 4)  # and the two default widths of h18
+    listed = dict(tdtools.diff(a, b, everything=True).tasks[0].changes)
+    assert (entry.changes, entry.one_sided) == ((), len(listed))
+    assert listed["unknown.0x7000"] == (1, None)
+    assert listed["common.in_width"] == (256, None)  # neither writes it, but h18 has a default
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,66 @@
+"""The examples in the docs run, and print what the docs say."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import tdtools
+from fixtures.build import dense, relu
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", ROOT / "fixtures/README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", ["docs/library.md", "docs/rules.md"])
+def test_python_examples(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    source, names = "\n".join(blocks(page, "python")), {}
+    assert "assert" in source
+    exec(source, names)
+    for test in [value for name, value in names.items() if name.startswith("test_")]:
+        test()
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/diff.md"])
+def test_console_examples(page, cli):
+    examples = "".join(blocks(page, "console")).split("$ tdtools ")[1:]
+    assert examples
+    for command, *lines in map(str.splitlines, examples):
+        printed = cli(*shlex.split(command)).out.splitlines()
+        assert [line for line in lines if line not in (*printed, "...")] == []
+
+
+def test_schema_examples(save):
+    overlay, generation = blocks("docs/schemas.md", "toml")
+    assert "ne.picker" in tdtools.schema("h15", save(overlay, "mine.toml")).values
+    assert tdtools.schema("h20", save(generation, "h20.toml")).subtype == 12
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+
+
+def test_a_rule_in_the_library():
+    @tdtools.rule("wide-output", severity="warning")
+    def wide_output(task):
+        if task["common.out_channels"] > 2048:
+            yield f"{task['common.out_channels']} output channels"
+
+    program = tdtools.load(tdtools.build_file("h15", [relu("h15", 8), dense("h15", 2048, 4096)]))
+    findings = tdtools.lint(program, rules=[wide_output])
+    assert [(f.rule, f.task, f.message) for f in findings] == [
+        ("wide-output", 1, "4096 output channels")
+    ]
