@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from tdtools import wording
 from tdtools.comparing.differences import Diff, TaskDiff
+from tdtools.comparing.groups import Groups
 from tdtools.comparing.sweeps import Sweep
 from tdtools.comparing.sweeps.fits import FEWEST_POINTS
 from tdtools.comparing.sweeps.forecasts import Forecast
@@ -16,6 +17,7 @@ from tdtools.render.terminal import Line, Span, Styled, headings, paragraph, tab
 _MOST_VALUES = 6
 _MOST_FORECASTS = 5
 _MOST_CROSSINGS = 8
+_UNDER_NAME = " " * len("  TD+0x000-0x000    ")
 
 
 def sweep_text(sweep: Sweep, *, everything: bool = False, filtered: bool = False) -> Iterator[Line]:
@@ -32,7 +34,7 @@ def sweep_text(sweep: Sweep, *, everything: bool = False, filtered: bool = False
         yield ""
     if rest := len(sweep.forecasts) - len(shown):
         yield f"Not shown: {wording.count(rest, 'more prediction')}; --all lists them."
-    for note in _notes(sweep, len(groups.shifted), filtered):
+    for note in _notes(sweep, groups, filtered):
         yield from paragraph(note)
 
 
@@ -74,9 +76,9 @@ def absence_text(variable: Variable, entry: TaskDiff) -> str:
     return stretches_text(variable, [None if task else "no such task" for task in entry.tasks])
 
 
-def omissions(diff: Diff, shifted: int) -> Iterator[str]:
+def omissions(diff: Diff, groups: Groups) -> Iterator[str]:
     """What a view without --all does not list."""
-    one_sided = sum(entry.one_sided for entry in diff.tasks)
+    one_sided, shifted = sum(entry.one_sided for entry in diff.tasks), len(groups.shifted)
     left_out = {
         f"{wording.count(one_sided, 'value')} that only some files have or know": one_sided,
         "ids, links and weight addresses, since tasks have moved": diff.positional_left_out,
@@ -85,20 +87,26 @@ def omissions(diff: Diff, shifted: int) -> Iterator[str]:
     return (f"Not shown: {what}; --all lists them." for what, some in left_out.items() if some)
 
 
-def outcome_text(diff: Diff, filtered: bool) -> str:
+def outcome_text(diff: Diff, groups: Groups, filtered: bool) -> str:
     unpaired = sum(None in entry.tasks for entry in diff.tasks)
     changed, scope = len(diff.tasks) - unpaired, " in the chosen fields" if filtered else ""
     tasks = wording.count(len(diff.programs[0].tasks), "task")
     if unpaired:
-        text = (
-            f"{wording.count(changed, 'task')} changed{scope}, and {unpaired:,} not in every file"
+        splits = [split for alike in groups.splits for split in alike]
+        counts = {
+            "split": len(splits),
+            f"changed{scope}": changed,
+            "not in every file": unpaired - sum(1 + len(split.pieces) for split in splits),
+        }
+        text = wording.listing(
+            [f"{wording.count(n, 'task')} {how}" for how, n in counts.items() if n]
         )
     elif changed:
         text = f"{changed:,} of {tasks} changed{scope}"
+    elif diff:
+        text = "No difference was found in the tasks that could be read"
     else:
-        text = (
-            "No difference in what could be read" if diff else f"No difference{scope}, in {tasks}"
-        )
+        text = f"No difference{scope}, in {tasks}"
     if failed := sum(bool(program.errors) for program in diff.programs):
         return f"Incomplete: {wording.count(failed, 'file')} could not be decoded in full. {text}."
     return f"{text}."
@@ -111,8 +119,7 @@ def _task_group(sweep: Sweep, entries: Sequence[TaskDiff]) -> Iterator[Line]:
     for run, fit, formula, support, departures in rows_of(sweep, entry):
         start: list[Span] = [Styled(place_text(run, entry), "dim"), run.name]
         rows.append([*start, formula, support] if fit else [*start, Styled(formula, "note"), ""])
-        if departures:
-            rows.append(["", f"  {departures}"])
+        rows += [["", f"  {line.lstrip()}"] for line in paragraph(departures, indent=_UNDER_NAME)]
     if rows:
         yield from titled_table(title, [headings("", "", "formula", "exact at"), *rows])
     else:
@@ -132,11 +139,13 @@ def _forecast(sweep: Sweep, forecast: Forecast, everything: bool) -> Iterator[Li
             yield f"    and {rest:,} more; --all lists them"
 
 
-def _notes(sweep: Sweep, shifted: int, filtered: bool) -> Iterator[str]:
-    yield from omissions(sweep.diff, shifted)
+def _notes(sweep: Sweep, groups: Groups, filtered: bool) -> Iterator[str]:
+    yield from omissions(sweep.diff, groups)
+    if sweep.diff.tasks and not sweep.forecasts:
+        yield sweep_notch.NO_FORECAST
     if sweep.diff.tasks:
         yield sweep_notch.CAVEAT
-    yield f"{outcome_text(sweep.diff, filtered)} Weights are not compared."
+    yield f"{outcome_text(sweep.diff, groups, filtered)} Weights are not compared."
     if facts := len(sweep.diff.container):
         what = wording.count(facts, "difference")
         yield f"Not shown: {what} between the containers; a diff without --sweep lists them."

@@ -18,6 +18,7 @@ from tdtools.render.sweep_rows import (
 
 PLACES = {"clear": "clear", "near": "inside the notch", "on": "on the notch"}
 COLUMNS = ("lane size", "on the notch", "inside it", "clear below", "clear above", "")
+NO_FORECAST = "Nothing is predicted of the notch: no lane of the chosen tasks changes size."
 CAVEAT = (
     "A formula is known to hold only at the points that it fits. The compiler may pad or cut a"
     " layer of another size, so compile the size that you choose, and lint it."

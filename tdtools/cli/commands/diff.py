@@ -75,11 +75,10 @@ def run(
         _show_diff(result, output, view)
     else:
         from tdtools.comparing.sweeps import sweep
-        from tdtools.comparing.sweeps.variables import in_order
 
-        programs, variable = in_order(programs, spec, task)
-        result = compare(*programs)
-        _show_sweep(sweep(variable, result, task), output, view)
+        swept = sweep(programs, spec, task, compare)
+        result = swept.diff
+        _show_sweep(swept, output, view)
     common.finish(*programs, found=bool(result))
 
 

@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
-from tdtools.comparing.differences import Diff
+from tdtools.comparing.differences import Diff, diff
 from tdtools.comparing.groups import Groups, group
 from tdtools.comparing.sweeps.fits import Fit, fit
 from tdtools.comparing.sweeps.forecasts import Forecast, forecasts
-from tdtools.comparing.sweeps.variables import Variable
+from tdtools.comparing.sweeps.pairing import paired
+from tdtools.comparing.sweeps.variables import Variable, in_order
+from tdtools.program import Program
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +27,15 @@ class Sweep:
         return group(replace(self.diff, splits=()), everything=everything)
 
 
-def sweep(variable: Variable, diff: Diff, task: int | None = None) -> Sweep:
-    """`diff` is of the programs as `in_order` gave them. With `task`, forecast only for that."""
+def sweep(
+    programs: Sequence[Program],
+    spec: str,
+    task: int | None = None,
+    compare: Callable[..., Diff] = diff,
+) -> Sweep:
+    """`spec` and `task` are as for `in_order`. With `task`, only that one gets a forecast."""
+    ordered, variable = in_order(programs, spec, task)
+    result = paired(ordered, compare)
     fit_values = lru_cache(1 << 12)(partial(fit, variable.values))
-    entries = [entry for entry in diff.tasks if task is None or task in entry.indices]
-    return Sweep(variable, diff, fit_values, forecasts(entries, fit_values))
+    entries = [entry for entry in result.tasks if task is None or task in entry.indices]
+    return Sweep(variable, result, fit_values, forecasts(entries, fit_values))

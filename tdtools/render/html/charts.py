@@ -9,7 +9,7 @@ from tdtools.render.sweep_notch import PLACES
 _MOST_TICKS = 6
 # Dots closer than this, in percent of the plot, would hide each other.
 _FINEST_CELL = 0.4
-_THINNEST_BAND = 0.8
+_THINNEST_BAND = 1.6
 
 
 class Axis(NamedTuple):

@@ -83,11 +83,11 @@ def _fact(name: str, values: Sequence[str | int | None]) -> TableRow:
 
 def _estimates(diff: Diff) -> list[TableRow]:
     sides = [notch.exposure(program.tasks) for program in diff.programs]
-    if not (diff.tasks and any(side.streamed_bytes for side in sides)):
+    if not (diff.tasks and any(side.tasks_on_notch or side.tasks_near_notch for side in sides)):
         return []
     return [
         _fact("tasks on the notch", [side.tasks_on_notch for side in sides]),
-        _fact("more inside it", [side.tasks_near_notch for side in sides]),
+        _fact("inside it, off centre", [side.tasks_near_notch for side in sides]),
         _fact("time streaming weights", [wording.duration(side.time_us) for side in sides]),
         _fact("of which lost", [wording.duration(side.lost_us) for side in sides]),
     ]

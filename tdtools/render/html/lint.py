@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 from tdtools import notch, wording
@@ -81,8 +80,8 @@ def _tiles(reports: Sequence[Report]) -> list[Tile]:
         return []
     lost = share_text(total.lost_us, total.time_us)
     return [
-        Tile(f"{total.tasks_on_notch:,}", "tasks on the notch"),
-        Tile(f"{total.tasks_near_notch:,}", "more inside it"),
+        Tile(wording.count(total.tasks_on_notch, "task"), "on the notch"),
+        Tile(wording.count(total.tasks_near_notch, "task"), "inside it, off centre"),
         Tile(
             wording.duration(total.time_us),
             f"to stream {wording.byte_size(total.streamed_bytes)} of weights, est. on an M3",
@@ -168,14 +167,13 @@ def _task_axis(report: Report) -> Axis:
 
 
 def _points(kind: LayerKind, indices: Sequence[int], y: int) -> list[Point]:
-    style, lanes = place_of(kind.estimate), _lanes_text(kind)
-    return [Point(index, y, style, f"task {index}: {lanes}") for index in indices]
+    text = f"{_lanes_text(kind)}, notch: {text_of(standing_text(kind.estimate))}"
+    style = place_of(kind.estimate)
+    return [Point(index, y, style, f"task {index}: {text}") for index in indices]
 
 
-@cache
 def _lanes_text(kind: LayerKind) -> str:
-    size = kind.estimate.worst.lane_bytes
-    return f"{kind.lane_count} × {size:#x} bytes, notch: {text_of(standing_text(kind.estimate))}"
+    return f"{kind.lane_count} × {kind.estimate.worst.lane_bytes:#x} bytes"
 
 
 def _layer_share(kind: LayerKind, indices: Sequence[int]) -> _Share:

@@ -38,6 +38,7 @@ def sweep_html(sweep: Sweep, *, everything: bool = False, filtered: bool = False
             "labels": ["formula", *(f"{variable.name} = {d}" for d in columns)],
             "forecasts": Some([_forecast(sweep, each, room) for each in forecasts], more),
             "columns": sweep_notch.COLUMNS,
+            "no_forecast": sweep_notch.NO_FORECAST,
             "caveat": sweep_notch.CAVEAT,
             "call_us": notch.CALL_US,
             "container": len(sweep.diff.container),
@@ -102,8 +103,12 @@ def _bandwidth_chart(variable: Variable, forecast: Forecast, most_dots: int) -> 
                 sweep_notch.place_of(notch.estimate(task.lanes)),
             )
             points.append(Point(d, speed, style, f"{variable.name} = {d}: est. {speed:.1f} GB/s"))
-    # The last crossing of a trend is one past the files.
-    notches = [each.inside for found in forecast.crossings.values() for each in found[:-1]]
+    notches = [
+        crossing.inside
+        for trend, crossings in forecast.crossings.items()
+        for crossing in crossings
+        if crossing.laps <= notch.standing(max(size or 0 for size in trend.sizes)).laps
+    ]
     edges = [d for each in notches for d in (each[0] - len(each) // 2, each[-1] + len(each) // 2)]
     x = around(variable.name, [*variable.values, *edges])
     ds = _samples(x, notches) if forecast.complete else []

@@ -89,9 +89,9 @@ def verdict(diff: Diff, groups: Groups, filtered: bool, room: int) -> dict[str, 
     errors = [str(error) for program in diff.programs for error in program.errors]
     warnings = [f"{p.path}: {warning}" for p in diff.programs for warning in p.warnings]
     return {
-        "verdict": outcome_text(diff, filtered),
+        "verdict": outcome_text(diff, groups, filtered),
         "mood": "trouble" if errors else "note" if diff else "good",
         "errors": some(errors, room // 16),
         "warnings": some(warnings, room // 16),
-        "omissions": list(omissions(diff, len(groups.shifted))),
+        "omissions": list(omissions(diff, groups)),
     }
