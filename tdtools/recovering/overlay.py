@@ -1,0 +1,120 @@
+"""Chooses and names the new fields that a schema can take."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import chain, count
+from typing import NamedTuple
+
+from tdtools.errors import UsageError
+from tdtools.recovering.fields import ObjectField
+from tdtools.recovering.placement import Place
+from tdtools.recovering.recovery import Recovery, Version
+from tdtools.recovering.symbols import Accessor
+from tdtools.recovering.verdicts import Verdict, field_name
+from tdtools.registers.fields import UNNAMED
+from tdtools.registers.maps import RegisterMap
+from tdtools.registers.names import UNKNOWN
+from tdtools.registers.syntax import FIELD_KEYS, REGISTER_KEYS
+
+_RESERVED = {UNKNOWN, UNNAMED, *FIELD_KEYS, *REGISTER_KEYS}
+
+
+class NewField(NamedTuple):
+    name: str
+    bits: ObjectField
+    evidence: str
+    accessors: Sequence[str]
+
+
+class Addition(NamedTuple):
+    """New fields of one register. `at` is None if the schema has that register already."""
+
+    block: str
+    register: str
+    at: int | None
+    fields: Sequence[NewField]
+
+
+class Overlay(NamedTuple):
+    """`contested` names the accessors that are left out because their new bits overlap."""
+
+    target: str
+    version: Version
+    additions: Sequence[Addition]
+    contested: Sequence[str]
+
+
+class _Claim(NamedTuple):
+    accessor: Accessor
+    field: ObjectField
+    place: Place
+
+
+def overlay_of(recovery: Recovery) -> Overlay:
+    version, *others = recovery.versions
+    if others:
+        numbers = ", ".join(str(version.number) for version in recovery.versions)
+        raise UsageError(
+            f"an overlay is for one version; choose among {numbers} with --td-version, or --target"
+        )
+    schema = version.schema
+    if schema is None or all(block.object_offset is None for block in schema.blocks.values()):
+        raise UsageError(
+            f"an overlay needs the block offsets of version {version.number};"
+            " give td_version, and each block's object_offset, in a --schema file"
+        )
+    names = _Names(schema)
+    additions, contested = [], []
+    for claims in _claims_by_register(version):
+        by_mask = defaultdict(list)
+        for claim in claims:
+            mask = claim.field.mask
+            if any(other.field.mask & mask and other.field.mask != mask for other in claims):
+                contested.append(claim.accessor.name)
+            else:
+                by_mask[mask].append(claim)
+        if by_mask:
+            block, address, word, _ = claims[0].place
+            register = word.register.name if word else names.take(block.name, f"word_{address:x}")
+            fields = [_new_field(same, names) for same in by_mask.values()]
+            at = None if word else address - block.base
+            additions.append(Addition(block.name, register, at, fields))
+    return Overlay(schema.target, version, additions, contested)
+
+
+def _claims_by_register(version: Version) -> Iterable[list[_Claim]]:
+    """The elements of an array count as one register, as they share their fields."""
+    groups = defaultdict(list)
+    for reading in version.readings:
+        if reading.verdict is Verdict.NEW and reading.field and (place := reading.place):
+            key = place.word.register if place.word else (place.block, place.address)
+            groups[key].append(_Claim(reading.accessor, reading.field, place))
+    return groups.values()
+
+
+class _Names:
+    """Hands out names that are free in their block: to reuse one would move that field."""
+
+    def __init__(self, schema: RegisterMap) -> None:
+        self._taken = {block: set(_RESERVED) for block in schema.blocks}
+        for register in schema.registers.values():
+            fields = chain(*((field.name, *field.aliases) for field in register.fields))
+            self._taken[register.block] |= {register.name, *fields}
+
+    def take(self, block: str, wish: str) -> str:
+        stem = wish if wish[:1].isalpha() else f"field_{wish}".rstrip("_")
+        choices = chain([stem], (f"{stem}_{number}" for number in count(2)))
+        name = next(choice for choice in choices if choice not in self._taken[block])
+        self._taken[block].add(name)
+        return name
+
+
+def _new_field(claims: Sequence[_Claim], names: _Names) -> NewField:
+    accessor, field, place = claims[0]
+    in_array = place.word is not None and place.word.index is not None
+    return NewField(
+        names.take(place.block.name, field_name(accessor, place.block.name)),
+        field,
+        "inferred" if place.extrapolated or in_array else "reported",
+        list(dict.fromkeys(claim.accessor.name for claim in claims)),
+    )
