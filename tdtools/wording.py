@@ -39,6 +39,12 @@ def ranges(numbers: Iterable[int], at_most: int = 4) -> str:
     return ", ".join(runs)
 
 
+def tasks(indices: Sequence[int]) -> str:
+    """ "task 3", or "48 tasks (3, 7, ...)"."""
+    runs = ranges(indices)
+    return f"task {runs}" if len(indices) == 1 else f"{len(indices):,} tasks ({runs})"
+
+
 def pieces(sizes: Sequence[int]) -> str:
     """ "2816 + 2816 + 2560", or "12 × 512 + 256" when there are many."""
     if len(sizes) <= 4:

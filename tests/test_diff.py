@@ -143,7 +143,7 @@ def test_shifted_weights_do_not_bury_the_change(cli, save):
     for first in (64, 128):
         tasks = [task.raw for task in model([(first, 64)] + [(64, 64)] * 30).tasks]
         files.append(save(tdtools.build_file("h15", tasks), f"{first}.hwx"))
-    assert "30 tasks differ only in ids, links or weight addresses" in cli("diff", *files).out
+    assert "30 tasks that differ only in ids, links or weight addresses" in cli("diff", *files).out
     assert cli("diff", *files, "--all").out.count("kernel_dma.kernel_base ") == 30
 
 

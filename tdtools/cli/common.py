@@ -23,10 +23,17 @@ class Format(StrEnum):
     JSON = "json"
 
 
+class ReportFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    HTML = "html"
+
+
 FileArgument = Annotated[
     str, typer.Argument(metavar="FILE", help="A .hwx file, or - for standard input.")
 ]
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
+ReportFormatOption = Annotated[ReportFormat, typer.Option("--format", help="How to print it.")]
 RawOption = Annotated[
     str | None,
     typer.Option(

@@ -128,16 +128,15 @@ def _layer(task: Task) -> str:
 def _notch_problem(task: Task, estimate: notch.Estimate) -> Problem:
     worst = estimate.worst
     data = worst._asdict() | {"lanes": list(estimate.cores), "lost_us": round(estimate.lost_us)}
-    message = f"{_layer(task)}: {_diagnosis(estimate, suggest_split(task))}"
-    return Problem(message, estimate.severity, data)
+    return Problem(_message(_layer(task), estimate, suggest_split(task)), estimate.severity, data)
 
 
 @lru_cache(1 << 12)
-def _diagnosis(estimate: notch.Estimate, pieces: tuple[int, ...] | None) -> str:
+def _message(layer: str, estimate: notch.Estimate, pieces: tuple[int, ...] | None) -> str:
     size, laps, distance = estimate.worst
     side = f"{wording.count(abs(distance), 'line')} {'above' if distance > 0 else 'below'}"
     place = f"{side if distance else 'exactly'} {laps} MiB"
-    lanes = f"{wording.count(len(estimate.cores), 'lane')} of {size:#x} bytes, {place}."
+    lanes = f"{layer}: {wording.count(len(estimate.cores), 'lane')} of {size:#x} bytes, {place}."
     if estimate.severity == "note":
         return f"{lanes} No loss is estimated on an M3 at this distance, so leave it."
     loss = f"{wording.duration(estimate.lost_us)} of {wording.duration(estimate.time_us)}"

@@ -7,6 +7,14 @@ from tdtools.comparing.differences import Diff, TaskDiff
 from tdtools.comparing.groups import group
 from tdtools.comparing.splits import Split
 from tdtools.program.tasks import Task, descriptor_of
+from tdtools.render.diff_words import (
+    entries_title,
+    estimate_rows,
+    omissions,
+    operations_text,
+    outcome_text,
+    tasks_title,
+)
 from tdtools.render.labels import file_labels
 from tdtools.render.terminal import (
     Line,
@@ -42,23 +50,31 @@ def diff_text(diff: Diff, *, everything: bool = False, filtered: bool = False) -
         if entries[0].changes or None in entries[0].tasks:
             yield from _task_group(diff, entries, labels)
             yield ""
-    yield from container_text(diff, labels)
-    for note in (*_notes(diff, len(groups.shifted)), _verdict(diff, labels, filtered)):
+    yield from _container(diff, labels)
+    counts = [len(program.tasks) for program in diff.programs]
+    if len(set(counts)) > 1:
+        each = [f"{count:,} in {label}" for count, label in zip(counts, labels, strict=True)]
+        yield from paragraph(f"The task counts differ: {wording.listing(each)}.")
+    for note in omissions(diff, groups):
         yield from paragraph(note)
-    yield from _estimates(diff, labels)
+    yield from paragraph(f"{outcome_text(diff, groups, filtered)} Weights are not compared.")
+    if estimates := estimate_rows(diff):
+        rows = [[f"  {name}", *figures] for name, figures in estimates.items()]
+        yield ""
+        head = headings("findings and estimates, on an M3", *labels)
+        yield from table([head, *rows], right=range(1, len(head)))
 
 
 def _task_group(diff: Diff, entries: Sequence[TaskDiff], labels: list[str]) -> Iterator[Line]:
     entry = entries[0]
     present = [task for task in entry.tasks if task]
     owners = [label for label, task in zip(labels, entry.tasks, strict=True) if task]
-    title = _title(diff, [next(filter(None, each.tasks)) for each in entries])
+    title = Styled(entries_title(diff, entries), "heading")
     if len(present) < len(labels):
         yield [title, f"  only in {wording.listing(owners)}: ", *_summary(present[0])]
     if not entry.changes:
         return
-    operations = " / ".join(dict.fromkeys(task.operation for task in present))
-    heading = Styled(f"{title.text}  {operations}", "heading")
+    heading = Styled(f"{title.text}  {operations_text(entry)}", "heading")
     rows: list[Sequence[Span]] = []
     if len(set(entry.indices) - {None}) > 1:
         what = "task" if len(entries) == 1 else "first task"
@@ -115,7 +131,7 @@ def _split(diff: Diff, splits: Sequence[Split], labels: list[str]) -> Iterator[L
     whole_in, pieces_in = labels[diff.file_of(whole)], labels[diff.file_of(pieces[0])]
     channels = "output" if axis == "out" else "input"
     how = f"  of {whole_in}: split in {len(pieces)} in {pieces_in}, along the {channels} channels"
-    yield [_title(diff, [split.whole for split in splits]), how]
+    yield [Styled(tasks_title(diff, [split.whole for split in splits]), "heading"), how]
     members = [(whole_in, whole), *((pieces_in, piece) for piece in pieces)]
     yield from table(
         [[label, f"task {t.index}", *_summary(t)] for label, t in members], indent="  "
@@ -130,15 +146,7 @@ def _summary(task: Task) -> list[Span]:
     return [text, Styled(f" (1 MiB notch: {text_of(standing_text(estimate))})", estimate.severity)]
 
 
-def _title(diff: Diff, tasks: Sequence[Task]) -> Styled:
-    indices = wording.ranges(task.index for task in tasks)
-    title = f"task {indices}" if len(tasks) == 1 else f"{len(tasks):,} tasks ({indices})"
-    if any(len(program.procedures) > 1 for program in diff.programs):
-        title = f"{tasks[0].procedure}: {title}"
-    return Styled(title, "heading")
-
-
-def container_text(diff: Diff, labels: list[str]) -> Iterator[Line]:
+def _container(diff: Diff, labels: list[str]) -> Iterator[Line]:
     def cell(value: str | int | None) -> str:
         text = "-" if value is None else f"{value:,}" if isinstance(value, int) else value
         return text if len(text) <= _LONGEST_FACT else "..." + text[3 - _LONGEST_FACT :]
@@ -147,65 +155,5 @@ def container_text(diff: Diff, labels: list[str]) -> Iterator[Line]:
         title = Styled("container", "heading")
         rows = [[name, *map(cell, values)] for name, values in diff.container]
         yield from titled_table(title, [headings("", *labels), *rows])
+        yield Styled("  These do not set the exit status.", "dim")
         yield ""
-
-
-def _notes(diff: Diff, shifted: int) -> Iterator[str]:
-    if one_sided := sum(entry.one_sided for entry in diff.tasks):
-        values = wording.count(one_sided, "value")
-        yield f"Not shown: {values} that only one side has or knows; --all lists them."
-    if diff.positional_left_out:
-        yield (
-            "Tasks have moved, so ids, links and weight addresses, which follow from position, are"
-            " left out; --all shows them."
-        )
-    if shifted:
-        yield (
-            f"{shifted:,} tasks differ only in ids, links or weight addresses, which follow from"
-            " position; --all lists them."
-        )
-
-
-def _verdict(diff: Diff, labels: list[str], filtered: bool) -> str:
-    counts = [len(program.tasks) for program in diff.programs]
-    unpaired = sum(None in entry.tasks for entry in diff.tasks)
-    changed = len(diff.tasks) - unpaired
-    splits = diff.splits if len(counts) == 2 else ()
-    parts = {
-        "split": len(splits),
-        "unpaired": unpaired - sum(1 + len(split.pieces) for split in splits),
-        "changed": changed,
-    }
-    scope = " in the chosen fields" if filtered else ""
-    if unpaired:
-        each = wording.listing(
-            [f"{n:,} in {label}" for n, label in zip(counts, labels, strict=True)]
-        )
-        how = ", ".join(f"{number:,} {what}" for what, number in parts.items() if number)
-        text = f"Tasks: {each}; {how}{scope if changed else ''}."
-    elif changed:
-        text = f"{changed:,} of {wording.count(counts[0], 'task')} changed{scope}."
-    elif diff:
-        text = "No difference was found in the tasks that could be read."
-    else:
-        text = f"No difference{scope}, in {wording.count(counts[0], 'task')}."
-    if any(program.errors for program in diff.programs):
-        text += " The comparison is incomplete: a file could not be decoded in full."
-    aside = " Container differences do not set the exit status." if diff.container else ""
-    return f"{text} Weights are not compared.{aside}"
-
-
-def _estimates(diff: Diff, labels: list[str]) -> Iterator[Line]:
-    sides = [notch.exposure(program.tasks) for program in diff.programs]
-    if diff.tasks and any(side.tasks_on_notch or side.tasks_near_notch for side in sides):
-        yield ""
-        yield from table(
-            [
-                headings("findings and estimates, on an M3", *labels),
-                ["  kernel-dma-notch", *(f"{side.tasks_on_notch:,}" for side in sides)],
-                ["  kernel-dma-near-notch", *(f"{side.tasks_near_notch:,}" for side in sides)],
-                ["  time streaming weights", *(wording.duration(side.time_us) for side in sides)],
-                ["  of which lost", *(wording.duration(side.lost_us) for side in sides)],
-            ],
-            right=range(1, len(labels) + 1),
-        )

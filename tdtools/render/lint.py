@@ -53,10 +53,9 @@ def place_text(group: Sequence[Finding]) -> str:
     tasks = list(dict.fromkeys(finding.task for finding in group if finding.task is not None))
     if not tasks:
         return "the whole program"
-    indices = wording.ranges(tasks)
     names = list(dict.fromkeys(finding.procedure for finding in group if finding.procedure))
     where = wording.listing(names) if len(names) <= 3 else wording.count(len(names), "procedure")
-    what = f"task {indices}" if len(tasks) == 1 else f"{len(tasks):,} tasks ({indices})"
+    what = wording.tasks(tasks)
     return f"{what} in {where}" if where else what
 
 

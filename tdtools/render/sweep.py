@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tdtools import wording
-from tdtools.comparing.differences import Diff, TaskDiff
+from tdtools.comparing.differences import TaskDiff
 from tdtools.comparing.groups import Groups
 from tdtools.comparing.sweeps import Sweep
 from tdtools.comparing.sweeps.fits import FEWEST_POINTS
@@ -11,6 +11,12 @@ from tdtools.comparing.sweeps.forecasts import Forecast
 from tdtools.comparing.sweeps.variables import Variable
 from tdtools.render import sweep_notch
 from tdtools.render.diff import place_text
+from tdtools.render.diff_words import (
+    entries_title,
+    omissions,
+    operations_text,
+    outcome_text,
+)
 from tdtools.render.sweep_rows import rows_of, span_text, stretches_text
 from tdtools.render.terminal import Line, Span, Styled, headings, paragraph, table, titled_table
 
@@ -56,60 +62,9 @@ def variable_text(variable: Variable) -> str:
     return f"{text}.{short}"
 
 
-def entries_title(diff: Diff, entries: Sequence[TaskDiff]) -> str:
-    """Tasks go by their index in the first file that has them."""
-    tasks = [next(filter(None, entry.tasks)) for entry in entries]
-    several = any(len(program.procedures) > 1 for program in diff.programs)
-    names = dict.fromkeys(task.procedure for task in tasks)
-    owner = tasks[0].procedure if len(names) == 1 else wording.count(len(names), "procedure")
-    indices = wording.ranges(task.index for task in tasks)
-    which = f"{len(tasks):,} tasks ({indices})" if tasks[1:] else f"task {indices}"
-    return f"{owner}: {which}" if several else which
-
-
-def operations_text(entry: TaskDiff) -> str:
-    return " / ".join(dict.fromkeys(task.operation for task in entry.tasks if task))
-
-
 def absence_text(variable: Variable, entry: TaskDiff) -> str:
     """Where the task is missing, if anywhere."""
     return stretches_text(variable, [None if task else "no such task" for task in entry.tasks])
-
-
-def omissions(diff: Diff, groups: Groups) -> Iterator[str]:
-    """What a view without --all does not list."""
-    one_sided, shifted = sum(entry.one_sided for entry in diff.tasks), len(groups.shifted)
-    left_out = {
-        f"{wording.count(one_sided, 'value')} that only some files have or know": one_sided,
-        "ids, links and weight addresses, since tasks have moved": diff.positional_left_out,
-        f"{shifted:,} tasks that differ only in ids, links or weight addresses": shifted,
-    }
-    return (f"Not shown: {what}; --all lists them." for what, some in left_out.items() if some)
-
-
-def outcome_text(diff: Diff, groups: Groups, filtered: bool) -> str:
-    unpaired = sum(None in entry.tasks for entry in diff.tasks)
-    changed, scope = len(diff.tasks) - unpaired, " in the chosen fields" if filtered else ""
-    tasks = wording.count(len(diff.programs[0].tasks), "task")
-    if unpaired:
-        splits = [split for alike in groups.splits for split in alike]
-        counts = {
-            "split": len(splits),
-            f"changed{scope}": changed,
-            "not in every file": unpaired - sum(1 + len(split.pieces) for split in splits),
-        }
-        text = wording.listing(
-            [f"{wording.count(n, 'task')} {how}" for how, n in counts.items() if n]
-        )
-    elif changed:
-        text = f"{changed:,} of {tasks} changed{scope}"
-    elif diff:
-        text = "No difference was found in the tasks that could be read"
-    else:
-        text = f"No difference{scope}, in {tasks}"
-    if failed := sum(bool(program.errors) for program in diff.programs):
-        return f"Incomplete: {wording.count(failed, 'file')} could not be decoded in full. {text}."
-    return f"{text}."
 
 
 def _task_group(sweep: Sweep, entries: Sequence[TaskDiff]) -> Iterator[Line]:

@@ -1,12 +1,17 @@
 import sys
-from enum import StrEnum
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tdtools.cli import common
-from tdtools.cli.common import FieldOption, RawOption, SchemaOption
+from tdtools.cli.common import (
+    FieldOption,
+    RawOption,
+    ReportFormat,
+    ReportFormatOption,
+    SchemaOption,
+)
 from tdtools.comparing.differences import Diff, diff
 from tdtools.errors import UsageError
 from tdtools.render.diff import diff_text
@@ -14,12 +19,6 @@ from tdtools.render.diff_json import diff_json
 
 if TYPE_CHECKING:
     from tdtools.comparing.sweeps import Sweep
-
-
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-    HTML = "html"
 
 
 def run(
@@ -53,9 +52,7 @@ def run(
     ] = None,
     raw: RawOption = None,
     overlays: SchemaOption = None,
-    output: Annotated[
-        Format, typer.Option("--format", help="How to print the result.")
-    ] = Format.TEXT,
+    output: ReportFormatOption = ReportFormat.TEXT,
 ) -> None:
     """Compare the tasks of two or more files, value by value."""
     if len(paths) < 2:
@@ -82,23 +79,23 @@ def run(
     common.finish(*programs, found=bool(result))
 
 
-def _show_diff(result: Diff, output: Format, view: dict[str, bool]) -> None:
-    if output is Format.HTML:
+def _show_diff(result: Diff, output: ReportFormat, view: dict[str, bool]) -> None:
+    if output is ReportFormat.HTML:
         from tdtools.render.html.diff import diff_html
 
         sys.stdout.write(diff_html(result, **view))
-    elif output is Format.JSON:
+    elif output is ReportFormat.JSON:
         common.show_json(diff_json(result))
     else:
         common.show(diff_text(result, **view))
 
 
-def _show_sweep(result: "Sweep", output: Format, view: dict[str, bool]) -> None:
-    if output is Format.HTML:
+def _show_sweep(result: "Sweep", output: ReportFormat, view: dict[str, bool]) -> None:
+    if output is ReportFormat.HTML:
         from tdtools.render.html.sweep import sweep_html
 
         sys.stdout.write(sweep_html(result, **view))
-    elif output is Format.JSON:
+    elif output is ReportFormat.JSON:
         from tdtools.render.sweep_json import sweep_json
 
         common.show_json(sweep_json(result))

@@ -6,17 +6,17 @@ from typing import Annotated
 import typer
 
 from tdtools.cli import common
-from tdtools.cli.common import PluginOption, RawOption, SchemaOption
+from tdtools.cli.common import (
+    PluginOption,
+    RawOption,
+    ReportFormat,
+    ReportFormatOption,
+    SchemaOption,
+)
 from tdtools.linting.batch import Report, lint_files
 from tdtools.linting.discovery import find_programs
 from tdtools.linting.settings import read_settings
 from tdtools.render.lint import lint_json, lint_text
-
-
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-    HTML = "html"
 
 
 class FailOn(StrEnum):
@@ -50,9 +50,7 @@ def run(
     ] = False,
     raw: RawOption = None,
     overlays: SchemaOption = None,
-    output: Annotated[
-        Format, typer.Option("--format", help="How to print the result.")
-    ] = Format.TEXT,
+    output: ReportFormatOption = ReportFormat.TEXT,
 ) -> None:
     """Find the tasks that hit the 1 MiB notch, and other problems."""
     configured, warnings = read_settings(Path.cwd())
@@ -68,14 +66,14 @@ def run(
     warnings += settings.check()
     search = find_programs(paths)
     reports = [Report(error.path or "", errors=[error.message]) for error in search.errors]
-    results = lint_files(search.files, settings, with_layers=output is Format.HTML)
+    results = lint_files(search.files, settings, with_layers=output is ReportFormat.HTML)
     reports += common.with_progress(results, len(search.files), "lint")
     warnings += search.warnings
-    if output is Format.HTML:
+    if output is ReportFormat.HTML:
         from tdtools.render.html.lint import lint_html
 
         sys.stdout.write(lint_html(reports, settings, warnings))
-    elif output is Format.JSON:
+    elif output is ReportFormat.JSON:
         common.show_json(lint_json(reports, search.files, settings.chip))
     else:
         common.show(lint_text(reports, settings.chip, everything))

@@ -10,6 +10,10 @@ from tdtools.comparing.groups import group
 from tdtools.comparing.splits import Split
 from tdtools.program.tasks import Task
 from tdtools.render.diff import runs_of
+from tdtools.render.diff_words import (
+    estimate_rows,
+    tasks_title,
+)
 from tdtools.render.html import tables
 from tdtools.render.html.page import Some, render, some
 from tdtools.render.html.tables import Cell, TableRow
@@ -26,7 +30,7 @@ def diff_html(diff: Diff, *, everything: bool = False, filtered: bool = False) -
         "labels": labels,
         "stacked": len(labels) > tables.MOST_COLUMNS,
         "programs": diff.programs,
-        "estimates": _estimates(diff),
+        "estimates": [_fact(*row) for row in estimate_rows(diff).items()],
     }
 
     def contents(room: int) -> dict[str, Any]:
@@ -68,9 +72,8 @@ def _work(task: Task) -> str:
 
 def _split(diff: Diff, splits: Sequence[Split], labels: list[str]) -> dict[str, Any]:
     whole, pieces, axis = splits[0]
-    indices = wording.ranges(split.whole.index for split in splits)
     return {
-        "title": f"{len(splits):,} tasks ({indices})" if splits[1:] else f"task {indices}",
+        "title": tasks_title(diff, [split.whole for split in splits]),
         "how": f"split in {len(pieces)} along the {axis}put channels",
         "members": [(labels[diff.file_of(t)], t.index, _work(t)) for t in (whole, *pieces)],
     }
@@ -79,15 +82,3 @@ def _split(diff: Diff, splits: Sequence[Split], labels: list[str]) -> dict[str, 
 def _fact(name: str, values: Sequence[str | int | None]) -> TableRow:
     texts = (f"{v:,}" if isinstance(v, int) else "-" if v is None else v for v in values)
     return TableRow("", name, [Cell(text) for text in texts])
-
-
-def _estimates(diff: Diff) -> list[TableRow]:
-    sides = [notch.exposure(program.tasks) for program in diff.programs]
-    if not (diff.tasks and any(side.tasks_on_notch or side.tasks_near_notch for side in sides)):
-        return []
-    return [
-        _fact("tasks on the notch", [side.tasks_on_notch for side in sides]),
-        _fact("inside it, off centre", [side.tasks_near_notch for side in sides]),
-        _fact("time streaming weights", [wording.duration(side.time_us) for side in sides]),
-        _fact("of which lost", [wording.duration(side.lost_us) for side in sides]),
-    ]

@@ -10,11 +10,12 @@ from tdtools.comparing.sweeps import Sweep
 from tdtools.comparing.sweeps.forecasts import Forecast, call_bandwidth
 from tdtools.comparing.sweeps.variables import Variable
 from tdtools.render import sweep_notch
+from tdtools.render.diff_words import entries_title
 from tdtools.render.html import tables
 from tdtools.render.html.charts import Axis, Chart, Point, around, chart
 from tdtools.render.html.page import Some, render, some
 from tdtools.render.html.tables import Cell, TableRow
-from tdtools.render.sweep import absence_text, entries_title, variable_text
+from tdtools.render.sweep import absence_text, variable_text
 from tdtools.render.sweep_rows import Row, rows_of, span_text
 
 _SAMPLES = 400

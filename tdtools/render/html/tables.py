@@ -7,10 +7,10 @@ from tdtools import notch
 from tdtools.comparing.differences import Diff, TaskDiff
 from tdtools.comparing.groups import Groups
 from tdtools.render.diff import cell_text, place_text
+from tdtools.render.diff_words import entries_title, omissions, operations_text, outcome_text
 from tdtools.render.html.bits import Bits, marked_bits
 from tdtools.render.html.charts import Chart
 from tdtools.render.html.page import some
-from tdtools.render.sweep import entries_title, omissions, operations_text, outcome_text
 from tdtools.render.terminal import Span, Styled
 from tdtools.render.values import Run, standing_text
 
