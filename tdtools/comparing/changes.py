@@ -1,13 +1,13 @@
 """Compares the values of paired tasks, by name."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
-from itertools import groupby
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from tdtools.hwx.descriptors import Descriptor
 from tdtools.hwx.layouts import Layout
-from tdtools.registers.names import Value
+from tdtools.registers.maps import RegisterMap
+from tdtools.registers.names import Value, Word
 
 
 class Change(NamedTuple):
@@ -21,64 +21,65 @@ class Change(NamedTuple):
 class _Name(NamedTuple):
     name: str
     meanings: tuple[Value | None, ...]  # in each task's generation
-    positions: tuple[int, ...] | None  # of its word in each task, if equal words prove equal values
     only_if_set: bool
 
 
+class _Step(NamedTuple):
+    """Names to compare, unless the tasks have equal words at `positions`."""
+
+    positions: tuple[int, ...] | None
+    names: list[_Name]
+
+
 class Comparer:
-    """Finds the changes among the values that `wanted` accepts, in the order of the first task."""
+    """Finds the changes among the values that `wanted` accepts."""
 
     def __init__(self, wanted: Callable[[Value], bool]) -> None:
         self._wanted = wanted
         self._plan = lru_cache(1 << 10)(self._make_plan)
+        self._names_in = cache(lambda word, schemas: self._names(_values_in(word), schemas))
 
     def changes(self, tasks: Sequence[Descriptor]) -> Iterator[Change]:
         words = [task.words.tolist() for task in tasks]
         for positions, names in self._plan(tuple(task.layout for task in tasks)):
             if positions and len(set(map(list.__getitem__, words, positions))) == 1:
                 continue
-            for name, meanings, _, only_if_set in names:
-                values = tuple(
-                    [
-                        task.read(value) if value else None
-                        for task, value in zip(tasks, meanings, strict=True)
-                    ]
-                )
+            for name, meanings, only_if_set in names:
+                pairs = zip(tasks, meanings, strict=True)
+                values = tuple([task.read(value) if value else None for task, value in pairs])
                 if len(set(values)) > 1 and (any(values) or not only_if_set):
                     yield Change(name, values)
 
-    def _make_plan(
-        self, layouts: tuple[Layout, ...]
-    ) -> list[tuple[tuple[int, ...] | None, list[_Name]]]:
-        one_schema = len({layout.schema for layout in layouts}) == 1
-        found: dict[str, Value] = {}
-        for layout in dict.fromkeys(layouts):
-            for value in _values_of(layout, with_defaults=not one_schema):
-                found.setdefault(value.name, value)
-        names = [
-            _Name(
-                name,
-                tuple(layout.schema.find(name) for layout in layouts),
-                _positions(value, layouts) if one_schema else None,
-                only_if_set=value is value.word.unnamed,
-            )
-            for name, value in found.items()
+    def _make_plan(self, layouts: tuple[Layout, ...]) -> list[_Step]:
+        schemas = tuple(layout.schema for layout in layouts)
+        words = dict.fromkeys(word for layout in layouts for word in layout.positions)
+        others = [value for layout in layouts for value in layout.head_values]
+        if len(set(schemas)) == 1:
+            named = ((word, self._names_in(word, schemas)) for word in words)
+            steps = [_Step(_positions(word, layouts), names) for word, names in named if names]
+            return [*steps, _Step(None, self._names(others, schemas))]
+        # Across generations equal words prove nothing, and the same silence may mean other values.
+        written = [value for word in words for value in _values_in(word)]
+        others += (
+            v
+            for each in dict.fromkeys(schemas)
+            for v in each.values.values()
+            if v.default is not None
+        )
+        return [_Step(None, self._names(written + others, schemas))]
+
+    def _names(self, values: Iterable[Value], schemas: Sequence[RegisterMap]) -> list[_Name]:
+        return [
+            _Name(name, tuple(each.find(name) for each in schemas), value is value.word.unnamed)
+            for name, value in {value.name: value for value in values}.items()
             if self._wanted(value)
         ]
-        return [(key, list(group)) for key, group in groupby(names, lambda name: name.positions)]
 
 
-def _values_of(layout: Layout, with_defaults: bool) -> Iterator[Value]:
-    for word in layout.positions:
-        yield from word.fields
-        if word.register.unnamed.mask:
-            yield word.unnamed
-        yield from (value for value in (word.slot, word.head_bits) if value in layout.head_values)
-    if with_defaults:  # two generations may read the same silence differently
-        yield from (value for value in layout.schema.values.values() if value.default is not None)
+def _values_in(word: Word) -> tuple[Value, ...]:
+    return (*word.fields, word.unnamed) if word.register.unnamed.mask else word.fields
 
 
-def _positions(value: Value, layouts: tuple[Layout, ...]) -> tuple[int, ...] | None:
-    if value.in_head or any(value.word not in layout.positions for layout in layouts):
-        return None
-    return tuple(layout.positions[value.word] for layout in layouts)
+def _positions(word: Word, layouts: tuple[Layout, ...]) -> tuple[int, ...] | None:
+    positions = tuple(layout.positions[word] for layout in layouts if word in layout.positions)
+    return positions if len(positions) == len(layouts) else None
