@@ -26,7 +26,7 @@ class Package(NamedTuple):
 
 
 def is_package(path: str) -> bool:
-    return Path(path).suffix.lower() == SUFFIX or Path(path, _MANIFEST).exists()
+    return Path(path).suffix.lower() == SUFFIX or Path(path, "Data", "com.apple.CoreML").is_dir()
 
 
 def open_package(path: str) -> Package:

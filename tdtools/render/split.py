@@ -45,6 +45,8 @@ def split_text(outcome: Outcome) -> Iterator[Line]:
 
 def _summary(outcome: Outcome, split: int, left: int) -> str:
     layers = f"{split:,} of {wording.count(len(outcome.sites) + len(outcome.unsized), 'layer')}"
+    if (functions := len({site.function for site in outcome.sites})) > 1:
+        layers += f" in {functions} functions"
     done = f"{'Would split' if outcome.output_bytes is None else 'Split'} {layers}"
     if left:
         done += f"; {left:,} cannot be rewritten"
