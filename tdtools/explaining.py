@@ -35,6 +35,7 @@ class RegisterEntry(NamedTuple):
     field: Field | None
     places: list[Place]
     raw: int | None = None
+    extra: Field | None = None  # asked for, but in no table: the slot, unnamed or head bits
 
 
 class HeadEntry(NamedTuple):
@@ -66,6 +67,16 @@ def explain(
                 f"addresses differ by generation; add one, as in --target {USUAL_TARGET}"
             )
         return [_entry(chosen, _at_address(chosen, _integer(match[1])), None, schemas, task)]
+    if match := re.fullmatch(r"(.+)\.(slot|head_bits|unnamed)(\[.*\])?", what):
+        return [
+            entry._replace(extra=value.field)
+            for entry in explain(match[1] + (match[3] or ""), schemas, (), chosen, task)
+            if isinstance(entry, RegisterEntry)
+            for value in entry.word.extras
+            if value.field.name == match[2]
+        ]
+    if any(what in schema.blocks for schema in schemas):
+        what += ".*"
     usual_first = sorted(schemas, key=lambda each: (each.target != USUAL_TARGET, -each.subtype))
     matches = name_matcher([what])
     entries: list[Entry] = [rule for rule in rules if matches(rule.name)]
@@ -110,7 +121,7 @@ def _by_name(
     for schema in searched:
         for word in schema.words:
             named = [v for v in word.fields if any(map(matches, (v.name, *v.aliases)))]
-            whole = matches(word.name) or matches(word.unnamed.name)
+            whole = matches(word.name)
             names = {value.array for value in (word.fields if whole else named)}
             # Another generation's register of this name is listed among the places.
             is_repeat = whole and word.name.partition("[")[0] in seen

@@ -87,6 +87,8 @@ def _open(source: Source, stack: ExitStack) -> IO[bytes]:
         return sys.stdin.buffer
     if isinstance(source, str | os.PathLike):
         return stack.enter_context(Path(source).open("rb"))
+    if isinstance(source, io.TextIOBase) or not hasattr(source, "read"):
+        raise UsageError("a source must be a path, bytes, or a file opened in binary mode")
     return source
 
 

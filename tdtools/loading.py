@@ -18,6 +18,7 @@ from tdtools.hwx.streams import Harvest
 from tdtools.hwx.strings import check_symbol_table
 from tdtools.hwx.stripping import copy_without_weights
 from tdtools.program import IncompleteError, Procedure, Program
+from tdtools.program.misfit import misfit
 from tdtools.program.tasks import Origin, Task, WeightLocation
 from tdtools.registers.catalog import Catalog, Overlays
 
@@ -98,8 +99,9 @@ def _from_container(file: Input, known: Catalog) -> Program:
     if any(s.holds_weights and s.offset and s.offset + s.size > size for s in sections):
         harvest.warnings.append(f"it is cut off at offset {size:#x}, before the end of its weights")
     compiler, flags = read_compiler(container)
+    tensors = read_tensors(container, file, harvest.warnings.append)
     program = _assemble(file.name, schema, harvest, sections)
-    return replace(program, tensors=read_tensors(container, file), compiler=compiler, flags=flags)
+    return replace(program, tensors=tensors, compiler=compiler, flags=flags)
 
 
 def _assemble(
@@ -122,7 +124,7 @@ def _assemble(
         tuple(tasks),
         procedures,
         sections=sections,
-        warnings=tuple(harvest.warnings),
+        warnings=tuple(filter(None, [*harvest.warnings, misfit(tasks)])),
         errors=tuple(harvest.faults),
     )
 

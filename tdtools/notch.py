@@ -104,9 +104,13 @@ def standing(lane_bytes: int) -> Standing:
     return Standing(lane_bytes, laps, lines - laps * lap)
 
 
-@lru_cache(1 << 12)
-def estimate(lanes: tuple[Lane, ...]) -> Estimate | None:
+def estimate(lanes: Iterable[Lane]) -> Estimate | None:
     """For `task.lanes`; None if there are none. A task is as slow as its slowest lane."""
+    return _estimate(tuple(lanes))
+
+
+@lru_cache(1 << 12)
+def _estimate(lanes: tuple[Lane, ...]) -> Estimate | None:
     if not lanes:
         return None
     sizes = {size: standing(size) for size in {lane.size for lane in lanes}}

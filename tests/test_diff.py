@@ -117,7 +117,7 @@ def test_procedures_pair_by_name():
     a = program({"one": [relu("h15", 1)], "two": [relu("h15", 2)], "gone": [relu("h15", 4)]})
     b = program({"two": [relu("h15", 3)], "one": [relu("h15", 1)]})
     assert indices(tdtools.diff(a, b)) == [(1, 0), (2, None)]
-    assert not tdtools.diff(program({"net": [{}]}), program({"main": [{}]}))
+    assert not tdtools.diff(*(program({"init": [{}], name: [{}]}) for name in ("net", "main")))
 
 
 def test_three_files_of_which_one_lacks_a_task():
@@ -126,16 +126,45 @@ def test_three_files_of_which_one_lacks_a_task():
     assert ("common.in_channels", (None, 32, 64)) in entry.changes
 
 
-def test_equal_changes_fold_into_one(cli, save):
+@pytest.mark.parametrize("target", ["h13", "h15"])
+def test_equal_changes_fold_into_one_though_they_move_the_weights(cli, save, target):
     files = [
         save(
-            tdtools.build_file("h15", [dense("h15", d, 64, n << 20) for n in range(40)]), f"{d}.hwx"
+            tdtools.build_file(target, [t.raw for t in model([(d, 64)] * 40, target).tasks]),
+            f"{d}.hwx",
         )
         for d in (64, 128)
     ]
     text = cli("diff", *files).out
     assert text.startswith("40 tasks (0-39)")
-    assert text.count("common.in_channels") == 1
+    assert text.count("common.in_channels") == text.count("coeff_base[1-15]") == 1
+    assert "weight addresses that differ in 39 tasks" in text
+
+
+UP, HALF, DOWN, PART = (256, 512), (256, 256), (512, 256), (512, 128)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "wholes", "others"),
+    [
+        ([UP, HALF, DOWN] * 3, [HALF, HALF, HALF, PART, PART] * 3, [0, 2, 3, 5, 6, 8], 0),
+        ([HALF, UP] * 3, [HALF, HALF, HALF] * 3, [1, 3, 5], 0),
+        ([UP, 9, DOWN], [HALF, HALF, DOWN], [0], 1),
+        ([(64, 64), UP, DOWN], [(64, 128), HALF, HALF, DOWN], [1], 1),
+        ([UP], [HALF, HALF, UP], [], 2),
+        ([UP, UP], [HALF, HALF], [], 2),
+    ],
+    ids=["pieces like the next", "like the last", "fused", "after a change", "inserted", "halved"],
+)
+def test_what_is_a_split_and_what_is_not(before, after, wholes, others):
+    result = tdtools.diff(model(before), model(after))
+    assert [split.whole.index for split in result.splits] == wholes
+    assert len(result.tasks) == 3 * len(wholes) + others
+
+
+def test_pieces_in_another_format_are_no_split():
+    pieces = [dense("h15", *HALF) | {"ne.kernel_format": "int8"}] * 2
+    assert tdtools.diff(model([UP]), program(pieces)).splits == ()
 
 
 def test_shifted_weights_do_not_bury_the_change(cli, save):
@@ -143,7 +172,7 @@ def test_shifted_weights_do_not_bury_the_change(cli, save):
     for first in (64, 128):
         tasks = [task.raw for task in model([(first, 64)] + [(64, 64)] * 30).tasks]
         files.append(save(tdtools.build_file("h15", tasks), f"{first}.hwx"))
-    assert "30 tasks that differ only in ids, links or weight addresses" in cli("diff", *files).out
+    assert "weight addresses that differ in 30 tasks" in cli("diff", *files).out
     assert cli("diff", *files, "--all").out.count("kernel_dma.kernel_base ") == 30
 
 
@@ -154,6 +183,14 @@ def test_field_and_ignore(cli):
 
     assert names("--field", "kernel_dma.coeff_size[1]") == (1, ["kernel_dma.coeff_size[1]"])
     assert names("--field", "l2.*", "--ignore", "*stride") == (1, ["l2.result_base"])
+    assert names("--field", "coeff_size[1-2]") == (
+        1,
+        [f"kernel_dma.coeff_size[{i}]" for i in (1, 2)],
+    )
+    assert names("--field", "header.timing") == (1, ["header.exe_cycles"])
+    assert names("--ignore", "kernel_dma,l2,header") == (1, ["common.in_channels"])
+    assert cli("diff", *["fixtures/d2044.hwx"] * 2, "--field", "unknown.foo").status == 2
+    assert "no value named cyles" in cli("diff", *["fixtures/d2044.hwx"] * 2, "--ignore=cyles").err
     assert names("--field", "out_channel?") == (0, [])
     typo = cli("diff", "fixtures/d2044.hwx", "fixtures/d2048.hwx", "--field", "common.in_chanels")
     assert (typo.status, "did you mean common.in_channels" in typo.err) == (2, True)

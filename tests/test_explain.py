@@ -26,6 +26,8 @@ def test_a_field_in_each_generation(cli):
         (["TD+0x1f0", "fixtures/d2048.hwx"], "l2.src1_row_stride", None, 0x8000),
         (["td+4", "fixtures/d2052.hwx"], "header.timing", None, 0x1EC),
         (["in_channels", "fixtures/h15.hwx", "--task", "1"], "common.in_channels", None, 128),
+        (["kernel_dma.kernel_base.slot"], "kernel_dma.kernel_base", None, None),
+        (["coeff_size[0-15]"], "kernel_dma.coeff_size", 0, None),
         (["ne.mac_config"], "ne.mac_config", None, None),
     ],
 )

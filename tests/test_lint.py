@@ -252,3 +252,27 @@ def test_the_built_in_rules_use_only_the_public_interface():
     assert names - set(tdtools.__all__) == {"wording"}  # which only formats numbers
     private = [n.attr for n in ast.walk(tree) if isinstance(n, ast.Attribute) and n.attr[0] == "_"]
     assert set(private) <= {"_asdict"}
+
+
+def test_a_map_that_does_not_fit_is_not_clean(cli, save):
+    data = bytearray(tdtools.build_file("h14", [dense("h14", 2048, 4096)]))
+    data[8] = tdtools.schema("h15").subtype
+    result, shown = (cli(command, save(bytes(data))) for command in ("lint", "dump"))
+    assert (result.status, result.err.count("does not fit")) == (2, 1)
+    assert (shown.status, "does not fit" in shown.err) == (0, True)
+
+
+def test_rules_that_a_config_file_switches_off_are_named(cli, save, monkeypatch):
+    path = save('[tool.tdtools.lint]\nignore = ["*notch"]', "pyproject.toml")
+    monkeypatch.chdir(path.parent)
+    text = " ".join(cli("lint", FIXTURES / "mlp.hwx").out.split())
+    assert (
+        f"Not run: kernel-dma-notch and kernel-dma-near-notch. Settings were read from {path}"
+        in text
+    )
+
+
+def test_advice_for_folders(cli, save):
+    folder = save("", "app/net.mlmodelc/model.mil").parent.parent
+    assert "mil_to_hwx" in cli("lint", folder).err
+    assert "name the files" in cli("lint", "--raw=h14", folder).err

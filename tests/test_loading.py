@@ -128,3 +128,27 @@ def test_weights_are_never_read(section):
     assert (program.weight_bytes, program.warnings) == (1 << 19, ())
     assert file.furthest <= len(head)
     assert "before the end of its weights" in tdtools.load(head + bytes(100)).warnings[0]
+
+
+def test_an_h19_stream_that_is_missing_or_empty():
+    data = bytearray(tdtools.build_file("h19", {name: [relu("h19", 1)] for name in "ab"}))
+    first = tdtools.load(data).tasks[0]
+    data[first.offset : first.offset + first.size] = bytes(first.size)
+    assert [procedure.name for procedure in tdtools.load(data).procedures] == ["b"]
+    data[first.offset - 16] = 0
+    with pytest.raises(tdtools.IncompleteError, match="stream a should open here"):
+        tdtools.load(data)
+
+
+def test_a_tensor_that_cannot_be_read_is_only_a_warning():
+    tensor = tdtools.Tensor("x", "main", "input", "int8", (1,) * 4, (1,) * 4)
+    data = bytearray(tdtools.build_file("h15", [{}], tensors=[tensor]))
+    data[data.index(struct.pack("<2I", 3, 0x18)) + 0x18] = 0  # its name's offset
+    program = tdtools.load(data)
+    assert (program.tensors, "a tensor is left out" in program.warnings[0]) == ((), True)
+
+
+@pytest.mark.parametrize("source", [io.StringIO("text"), 3])
+def test_what_is_no_source(source):
+    with pytest.raises(tdtools.UsageError, match="binary mode"):
+        tdtools.load(source)

@@ -1,7 +1,8 @@
 """Pairs the tasks of several programs by what they do.
 
-Each stage pairs what it can, in order, and hands the gaps between its pairs to the next: equal
-tasks, then those of one operation and shape, split layers, one operation, and last position.
+Each stage matches what it can, in order, and hands the gaps between its matches to the next: split
+layers that have no equal, then equal tasks, those of one operation and shape, of one operation,
+and last by position.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -34,11 +35,10 @@ Stage = Callable[[Sequence[Task], Sequence[Task]], Iterable[Match]]
 
 def align(programs: Sequence[Program], identity: Key) -> tuple[list[Row], list[Split]]:
     """Every task in one row. Each program is aligned with the rows of those before it."""
-    firm: list[Stage] = [partial(_by_key, identity), partial(_by_key, _operation_and_shapes)]
     stages: list[Stage] = [
-        partial(_with_weights, firm),
         _by_split,
-        *firm,
+        partial(_by_key, identity),
+        partial(_by_key, _operation_and_shapes),
         partial(_by_key, lambda task: task.operation),
         _by_position,
     ]
@@ -56,10 +56,12 @@ def align(programs: Sequence[Program], identity: Key) -> tuple[list[Row], list[S
 
 
 def _same_procedures(programs: Sequence[Program]) -> list[list[Sequence[Task]]]:
-    """By name, unless each has only one: that is `net` to one compiler and `main` to another."""
-    if all(len(program.procedures) == 1 for program in programs):
-        return [[program.tasks for program in programs]]
+    """By name. If that leaves one in each, they pair: `net` is another compiler's `main`."""
     named = [{each.name: each.tasks for each in program.procedures} for program in programs]
+    shared = [name for name in named[0] if all(name in procedures for procedures in named)]
+    if all(len(procedures) == len(shared) + 1 for procedures in named):
+        ours = next(name for name in named[0] if name not in shared)
+        named = [{n if n in shared else ours: t for n, t in each.items()} for each in named]
     names = dict.fromkeys(name for procedures in named for name in procedures)
     return [[procedures.get(name, ()) for procedures in named] for name in names]
 
@@ -119,21 +121,16 @@ def _by_key(key: Key, ours: Sequence[Task], theirs: Sequence[Task]) -> Iterator[
         i, j = block.a + block.size, block.b + block.size
 
 
-def _with_weights(
-    stages: Sequence[Stage], ours: Sequence[Task], theirs: Sequence[Task]
-) -> Iterator[Match]:
-    """The other matches wait, since a copy between a layer's pieces may equal the one after it."""
-    for match in _match(stages, ours, theirs):
-        if any(ours[position].lanes for position in match.ours):
-            yield match
-
-
-def _by_split(ours: Sequence[Task], theirs: Sequence[Task]) -> list[Match]:
-    if len(ours) < len(theirs):
-        return [Match(a, b, split) for a, b, split in find_splits(ours, theirs)]
-    if len(ours) > len(theirs):
-        return [Match(a, b, split) for b, a, split in find_splits(theirs, ours)]
-    return []
+def _by_split(ours: Sequence[Task], theirs: Sequence[Task]) -> Iterator[Match]:
+    places = [[at for at, task in enumerate(side) if task.lanes] for side in (ours, theirs)]
+    if len(places[0]) == len(places[1]):  # two layers that were halved are no split
+        return
+    layers = [ours[at] for at in places[0]], [theirs[at] for at in places[1]]
+    matches = _by_key(_operation_and_shapes, *layers)
+    pairs = [pair for match in matches for pair in zip(match.ours, match.theirs, strict=True)]
+    for *spans, split in find_splits(*layers, pairs):
+        a, b = (range(at[s[0]], at[s[-1]] + 1) for at, s in zip(places, spans, strict=True))
+        yield Match(a, b, split)
 
 
 def _by_position(ours: Sequence[Task], theirs: Sequence[Task]) -> list[Match]:

@@ -1,6 +1,6 @@
 """Compares the values of paired tasks, by name."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -68,10 +68,13 @@ class Comparer:
         )
         return [_Step(None, self._names(written + others, schemas))]
 
-    def _names(self, values: Iterable[Value], schemas: Sequence[RegisterMap]) -> list[_Name]:
+    def _names(self, values: Sequence[Value], schemas: Sequence[RegisterMap]) -> list[_Name]:
+        # Where generations differ on whether a value follows from position, it does.
+        positional = [value for value in values if value.field.positional]
+        by_name = {value.name: value for value in (*values, *positional)}
         return [
             _Name(name, tuple(each.find(name) for each in schemas), value is value.word.unnamed)
-            for name, value in {value.name: value for value in values}.items()
+            for name, value in by_name.items()
             if self._wanted(value)
         ]
 

@@ -14,18 +14,19 @@ from tdtools.errors import UsageError
 from tdtools.program import Program
 from tdtools.program.selection import selector
 from tdtools.program.tasks import Task, descriptor_of
+from tdtools.registers.maps import RegisterMap
 from tdtools.registers.names import Value
 
 
 class TaskDiff(NamedTuple):
     """Paired tasks that differ, or a task that some program lacks. `one_sided` counts the values
     that are left out of `changes` because only some generations have or know them.
-    `only_position` says that the tasks do the same work, and differ in ids or addresses."""
+    `own_changes` is what `changes` would be without the values that follow from position."""
 
     tasks: Row
     changes: tuple[Change, ...] = ()
     one_sided: int = 0
-    only_position: bool = False
+    own_changes: tuple[Change, ...] = ()
 
     @property
     def indices(self) -> tuple[int | None, ...]:
@@ -68,15 +69,16 @@ def diff(
     numbers = {task: identities.number(descriptor_of(task)) for p in programs for task in p.tasks}
     rows, splits = align(programs, numbers.__getitem__)
     left_out = not everything and any(None in row for row in rows)
-    compare = _RowComparer(selector(programs, fields, ignore), identities, numbers, left_out)
+    compare = _RowComparer(selector(programs, fields, ignore), identities, numbers)
     mixed = not everything and len({program.schema for program in programs}) > 1
+    shown: Callable[[Sequence[Change]], tuple[Change, ...]] = _two_sided if mixed else tuple
     differing = []
     for row in rows:
-        changes = compare(row)
+        own = compare.own_changes(row)
+        changes = own if left_out else compare.changes(row)
         if changes or None in row:
-            shown = _two_sided(changes) if mixed else changes
-            alike = len({task and numbers[task] for task in row}) == 1
-            differing.append(TaskDiff(row, shown, len(changes) - len(shown), alike))
+            listed = shown(changes)
+            differing.append(TaskDiff(row, listed, len(changes) - len(listed), shown(own)))
     return Diff(programs, tuple(differing), tuple(splits), container_changes(programs), left_out)
 
 
@@ -84,38 +86,39 @@ class _RowComparer:
     """What does not follow from position is compared once for each kind of layer."""
 
     def __init__(
-        self,
-        wanted: Callable[[Value], bool],
-        identities: Identities,
-        numbers: dict[Task, int],
-        positional_left_out: bool,
+        self, wanted: Callable[[Value], bool], identities: Identities, numbers: dict[Task, int]
     ) -> None:
-        # Left out, a field with a positional part still counts for the rest.
-        fixed = (False, "common part") if positional_left_out else (False,)
-        work = Comparer(lambda value: value.field.positional in fixed and wanted(value))
-        self._work = cache(lambda kinds: tuple(work.changes(list(map(identities.task, kinds)))))
-        self._position = Comparer(lambda value: bool(value.field.positional) and wanted(value))
         self._numbers = numbers
-        self._left_out = positional_left_out
+        own = Comparer(lambda value: value.field.positional is not True and wanted(value))
+        self._own = cache(lambda kinds: tuple(own.changes(list(map(identities.task, kinds)))))
+        self._position = Comparer(lambda value: bool(value.field.positional) and wanted(value))
 
-    def __call__(self, row: Row) -> tuple[Change, ...]:
-        tasks = [task for task in row if task]
-        kinds = tuple(map(self._numbers.__getitem__, tasks))
-        alike = len(set(kinds)) == 1
-        changes: tuple[Change, ...] = () if alike else self._work(kinds)
-        if not self._left_out and not (alike and len({task.raw for task in tasks}) == 1):
-            changes += tuple(self._position.changes(list(map(descriptor_of, tasks))))
-        return changes if len(tasks) == len(row) else _widened(changes, row)
+    def own_changes(self, row: Row) -> tuple[Change, ...]:
+        """A field with a positional part still counts for the rest."""
+        kinds = tuple([self._numbers[task] for task in row if task])
+        return _widened(self._own(kinds), row) if len(set(kinds)) > 1 else ()
+
+    def changes(self, row: Row) -> tuple[Change, ...]:
+        tasks = [descriptor_of(task) for task in row if task]
+        if len({(task.layout, task.bits) for task in tasks}) == 1:
+            return ()
+        schemas = [task.layout.schema for task in tasks]
+        fixed = (c for c in self.own_changes(row) if not _is_positional(c.name, schemas))
+        return (*fixed, *_widened(tuple(self._position.changes(tasks)), row))
 
 
-def _widened(changes: Sequence[Change], row: Row) -> tuple[Change, ...]:
+def _is_positional(name: str, schemas: Sequence[RegisterMap]) -> bool:
+    return any(value.field.positional for each in schemas if (value := each.find(name)))
+
+
+def _widened(changes: tuple[Change, ...], row: Row) -> tuple[Change, ...]:
     """With None for the programs that lack the task."""
 
     def widen(values: tuple[int | None, ...]) -> tuple[int | None, ...]:
         remaining = iter(values)
         return tuple(next(remaining) if task else None for task in row)
 
-    return tuple(Change(name, widen(values)) for name, values in changes)
+    return tuple(Change(name, widen(each)) for name, each in changes) if None in row else changes
 
 
 def _two_sided(changes: Sequence[Change]) -> tuple[Change, ...]:

@@ -11,7 +11,7 @@ from tdtools.program.work import work_of
 
 Item = TypeVar("Item")
 
-# More tasks than this that differ only by position are one line, not a list.
+# A resized layer moves all later weights. Beyond this many tasks, that would bury the change.
 _FEW = 3
 
 
@@ -21,20 +21,18 @@ class Groups:
 
     tasks: list[list[TaskDiff]]
     splits: list[list[Split]]
-    shifted: list[TaskDiff]  # they differ only in values that follow from position
+    shifted: list[TaskDiff]  # their values that follow from position differ, and are left out
 
 
 def group(diff: Diff, *, everything: bool = False) -> Groups:
     splits = diff.splits if len(diff.programs) == 2 else ()
     in_splits = {task for split in splits for task in (split.whole, *split.pieces)}
-    shifted = [entry for entry in diff.tasks if entry.only_position]
-    if everything or len(shifted) <= _FEW:
+    entries = [entry for entry in diff.tasks if in_splits.isdisjoint(entry.tasks)]
+    shifted = [] if everything else [e for e in entries if set(e.changes) != set(e.own_changes)]
+    if len(shifted) > _FEW:
+        entries = [e._replace(changes=e.own_changes) for e in entries if _has_more(e)]
+    else:
         shifted = []
-    entries = [
-        entry
-        for entry in diff.tasks
-        if in_splits.isdisjoint(entry.tasks) and not (shifted and entry.only_position)
-    ]
 
     def split_key(split: Split) -> Hashable:
         return diff.file_of(split.whole), tuple(map(_kind, (split.whole, *split.pieces)))
@@ -44,6 +42,10 @@ def group(diff: Diff, *, everything: bool = False) -> Groups:
         _folded((split_key(split), split) for split in splits),
         shifted,
     )
+
+
+def _has_more(entry: TaskDiff) -> bool:
+    return bool(entry.own_changes or entry.one_sided or None in entry.tasks)
 
 
 def _folded(keyed: Iterable[tuple[Hashable, Item]]) -> list[list[Item]]:

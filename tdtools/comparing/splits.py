@@ -1,6 +1,7 @@
 """Recognises a layer that one program runs whole and another in pieces."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from tdtools.planning.splits import Axis
@@ -8,7 +9,8 @@ from tdtools.program.tasks import Task, descriptor_of
 from tdtools.program.work import Work, work_of
 
 _MAX_PIECES = 256
-_LOOKAHEAD = 4
+# How many changed or inserted layers may lie just before a split, on each side; nearest first.
+_SKIPS = sorted(product(range(4), repeat=2), key=sum)
 
 
 class Split(NamedTuple):
@@ -20,42 +22,63 @@ class Split(NamedTuple):
 
 
 def find_splits(
-    ours: Sequence[Task], theirs: Sequence[Task]
+    ours: Sequence[Task], theirs: Sequence[Task], pairs: Sequence[tuple[int, int]]
 ) -> Iterator[tuple[range, range, Split]]:
-    """Splits of `ours` in `theirs`, in order, with the positions that each covers on both sides."""
-    layers = [position for position, task in enumerate(theirs) if task.lanes]
-    works = [work_of(descriptor_of(theirs[position])) for position in layers]
-    cursor = 0
-    for position, whole in enumerate(ours):
-        if not whole.lanes:
+    """Splits among two lists of layers, with the positions that each covers on both sides.
+
+    `pairs` aligns the layers of equal shape, but may take a piece for a neighbour that has its
+    shape. So both lists are walked in step, and `pairs` only finds the step again when it is lost.
+    """
+    sides = ours, theirs
+    works = [[work_of(descriptor_of(task)) for task in side] for side in sides]
+    paired = [{pair[side] for pair in pairs} for side in (0, 1)]
+    anchors = iter([*pairs, (len(ours), len(theirs))])
+
+    def split_at(at: tuple[int, int]) -> tuple[range, range, Split] | None:
+        for whole, cut in ((0, 1), (1, 0)):
+            if at[whole] in paired[whole]:
+                continue
+            if found := _pieces(works[whole][at[whole]], works[cut], at[cut]):
+                span, axis = found
+                spans = {whole: range(at[whole], at[whole] + 1), cut: span}
+                pieces = tuple(sides[cut][span.start : span.stop])
+                return spans[0], spans[1], Split(sides[whole][at[whole]], pieces, axis)
+        return None
+
+    i = j = 0
+    anchor = next(anchors)
+    while i < len(ours) and j < len(theirs):
+        if works[0][i] == works[1][j]:
+            i, j = i + 1, j + 1
             continue
-        work = work_of(descriptor_of(whole))
-        for start in range(cursor, min(cursor + _LOOKAHEAD, len(layers))):
-            if found := _pieces(work, works[start : start + _MAX_PIECES]):
-                count, axis = found
-                cursor = start + count
-                split = Split(whole, tuple(theirs[at] for at in layers[start:cursor]), axis)
-                yield (
-                    range(position, position + 1),
-                    range(layers[start], layers[cursor - 1] + 1),
-                    split,
-                )
-                break
+        while anchor[0] < i or anchor[1] < j or anchor == (i, j):
+            anchor = next(anchors)
+        last = min(anchor[0], len(ours) - 1), min(anchor[1], len(theirs) - 1)
+        near = ((i + a, j + b) for a, b in _SKIPS if i + a <= last[0] and j + b <= last[1])
+        if found := next(filter(None, map(split_at, near)), None):
+            yield found
+            i, j = found[0].stop, found[1].stop
+        else:
+            i, j = anchor
 
 
-def _pieces(whole: Work, candidates: Sequence[Work]) -> tuple[int, Axis] | None:
-    """How many of the first candidates make up `whole`, if two or more do."""
+def _pieces(whole: Work, candidates: Sequence[Work], start: int) -> tuple[range, Axis] | None:
+    """The candidates from `start` on that make up `whole`, if two or more do."""
     channels = whole.input.channels, whole.output.channels
-    axis: Axis = "out" if candidates[0].input.channels == channels[0] else "in"
+    axis: Axis = "out" if candidates[start].input.channels == channels[0] else "in"
     cut, kept = (1, 0) if axis == "out" else (0, 1)
     missing = channels[cut] or 0
-    for count, piece in enumerate(candidates, 1):
+    for position in range(start, min(start + _MAX_PIECES, len(candidates))):
+        piece = candidates[position]
         sizes = piece.input.channels, piece.output.channels
-        # An activation may move from the layer to the sum of its pieces.
-        same_kind = piece.operation.split(" + ")[0] == whole.operation.split(" + ")[0]
         missing -= sizes[cut] or 0
-        if not same_kind or sizes[kept] != channels[kept] or missing < 0:
+        if sizes[kept] != channels[kept] or missing < 0 or _rest(piece) != _rest(whole):
             return None
         if missing == 0:
-            return (count, axis) if count > 1 else None
+            return (range(start, position + 1), axis) if position > start else None
     return None
+
+
+def _rest(work: Work) -> object:
+    """All but the channels, and the activation, which may move to the sum of the pieces."""
+    return work.operation.partition(" + ")[0], work.input[1:], work.output[1:], work.weight_format

@@ -98,7 +98,7 @@ def read_container(file: Input) -> Container:
         if command.kind == macho.LC_SEGMENT:
             _add_segment(container, command)
         elif command.kind == macho.LC_THREAD:
-            flavor = command.parse(macho.THREAD).fields.flavor
+            flavor = command.parse(macho.THREAD.flavor).fields
             container.threads.setdefault(flavor, []).append(command)
         elif command.kind == macho.LC_SYMTAB:
             container.symbol_table = command.parse(macho.SYMBOL_TABLE)

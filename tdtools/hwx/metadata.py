@@ -1,7 +1,10 @@
 """What a container says besides its tasks: the compiler, and the tensors."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
+from tdtools.errors import FormatError
 from tdtools.files import Input
 from tdtools.hwx import macho
 from tdtools.hwx.container import Container
@@ -20,23 +23,24 @@ class Tensor:
     strides: tuple[int, ...]
 
 
-def read_tensors(container: Container, file: Input) -> tuple[Tensor, ...]:
-    commands = container.threads.get(macho.TENSOR_FLAVOR, [])
-    parsed = [command.parse_thread(macho.TENSOR) for command in commands]
-    types = macho.ELEMENT_TYPES
-    if any(tensor.element_type not in types for tensor in parsed):
-        types = element_types(container, file) | types
-    return tuple(
-        Tensor(
-            name=command.string(tensor.name_offset),
-            procedure=command.string(tensor.procedure_offset),
-            direction=macho.DIRECTIONS.get(tensor.direction, f"direction {tensor.direction}"),
-            element_type=types.get(tensor.element_type, f"type {tensor.element_type}"),
-            shape=tuple(tensor.shape),
-            strides=tuple(tensor.strides),
-        )
-        for command, tensor in zip(commands, parsed, strict=True)
-    )
+def read_tensors(
+    container: Container, file: Input, warn: Callable[[str], None]
+) -> tuple[Tensor, ...]:
+    """No task depends on them, so one that cannot be read is only a warning."""
+    named_types = cache(lambda: element_types(container, file))
+    tensors = []
+    for command in container.threads.get(macho.TENSOR_FLAVOR, []):
+        try:
+            raw = command.parse_thread(macho.TENSOR)
+            names = command.string(raw.name_offset), command.string(raw.procedure_offset)
+        except FormatError as error:
+            warn(f"a tensor is left out: {error.message}")
+            continue
+        direction = macho.DIRECTIONS.get(raw.direction, f"direction {raw.direction}")
+        types = macho.ELEMENT_TYPES if raw.element_type in macho.ELEMENT_TYPES else named_types()
+        kind = types.get(raw.element_type, f"type {raw.element_type}")
+        tensors.append(Tensor(*names, direction, kind, tuple(raw.shape), tuple(raw.strides)))
+    return tuple(tensors)
 
 
 def read_compiler(container: Container) -> tuple[str | None, tuple[str, ...]]:

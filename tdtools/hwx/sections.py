@@ -42,7 +42,7 @@ def read_sections(schema: Schema, container: Container, file: Input) -> Harvest:
         procedures = [pair for pair in procedures if pair[1].address not in span]
         if inside:
             _read_procedures(harvest, tasks, section, inside)
-        elif tasks.first_non_zero(0, len(tasks.words) + 1) is not None:
+        elif data:
             _read_unclaimed(harvest, tasks, section, stream_names(container, file))
     for command, procedure in procedures:
         cause = f"a procedure starts at address {procedure.address:#x}, outside the task sections"
@@ -55,13 +55,12 @@ def read_sections(schema: Schema, container: Container, file: Input) -> Harvest:
 def _procedures(schema: Schema, container: Container, harvest: Harvest) -> Procedures:
     flavor, struct = macho.PROCEDURES[schema.framing]
     commands = container.threads.get(flavor, [])
-    if not commands:
+    if not commands and schema.procedure_commands:
         for framing, (other, _) in macho.PROCEDURES.items():
             if other in container.threads:
                 cause = f"its procedures have {framing} framing, which {schema.target} has not"
                 raise FormatError(cause, container.threads[other][0].offset)
-        if schema.procedure_commands:
-            harvest.warnings.append("it has no procedure command to check its task count against")
+        harvest.warnings.append("it has no procedure command to check its task count against")
     procedures = [(command, command.parse_thread(struct)) for command in commands]
     return sorted(procedures, key=lambda pair: pair[1].address)
 
@@ -105,22 +104,35 @@ def _read_unclaimed(
     limit = len(tasks.words)
     fallback = UNNAMED_STREAM if section.segment == "__TEXT" else section.segment
     if tasks.schema.framing == "linked":
+        if tasks.first_non_zero(0, limit + 1) is None:
+            return
         stream = Stream(names.get(section.address, fallback), section.offset)
         if harvest.gather(stream, linked.walk(tasks, 0, limit, None)):
             harvest.account(tasks, stream.end)
         return
+    starts = {(address - section.address) // WORD_BYTES: name for address, name in names.items()}
+    for start, name in starts.items():
+        if 0 <= start < section.size // WORD_BYTES and not packed.opens_at(tasks, start):
+            harvest.faults.append(
+                tasks.fault(start, f"stream {name} should open here, but does not")
+            )
     whole = Stream(fallback, section.offset)
     if harvest.gather(whole, packed.walk(tasks, 0, limit)):
         harvest.account(tasks, limit)
     harvest.streams.pop()
+    harvest.streams += _divided(whole, tasks, starts)
+
+
+def _divided(whole: Stream, tasks: TaskSection, names: dict[int, str]) -> list[Stream]:
     parts: list[Stream] = []
     end = 0
     for task in whole.tasks:
-        opener = tasks.first_non_zero(end, task.start)
+        opener = None  # the last one before this task: an empty stream may come first
+        while (found := tasks.first_non_zero(end, task.start)) is not None:
+            opener, end = found, found + packed.FRAME_WORDS
         if opener is not None or not parts:
-            address = section.address + (opener or 0) * WORD_BYTES
-            unnamed = f"{fallback}.{len(parts)}" if parts else fallback
-            parts.append(Stream(names.get(address, unnamed), section.offset))
+            unnamed = f"{whole.name}.{len(parts)}" if parts else whole.name
+            parts.append(Stream(names.get(opener or 0, unnamed), whole.offset))
         parts[-1].tasks.append(task)
         end = task.start + task.layout.size
-    harvest.streams += parts
+    return parts

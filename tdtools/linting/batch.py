@@ -19,6 +19,7 @@ from tdtools.linting.rules import Finding
 from tdtools.linting.settings import Settings
 from tdtools.loading import load_what_there_is
 from tdtools.program import Program
+from tdtools.program.misfit import misfit
 from tdtools.program.tasks import descriptor_of
 from tdtools.program.work import Work, work_of
 
@@ -54,6 +55,8 @@ def lint_file(path: str, settings: Settings, with_layers: bool = False) -> Repor
     with redirect_stdout(sys.stderr):  # a rule's print() must not end up in the JSON
         findings, failures = run_rules(program, settings.rules(), settings.chip)
     errors = [error.message for error in program.errors] + list(map(str, failures))
+    # Other commands can show unknown registers, but a lint that cannot see lanes has not passed.
+    errors += filter(None, [misfit(program.tasks)])
     return Report(
         path,
         program.target,
@@ -61,7 +64,7 @@ def lint_file(path: str, settings: Settings, with_layers: bool = False) -> Repor
         _with_plain_data(findings, errors) if settings.plugins else findings,
         {procedure.name: notch.exposure(procedure.tasks) for procedure in program.procedures},
         errors,
-        list(program.warnings),
+        [warning for warning in program.warnings if warning not in errors],
         _layers(program) if with_layers else {},
     )
 

@@ -19,23 +19,33 @@ class Search:
     warnings: list[str] = field(default_factory=list)
 
 
-def find_programs(paths: Iterable[str]) -> Search:
+def find_programs(paths: Iterable[str], *, bare: bool = False) -> Search:
     """Files as given, and folders' programs in the order of their names."""
     search, empty = Search(), []
     for path in dict.fromkeys(paths):
         is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises if it is hidden)
+        if is_folder and bare:
+            cause = "a bare stream has no magic number to find it by; with --raw, name the files"
+            search.errors.append(FormatError(cause, path=path))
+            continue
         found = list(_programs_in(path, search)) if is_folder else [path]
         search.files += found
         if not found and (mistake := mistakes.by_name(path)):
             search.errors.append(FormatError(mistake, path=path))
         elif not found and not any(error.path == path for error in search.errors):
-            empty.append(FormatError("no .hwx file is in this folder, under any name", path=path))
+            empty.append(FormatError(_nothing_in(path), path=path))
     search.files = list(dict.fromkeys(search.files))
     if search.files:
         search.warnings += map(str, empty)
     else:
         search.errors += empty
     return search
+
+
+def _nothing_in(folder: str) -> str:
+    inside = (name for _, folders, files in os.walk(folder) for name in sorted(folders + files))
+    hints = (f"; as for {name}, {what}" for name in inside if (what := mistakes.by_name(name)))
+    return f"no .hwx file is in this folder, under any name{next(hints, '')}"
 
 
 def _programs_in(top: str, search: Search) -> Iterator[str]:

@@ -20,6 +20,8 @@ def lint(
 
     On a `chip` that is reported unaffected, notch findings are notes. Raises RuleError.
     """
+    if not isinstance(program, Program):
+        raise UsageError("lint needs a program, as tdtools.load returns it")
     chosen = [rule for rule in builtin.RULES if rule.default] if rules is None else list(rules)
     findings, failures = run_rules(program, chosen, chip)
     if failures:

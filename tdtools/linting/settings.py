@@ -27,9 +27,12 @@ class Settings:
     plugins: tuple[str, ...] = ()
     raw: str | None = None
     overlays: tuple[Path, ...] = ()
+    source: Path | None = None
 
     def with_flags(self, **flags: Any) -> "Settings":
         """A flag replaces its setting. Selecting also overrides what the file ignores."""
+        if flags.get("fail_on") not in (None, *FAIL_LEVELS):
+            raise UsageError(f"--fail-on must be one of {', '.join(FAIL_LEVELS)}")
         base = replace(self, ignore=()) if flags.get("select") else self
         return replace(base, **{name: value for name, value in flags.items() if value})
 
@@ -56,6 +59,15 @@ class Settings:
         unmatched = _unmatched(self.ignore, available_rules(self.plugins))
         return [f"cannot ignore {complaint}" for complaint in unmatched]
 
+    def switched_off(self) -> list[str]:
+        """The default rules that will not run."""
+        chosen = self.rules()
+        return [
+            rule.name
+            for rule in available_rules(self.plugins)
+            if rule.default and rule not in chosen
+        ]
+
     def fails(self, severity: str) -> bool:
         return FAIL_LEVELS.index(severity) >= FAIL_LEVELS.index(self.fail_on)
 
@@ -69,7 +81,7 @@ def read_settings(folder: Path) -> tuple[Settings, list[str]]:
                 # Checking out a repository and linting it must never run that repository's code.
                 refused = [key for key in ("plugin", "plugins") if table.pop(key, None) is not None]
                 warning = f"{path}: plugins never load from a config file; pass --plugin"
-                return _settings(table), [warning] if refused else []
+                return replace(_settings(table), source=path), [warning] if refused else []
         except (OSError, ValueError) as error:
             raise UsageError(f"{path}: {error}") from error
     return Settings(), []

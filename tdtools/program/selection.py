@@ -21,15 +21,20 @@ def selector(
     fields, ignore = (
         [given] if isinstance(given, str) else list(given) for given in (fields, ignore)
     )
-    for pattern in fields:
-        if not pattern.startswith(f"{UNKNOWN}.") and not any(
-            map(matcher([pattern]), _all(programs))
-        ):
-            raise UsageError(programs[0].schema.no_such_name(pattern))
+    for complaint in unmatched(programs, fields):
+        raise UsageError(complaint)
     included, ignored = matcher(fields), matcher(ignore)
     if not fields and not ignore:
         return lambda value: True
     return cache(lambda value: (not fields or included(value)) and not ignored(value))
+
+
+def unmatched(programs: Sequence[Program], patterns: Iterable[str]) -> Iterator[str]:
+    """A complaint for each pattern that can match nothing."""
+    for pattern in patterns:
+        could_be_written = re.fullmatch(rf"{UNKNOWN}(\.(0x[0-9a-f]+|.*[*?].*))?", pattern)
+        if not could_be_written and not any(map(matcher([pattern]), _all(programs))):
+            yield programs[0].schema.no_such_name(pattern)
 
 
 def _all(programs: Sequence[Program]) -> Iterator[Value]:

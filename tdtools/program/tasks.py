@@ -59,6 +59,10 @@ class Task:
             raise KeyError(schema.no_such_name(name))
         return self._descriptor.read(value)
 
+    def __contains__(self, name: str) -> bool:
+        """Whether the task's generation has this name, written or not."""
+        return self._descriptor.layout.schema.find(name) is not None
+
     def get(self, name: str, default: int | None = None) -> int | None:
         """`task[name]`, or `default` if that is None or this generation has no such name."""
         value = self._descriptor.get(name)

@@ -92,7 +92,8 @@ class Register:
     @cached_property
     def unnamed(self) -> Field:
         """The bits that no field names, as a field whose value is those bits in place."""
-        return Field(UNNAMED, WORD_MASK & ~sum(field.mask for field in self.fields))
+        mask = WORD_MASK & ~sum(field.mask for field in self.fields)
+        return Field(UNNAMED, mask, description="The bits that no field names, in place")
 
     @cached_property
     def struct(self) -> Construct[Any, Any]:

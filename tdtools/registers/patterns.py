@@ -1,7 +1,7 @@
 """Name patterns. Only * and ? are special, so that `coeff_size[0]` means itself."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import translate
 
 from tdtools.registers.names import Value
@@ -9,7 +9,8 @@ from tdtools.registers.names import Value
 
 def name_matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
     """Whether a name matches any pattern, which may leave out the block or the index."""
-    regex = re.compile("|".join(translate(p.replace("[", "[[]")) for p in patterns) or "(?!)")
+    expanded = (each for pattern in patterns for each in _elements(pattern))
+    regex = re.compile("|".join(translate(p.replace("[", "[[]")) for p in expanded) or "(?!)")
 
     def matches(name: str) -> bool:
         return any(
@@ -21,7 +22,26 @@ def name_matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
     return matches
 
 
-def matcher(patterns: Iterable[str]) -> Callable[[Value], bool]:
-    """Whether a value's name, or an alias of it, matches."""
+def matcher(patterns: Sequence[str]) -> Callable[[Value], bool]:
+    """Whether a value's name or alias matches, or its register or block is named in full."""
     matches = name_matcher(patterns)
-    return lambda value: any(map(matches, (value.name, *value.aliases)))
+    names_whole = name_matcher(p for p in patterns if "*" not in p and "?" not in p)
+
+    def wanted(value: Value) -> bool:
+        register = value.word.register
+        is_a_field_too = any(field.name == register.name for field in register.fields)
+        return (
+            any(map(matches, (value.name, *value.aliases)))
+            or register.block in patterns
+            or (not is_a_field_too and names_whole(value.word.name))
+        )
+
+    return wanted
+
+
+def _elements(pattern: str) -> list[str]:
+    """`coeff_size[0-15]`, as the text views fold it, stands for each of those."""
+    match = re.fullmatch(r"(.*)\[([0-9]{1,3})-([0-9]{1,3})\]", pattern)
+    if not match:
+        return [pattern]
+    return [f"{match[1]}[{index}]" for index in range(int(match[2]), int(match[3]) + 1)]

@@ -31,7 +31,7 @@ def omissions(diff: Diff, groups: Groups) -> Iterator[str]:
     left_out = {
         f"{wording.count(one_sided, 'value')} that only some files have or know": one_sided,
         "ids, links and weight addresses, since tasks have moved": diff.positional_left_out,
-        f"{shifted:,} tasks that differ only in ids, links or weight addresses": shifted,
+        f"ids, links or weight addresses that differ in {shifted:,} tasks": shifted,
     }
     return (f"Not shown: {what}; --all lists them." for what, some in left_out.items() if some)
 

@@ -65,6 +65,8 @@ def _register(entry: RegisterEntry) -> Iterator[Line]:
     yield Styled(f"{register.block}.{subject.name}", "heading")
     if entry.field and entry.field.description:
         yield from paragraph(f"{entry.field.description}.", indent="  ")
+    if entry.extra:
+        yield from paragraph(f"Its .{entry.extra.name}: {entry.extra.description}.", indent="  ")
     yield ""
     yield f"  On {schema.target}{chips}: register {register.name}, at {_address(register)}"
     if entry.word.index or (entry.raw is not None and entry.word.index is not None):

@@ -9,6 +9,7 @@ from tdtools import notch, wording
 from tdtools.linting.batch import Report
 from tdtools.linting.groups import group_findings
 from tdtools.linting.rules import SEVERITIES, Finding, Rule
+from tdtools.linting.settings import Settings
 from tdtools.render.terminal import Line, Span, Styled, headings, paragraph, table
 
 # So that a large model fits on a screen.
@@ -16,14 +17,17 @@ _MOST_GROUPS = 5
 _MOST_PROCEDURES = 6
 
 
-def lint_text(reports: Sequence[Report], chip: str | None, everything: bool) -> Iterator[Line]:
+def lint_text(reports: Sequence[Report], settings: Settings, everything: bool) -> Iterator[Line]:
     for report in reports:
         if report.findings:
             yield from _file(report, everything)
             yield ""
     yield from paragraph(totals_text(reports))
-    if any(report.findings and is_exposed(report) for report in reports) or chip:
-        yield from paragraph(chip_text(chip))
+    if any(report.findings and is_exposed(report) for report in reports) or settings.chip:
+        yield from paragraph(chip_text(settings.chip))
+    if off := settings.switched_off():
+        source = f" Settings were read from {settings.source}." if settings.source else ""
+        yield from paragraph(f"Not run: {wording.listing(off)}.{source}")
 
 
 def is_exposed(report: Report) -> bool:

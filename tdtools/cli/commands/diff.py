@@ -14,6 +14,8 @@ from tdtools.cli.common import (
 )
 from tdtools.comparing.differences import Diff, diff
 from tdtools.errors import UsageError
+from tdtools.files import STDIN
+from tdtools.program.selection import unmatched
 from tdtools.render.diff import diff_text
 from tdtools.render.diff_json import diff_json
 
@@ -57,9 +59,13 @@ def run(
     """Compare the tasks of two or more files, value by value."""
     if len(paths) < 2:
         raise UsageError("a diff needs two or more files")
+    if paths.count(STDIN) > 1:
+        raise UsageError("standard input can be read only once")
     if task is not None and spec is None:
         raise UsageError("--task chooses the task of a sweep, so it needs --sweep")
     programs = [common.open_program(path, raw, overlays) for path in paths]
+    for complaint in unmatched(programs, common.split_commas(ignore)):
+        common.warn(f"--ignore: {complaint}")
     compare = partial(
         diff,
         fields=common.split_commas(fields),

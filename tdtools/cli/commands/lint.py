@@ -1,5 +1,4 @@
 import sys
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -19,13 +18,6 @@ from tdtools.linting.settings import read_settings
 from tdtools.render.lint import lint_json, lint_text
 
 
-class FailOn(StrEnum):
-    NOTE = "note"
-    WARNING = "warning"
-    ERROR = "error"
-    NEVER = "never"
-
-
 def run(
     paths: Annotated[
         list[str], typer.Argument(metavar="PATH...", help="Files, or folders to search.")
@@ -41,8 +33,12 @@ def run(
         list[str] | None, typer.Option("--ignore", metavar="RULE", help="Do not run these rules.")
     ] = None,
     fail_on: Annotated[
-        FailOn | None,
-        typer.Option("--fail-on", help="The least severity for exit status 1.  [default: warning]"),
+        str | None,
+        typer.Option(
+            "--fail-on",
+            metavar="LEVEL",
+            help="The least severity for exit status 1: note, warning (default), error or never.",
+        ),
     ] = None,
     plugins: PluginOption = None,
     everything: Annotated[
@@ -64,7 +60,7 @@ def run(
         overlays=tuple(overlays or ()),
     )
     warnings += settings.check()
-    search = find_programs(paths)
+    search = find_programs(paths, bare=bool(raw))
     reports = [Report(error.path or "", errors=[error.message]) for error in search.errors]
     results = lint_files(search.files, settings, with_layers=output is ReportFormat.HTML)
     reports += common.with_progress(results, len(search.files), "lint")
@@ -76,7 +72,7 @@ def run(
     elif output is ReportFormat.JSON:
         common.show_json(lint_json(reports, search.files, settings.chip))
     else:
-        common.show(lint_text(reports, settings.chip, everything))
+        common.show(lint_text(reports, settings, everything))
     sys.stdout.flush()
     for warning in warnings:
         common.warn(warning)
