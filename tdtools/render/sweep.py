@@ -97,7 +97,7 @@ def _forecast(sweep: Sweep, forecast: Forecast, everything: bool) -> Iterator[Li
 def _notes(sweep: Sweep, groups: Groups, filtered: bool) -> Iterator[str]:
     yield from omissions(sweep.diff, groups)
     if sweep.diff.tasks and not sweep.forecasts:
-        yield sweep_notch.NO_FORECAST
+        yield sweep_notch.no_forecast_text(filtered)
     if sweep.diff.tasks:
         yield sweep_notch.CAVEAT
     yield f"{outcome_text(sweep.diff, groups, filtered)} Weights are not compared."

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from tdtools import notch, wording
 from tdtools.comparing.sweeps.crossings import Crossing, period
-from tdtools.comparing.sweeps.fits import Fit
+from tdtools.comparing.sweeps.fits import Fit, Formula
 from tdtools.comparing.sweeps.forecasts import Forecast, Trend
+from tdtools.comparing.sweeps.growth import Growth
 from tdtools.comparing.sweeps.variables import Variable
 from tdtools.render.sweep_rows import (
     formula_text,
@@ -18,7 +19,6 @@ from tdtools.render.sweep_rows import (
 
 PLACES = {"clear": "clear", "near": "inside the notch", "on": "on the notch"}
 COLUMNS = ("lane size", "on the notch", "inside it", "clear below", "clear above", "")
-NO_FORECAST = "Nothing is predicted of the notch: no lane of the chosen tasks changes size."
 CAVEAT = (
     "A formula is known to hold only at the points that it fits. The compiler may pad or cut a"
     " layer of another size, so compile the size that you choose, and lint it."
@@ -40,6 +40,12 @@ def predictions(variable: Variable, forecast: Forecast) -> Iterator[Prediction]:
         yield Prediction(f"{lanes}: {_size(variable, trend)}", rows)
 
 
+def no_forecast_text(filtered: bool) -> str:
+    """A filter hides the tasks that differ only in other values, such as their lanes."""
+    tasks = "tasks that differ in the chosen values" if filtered else "chosen tasks"
+    return f"Nothing is predicted of the notch: no lane of the {tasks} changes size."
+
+
 def files_text(variable: Variable, forecast: Forecast) -> str:
     """Where the files themselves stand, which takes no formula."""
     places: dict[str, list[int]] = {"on": [], "near": [], "clear": []}
@@ -58,15 +64,30 @@ def place_of(estimate: notch.Estimate | None) -> str:
 
 
 def _size(variable: Variable, trend: Trend) -> str:
-    if trend.fit is None:
+    if trend.fit is None or trend.growth is None:
         return f"{no_formula_text(variable, trend.sizes)}, so nothing is predicted for them."
-    formula, name = trend.fit.formula, variable.name
-    text = f"{formula_text(variable, formula)} bytes ({support_text(variable, trend.fit)})."
+    formula, steps = trend.growth
+    support = support_text(variable, trend.fit)
+    if trend.fit.exceptions:
+        support += f"; wrong {where_text(variable, trend.fit.exceptions)}"
+    sentences = [
+        f"{formula_text(variable, formula)} bytes ({support}).",
+        _landing(variable.name, formula),
+        steps and f"The table rounds the output channels up to a multiple of {steps.cores}.",
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def _landing(name: str, formula: Formula) -> str:
     if repeats := period(formula):
         first, step = repeats
         series = f"{name} = {first}, {first + step}, {first + 2 * step}, ..."
-        return f"{text} On the notch at {f'multiples of {step}' if first == step else series}."
-    return f"{text} No {name} makes that a whole number of MiB." if formula.slope > 0 else text
+        return f"On the notch at {f'multiples of {step}' if first == step else series}."
+    if formula.slope == 0:
+        standing = Growth(formula).standing_at(0)
+        place = "on" if standing.on_notch else "inside"
+        return f"That is {place} the notch, so no {name} is clear." if standing.in_notch else ""
+    return f"No {name} makes that a whole number of MiB." if formula.slope > 0 else ""
 
 
 def _row(crossing: Crossing, fit: Fit) -> tuple[str, ...]:

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tdtools.comparing.sweeps.crossings import crossings, period
-from tdtools.comparing.sweeps.fits import Fit, Formula, fit
+from tdtools.comparing.sweeps.fits import Formula, fit
+from tdtools.comparing.sweeps.growth import Growth
 
 MIB = 1 << 20
 sizes = st.lists(st.integers(0, 5000), min_size=3, max_size=24, unique=True).map(sorted)
@@ -70,7 +71,7 @@ def lines_off(formula, d):
 def test_crossings_match_a_search_of_every_size(lanes):
     formulas = [Formula(*lane) for lane in lanes]
     last = 40 if lanes[0][0] > 10_000 else 4000
-    found = list(crossings(Fit(formulas[0], (1, 2, last), ()), formulas))
+    found = list(crossings(Growth(formulas[0]), (1, 2, last), list(map(Growth, formulas))))
     searched = range(1, last + 1)
     for lines, what in ((1, "on"), (256, "inside")):
         expected = [d for d in searched if lines_off(formulas[0], d) < lines]
@@ -86,10 +87,10 @@ def test_crossings_match_a_search_of_every_size(lanes):
 
 
 def test_lanes_of_whole_laps_are_never_clear():
-    formula = Formula(MIB, 0, 1)
-    found = list(crossings(Fit(formula, (1, 2, 3), ()), [formula]))
+    lane = Growth(Formula(MIB, 0, 1))
+    found = list(crossings(lane, (1, 2, 200), [lane]))
     assert [(c.on[0], c.clear_below, c.clear_above) for c in found] == [
-        (d, None, None) for d in (1, 2, 3, 4)
+        (d, None, None) for d in range(1, 202)
     ]
 
 

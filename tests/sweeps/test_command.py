@@ -1,5 +1,6 @@
 """`tdtools diff --sweep`."""
 
+import html
 import subprocess
 import sys
 
@@ -181,6 +182,64 @@ def test_a_bias_moves_the_notch_off_every_whole_size(cli, files):
     text = words(cli("diff", *files((1024, 2048, 3000), tasks), *BY_CHANNELS).out)
     assert "No D makes that a whole number of MiB" in text
     assert "1 MiB - 2016–2079 2015 2080" in text
+
+
+@pytest.mark.parametrize(
+    ("inputs", "times", "ds"),
+    [(8000, 1, (512, 1024, 2048)), (2048, 1, (4008, 4088, 8008)), (2560, 3, (512, 1024, 2048))],
+)
+def test_lanes_grow_by_whole_output_channels(cli, files, inputs, times, ds):
+    def lines_off(d):
+        return abs((times * d + 15) // 16 * inputs * 2 // 64 - 16384)
+
+    def ends(found):
+        return [found[0], found[-1]] if found else None
+
+    paths = files(ds, lambda d: [dense("h15", inputs, times * d)])
+    arguments = ["diff", *paths, "--sweep", "D=" + ",".join(map(str, ds))]
+    inside = [d for d in range(1, 5000) if lines_off(d) < 256]
+    assert cli(*arguments, "--format", "json").json["predictions"][0]["notches"][0] == {
+        "laps": 1,
+        "on": ends([d for d in inside if lines_off(d) == 0]),
+        "inside": ends(inside),
+        "clear_below": inside[0] - 1,
+        "clear_above": inside[-1] + 1,
+    }
+    assert "rounds the output channels up to a multiple of 16" in words(cli(*arguments).out)
+
+
+def test_equal_lanes_share_no_prediction_if_only_one_task_grows_in_steps(cli, files):
+    paths = files((512, 1024, 2048), lambda d: [dense("h15", d, 8000), dense("h15", 8000, d)])
+    found = cli("diff", *paths, *BY_CHANNELS, "--format", "json").json["predictions"]
+    # The notch begins above 1,032,192 bytes: 1032 × 1000 lies below that, and 1040 × 1000 does not.
+    assert [each["notches"][0]["clear_below"] for each in found] == [1032, 1024]
+
+
+@pytest.mark.parametrize("output", ["text", "html"])
+def test_a_prediction_names_the_files_that_contradict_it(cli, files, output):
+    paths = files((1024, 2048, 3072, 4096), lambda d: [dense("h15", d, 4096 + 512 * (d == 2048))])
+    text = words(html.unescape(cli("diff", *paths, *BY_CHANNELS, "--format", output).out))
+    assert "512·D bytes (3 of 4 points, D = 1024–4096; wrong at D = 2048)." in text
+    assert f"except {4608 // 16 * 2048 * 2:#x} at D = 2048" in text
+
+
+@pytest.mark.parametrize("output", ["text", "html"])
+def test_lanes_that_a_filter_hides_are_not_called_constant(cli, files, output):
+    paths = files(
+        (1024, 2048, 4096),
+        lambda d: [dense("h15", d, 4096), relu("h15", 8) | {"common.in_width": d}],
+    )
+    result = cli("diff", *paths, *BY_CHANNELS, "--field", "common.in_width", "--format", output)
+    assert "no lane of the tasks that differ in the chosen values changes" in words(result.out)
+
+
+def test_a_lane_that_stays_on_the_notch_explains_why_nothing_is_clear(cli, files):
+    def tasks(d):
+        return [dense("h15", d, 4096) | {"kernel_dma.coeff_size[0]": 1 << 20}]
+
+    text = words(cli("diff", *files((1000, 2000, 3000), tasks), *BY_CHANNELS).out)
+    assert "That is on the notch, so no D is clear." in text
+    assert "1 MiB 2048 2017–2079 - -" in text
 
 
 def test_a_sweep_without_weights(cli, files):

@@ -2,11 +2,13 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from math import ceil, gcd
+from functools import lru_cache
+from math import gcd
 from typing import NamedTuple
 
 from tdtools import notch
-from tdtools.comparing.sweeps.fits import Fit, Formula
+from tdtools.comparing.sweeps.fits import Formula
+from tdtools.comparing.sweeps.growth import Growth
 from tdtools.comparing.sweeps.variables import LIMIT
 
 _SIZES = range(1, LIMIT)
@@ -32,21 +34,18 @@ class Period(NamedTuple):
     step: int
 
 
-def standing_at(formula: Formula, d: int) -> notch.Standing:
-    return notch.standing(ceil(formula.at(d)))
-
-
-def crossings(lane: Fit, all_lanes: Sequence[Formula] | None) -> Iterator[Crossing]:
-    """From the notch nearest the smallest lane of the files, to one past that of the largest.
+def crossings(
+    lane: Growth, points: Sequence[int], all_lanes: Sequence[Growth] | None
+) -> Iterator[Crossing]:
+    """From the notch nearest the smallest lane at `points`, to one past that of the largest.
 
     Nothing is clear unless `all_lanes` of the task have a formula.
     """
-    formula, points, _ = lane
-    first, last = sorted(standing_at(formula, d).laps for d in (points[0], points[-1]))
+    first, last = sorted(lane.standing_at(d).laps for d in (points[0], points[-1]))
     for laps in range(first, last + 2):
-        if inside := _within(formula, laps, notch.NOTCH_LINES):
+        if inside := _within(lane, laps, notch.NOTCH_LINES):
             below, above = _clear(all_lanes, inside[0], -1), _clear(all_lanes, inside[-1], 1)
-            yield Crossing(laps, _within(formula, laps, 1), inside, below, above)
+            yield Crossing(laps, _within(lane, laps, 1), inside, below, above)
 
 
 def period(formula: Formula) -> Period | None:
@@ -61,24 +60,27 @@ def period(formula: Formula) -> Period | None:
     return Period(least + (solution - least) % step, step)
 
 
-def _within(formula: Formula, laps: int, lines: int) -> range:
+@lru_cache(
+    1 << 10
+)  # where notches follow in a row, each search for a clear D crosses the same ones
+def _within(lane: Growth, laps: int, lines: int) -> range:
     """The values of D whose lane is less than `lines` from `laps` MiB."""
 
     def place(d: int) -> tuple[int, int]:
-        standing = standing_at(formula, d)
+        standing = lane.standing_at(d)
         return standing.laps, standing.distance_lines
 
-    direction = 1 if formula.slope > 0 else -1
+    direction = 1 if lane.formula.slope > 0 else -1
     by_size = _SIZES[::direction]
     start, stop = (bisect_left(by_size, (laps, edge), key=place) for edge in (1 - lines, lines))
     return by_size[start:stop][::direction]
 
 
-def _clear(lanes: Sequence[Formula] | None, d: int, direction: int) -> int | None:
+def _clear(lanes: Sequence[Growth] | None, d: int, direction: int) -> int | None:
     if lanes is None:
         return None
     for _ in range(_MOST_NOTCHES_IN_A_ROW):
-        standings = [standing_at(formula, d) for formula in lanes]
+        standings = [lane.standing_at(d) for lane in lanes]
         if d not in _SIZES or any(each.lane_bytes <= 0 for each in standings):
             break
         caught = [(f, s.laps) for f, s in zip(lanes, standings, strict=True) if s.in_notch]

@@ -20,7 +20,7 @@ class Formula(NamedTuple):
     intercept: int
     divisor: int
 
-    def at(self, d: int) -> Fraction:
+    def at(self, d: int | Fraction) -> Fraction:
         return Fraction(self.slope * d + self.intercept, self.divisor)
 
     def gives(self, d: int, value: int) -> bool:

@@ -3,26 +3,29 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil
 from typing import NamedTuple
 
 from tdtools import notch
 from tdtools.comparing.differences import TaskDiff
 from tdtools.comparing.sweeps.crossings import Crossing, crossings
 from tdtools.comparing.sweeps.fits import Fit
+from tdtools.comparing.sweeps.growth import Growth, steps_of
 from tdtools.program.lanes import Lane
 
 # In each file, the size of each active lane by its core; None if the file lacks the task.
 _Sizes = tuple[tuple[tuple[int, int], ...] | None, ...]
+# In each file, the task's output channels; empty if they do not change.
+_Channels = tuple[int | None, ...]
 _Fitter = Callable[[tuple[int | None, ...]], Fit | None]
 
 
 class Trend(NamedTuple):
-    """Lanes that are of one size in each file, or inactive (None)."""
+    """Lanes that are of one size in each file, or inactive (None). `growth` goes with `fit`."""
 
     cores: tuple[int, ...]
     sizes: tuple[int | None, ...]
     fit: Fit | None
+    growth: Growth | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,11 +43,11 @@ class Forecast:
     @cached_property
     def crossings(self) -> dict[Trend, list[Crossing]]:
         """For each trend whose formula depends on D."""
-        formulas = [trend.fit.formula for trend in self.trends if trend.fit]
+        lanes = [trend.growth for trend in self.trends if trend.growth] if self.complete else None
         return {
-            trend: list(crossings(trend.fit, formulas if self.complete else None))
+            trend: list(crossings(trend.growth, trend.fit.points, lanes))
             for trend in self.trends
-            if trend.fit and trend.fit.formula.slope
+            if trend.fit and trend.growth and trend.fit.formula.slope
         }
 
     def lanes_at(self, d: int) -> tuple[Lane, ...]:
@@ -52,24 +55,24 @@ class Forecast:
         return tuple(
             Lane(core, 0, size)
             for trend in self.trends
-            if trend.fit and (size := ceil(trend.fit.formula.at(d))) > 0
+            if trend.growth and (size := trend.growth.bytes_at(d)) > 0
             for core in trend.cores
         )
 
 
 def forecasts(entries: Iterable[TaskDiff], fit: _Fitter) -> list[Forecast]:
     """For the tasks whose lanes change size. Those that stream the most come first."""
-    alike: dict[_Sizes, list[TaskDiff]] = {}
+    alike: dict[tuple[_Sizes, _Channels], list[TaskDiff]] = {}
     for entry in entries:
         sizes = tuple(_sizes(task.lanes) if task else None for task in entry.tasks)
         if len(set(sizes) - {None}) > 1:
-            alike.setdefault(sizes, []).append(entry)
+            alike.setdefault((sizes, _channels(entry)), []).append(entry)
 
-    def streamed(sizes: _Sizes) -> int:
-        return len(alike[sizes]) * sum(size for lanes in sizes for _, size in lanes or ())
+    def streamed(kind: tuple[_Sizes, _Channels]) -> int:
+        return len(alike[kind]) * sum(size for lanes in kind[0] for _, size in lanes or ())
 
     heaviest_first = sorted(alike, key=streamed, reverse=True)
-    return [Forecast(alike[sizes], _trends(sizes, fit)) for sizes in heaviest_first]
+    return [Forecast(alike[kind], _trends(*kind, fit)) for kind in heaviest_first]
 
 
 def call_bandwidth(lanes: tuple[Lane, ...]) -> float:
@@ -83,9 +86,21 @@ def _sizes(lanes: tuple[Lane, ...]) -> tuple[tuple[int, int], ...]:
     return tuple([(lane.core, lane.size) for lane in lanes])
 
 
-def _trends(sizes: _Sizes, fit: _Fitter) -> tuple[Trend, ...]:
+def _channels(entry: TaskDiff) -> _Channels:
+    counts = tuple(task.get("common.out_channels") if task else None for task in entry.tasks)
+    return counts if len(set(counts) - {None}) > 1 else ()
+
+
+def _trends(sizes: _Sizes, channels: _Channels, fit: _Fitter) -> tuple[Trend, ...]:
     files = [dict(lanes or ()) for lanes in sizes]
     cores: dict[tuple[int | None, ...], list[int]] = {}
     for core in sorted(set().union(*files)):
         cores.setdefault(tuple(lanes.get(core) for lanes in files), []).append(core)
-    return tuple(Trend(tuple(members), each, fit(each)) for each, members in cores.items())
+    # How lanes of different sizes share the channels is not known.
+    shared = fit(channels) if channels and len(cores) == 1 else None
+    trends = []
+    for each, members in cores.items():
+        line = fit(each)
+        growth = line and Growth(line.formula, steps_of(line, shared, len(members)))
+        trends.append(Trend(tuple(members), each, line, growth))
+    return tuple(trends)

@@ -39,7 +39,7 @@ def sweep_html(sweep: Sweep, *, everything: bool = False, filtered: bool = False
             "labels": ["formula", *(f"{variable.name} = {d}" for d in columns)],
             "forecasts": Some([_forecast(sweep, each, room) for each in forecasts], more),
             "columns": sweep_notch.COLUMNS,
-            "no_forecast": sweep_notch.NO_FORECAST,
+            "no_forecast": sweep_notch.no_forecast_text(filtered),
             "caveat": sweep_notch.CAVEAT,
             "call_us": notch.CALL_US,
             "container": len(sweep.diff.container),
@@ -54,7 +54,7 @@ def _describe(
 ) -> tuple[str, Iterator[TableRow]]:
     def table_row(row: Row) -> TableRow:
         place, name, cells, _ = tables.value_row(row.run, entry)
-        notes = (row.support, "" if with_values else row.departures)
+        notes = (row.support, row.departures if row.fit or not with_values else "")
         formula = Cell(
             row.formula, "formula" if row.fit else "note", note="; ".join(filter(None, notes))
         )
