@@ -57,7 +57,7 @@ class Merge(NamedTuple):
     """`kept | added`: a bit of the object, which survives if `added` is 0."""
 
     kept: Copy
-    added: Copy
+    added: Copy | Blend
 
 
 Unknown = Copy | Blend | Merge
@@ -96,7 +96,7 @@ def inputs(bits: Iterable[Bit]) -> frozenset[Copy]:
         if isinstance(bit, Copy):
             found.add(bit)
         elif not isinstance(bit, int):
-            found.update(bit.inputs if isinstance(bit, Blend) else bit)
+            found.update(bit.inputs if isinstance(bit, Blend) else inputs(bit))
     return frozenset(found)
 
 
@@ -151,8 +151,14 @@ def or_gate(a: Bit, b: Bit, place: Copy) -> Bit:
         return 1
     if a == 0 or b == 0:
         return a or b
-    if isinstance(a, Copy) and isinstance(b, Copy) and len(object_inputs((a, b))) == 1:
-        return Merge(a, b) if isinstance(a.origin, Contents) else Merge(b, a)
+    for kept, other in ((a, b), (b, a)):
+        if (
+            isinstance(kept, Copy)
+            and isinstance(kept.origin, Contents)
+            and isinstance(other, Copy | Blend)
+            and not object_inputs([other])
+        ):
+            return Merge(kept, other)
     return Blend(place, inputs((a, b)))
 
 

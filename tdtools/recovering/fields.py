@@ -46,8 +46,9 @@ def field_of(accessor: Accessor, code: Code) -> ObjectField:
     if not accesses and not accessor.sets:
         accesses = _flag_reads(paths)
     if not accesses:
-        verb = "changes" if accessor.sets else "returns"
-        raise CannotFollowError(f"{verb} no bits of the object", paths[0].instruction)
+        unread = "returns no bits of the object; it may only test or translate them"
+        reason = "changes no bits of the object" if accessor.sets else unread
+        raise CannotFollowError(reason, paths[0].instruction)
     for access in accesses:
         if access.field != accesses[0].field:
             raise CannotFollowError("touches more than one field", access.instruction)

@@ -16,6 +16,8 @@ REAL = "b9449c08 33181428 b9049c08"
 BINARY_POINT = (0x49C, 8, 6)
 RET = "d65f03c0"
 PROLOGUE = "d503237f a9bf7bfd 910003fd"  # pacibsp; stp x29, x30, [sp, #-16]!; mov x29, sp
+# ldr w8, [x0, #0x49c]; and w8, w8, #~0x3f00; sub w9, w1, #1; orr w8, w8, w9, lsl #8
+LESS_ONE, STORE = "b9449c08 12126508 51000429 2a092108", "b9049c08"
 POP = "a8c17bfd"  # ldp x29, x30, [sp], #16
 
 
@@ -42,8 +44,16 @@ def test_the_real_sample():
         f"{PROLOGUE} {REAL} {POP} d50323ff ca1e07d0 b6f00050 d4388e20 {RET}",
         # bti c; cmp w1, #63; b.hi bad; ...; bad: bl fail
         f"d503245f 7100fc3f 540000a8 {REAL} {RET} 94000400",
+        f"{LESS_ONE} {STORE} {RET}",
     ],
-    ids=["byte", "half-word", "retab", "checked return address", "range check"],
+    ids=[
+        "byte",
+        "half-word",
+        "retab",
+        "checked return address",
+        "range check",
+        "computed, unmasked",
+    ],
 )
 def test_other_ways_to_set_the_same_field(words):
     assert follow(words) == BINARY_POINT
@@ -58,6 +68,12 @@ def test_an_outlined_piece_is_followed():
 def test_a_getters_pointer_lies_8_bytes_on(load):
     # ldr w8, [x0 or x1, #0x494]; ubfx w0, w8, #8, #6
     assert follow(f"{load} 53083500 {RET}", GETTER) == BINARY_POINT
+
+
+def test_a_getter_that_only_tests_its_field_says_so():
+    # ldr w8, [x0, #0x494]; tst w8, #0x3f00; cset w0, ne
+    with pytest.raises(CannotFollowError, match="may only test or translate"):
+        follow(f"b9449408 7218151f 1a9f07e0 {RET}", GETTER)
 
 
 def test_a_second_parameter_is_not_taken_for_the_object():
@@ -77,6 +93,9 @@ def test_a_second_parameter_is_not_taken_for_the_object():
         (REAL, 8, "str w8, [x0, #0x49c]", "past the function's end"),
         (f"{REAL} d4388e20", 0, "ldr w8, [x0, #0x49c]", "never returns"),
         (f"f9024c01 {RET}", 0, "str x1, [x0, #0x498]", "more than one word"),
+        # sub w10, w2, #1; orr w8, w8, w10, lsl #11 or #14: within the cleared bits, or above them
+        (f"{LESS_ONE} 5100044a 2a0a2d08 {STORE} {RET}", 24, "str w8, [x0, #0x49c]", "the object"),
+        (f"{LESS_ONE} 5100044a 2a0a3908 {STORE} {RET}", 24, "str w8, [x0, #0x49c]", "the object"),
         (f"b81fc001 {RET}", 0, "stur w1, [x0, #-4]", "before the object"),
     ],
 )
