@@ -1,12 +1,15 @@
 """How large a layer's lanes are, and how to cut it so that they miss the notch."""
 
-from fractions import Fraction
 from functools import lru_cache
 from math import lcm
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from tdtools import notch
-from tdtools.program.tasks import Task
+from tdtools.hwx.descriptors import Descriptor, depends_on
+from tdtools.program.tasks import Task, descriptor_of
+
+if TYPE_CHECKING:
+    from fractions import Fraction  # slow to import, and only packages need it
 
 Axis = Literal["out", "in"]
 
@@ -28,7 +31,7 @@ class Layer(NamedTuple):
 
     in_channels: int
     out_channels: int
-    bits: int | Fraction = 16
+    bits: "int | Fraction" = 16
     kernel_area: int = 1
 
     @property
@@ -78,11 +81,19 @@ def _fewest_pieces(layer: Layer, axis: Axis, step: int) -> tuple[int, ...] | Non
 def suggest_split(task: Task) -> tuple[int, ...] | None:
     """Output channels to cut a task's layer into, as `tdtools plan` would. None if its channels
     do not account for the size of its lanes, or if no cut helps."""
+    layer = _layer_of(descriptor_of(task))
+    extra = max((lane.size for lane in task.lanes), default=0) - layer.lane_bytes
+    pieces = split_layer(layer) if layer.lane_bytes and 0 <= extra <= EXTRA_BYTES else None
+    return pieces if pieces and len(pieces) > 1 else None
+
+
+@depends_on(
+    [f"common.{name}" for name in ("in_channels", "out_channels", "kernel_width", "kernel_height")]
+    + [f"ne.{name}" for name in ("kernel_format", "palette_enable", "palette_bits")]
+)
+def _layer_of(task: Descriptor) -> Layer:
     bits = _FORMAT_BITS.get(task.label("ne.kernel_format") or "")
     bits = task.get("ne.palette_bits") if task.get("ne.palette_enable") else bits
     area = (task.get("common.kernel_width") or 1) * (task.get("common.kernel_height") or 1)
     channels = task.get("common.in_channels") or 0, task.get("common.out_channels") or 0
-    layer = Layer(*channels, bits or 0, area)
-    extra = max((lane.size for lane in task.lanes), default=0) - layer.lane_bytes
-    pieces = split_layer(layer) if layer.lane_bytes and 0 <= extra <= EXTRA_BYTES else None
-    return pieces if pieces and len(pieces) > 1 else None
+    return Layer(*channels, bits or 0, area)

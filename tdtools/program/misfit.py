@@ -21,6 +21,7 @@ def misfit(tasks: Iterable[Task]) -> str | None:
     if not strange:
         return None
     return (
-        f"the register map of {next(iter(strange)).schema.target} does not fit it: most of what"
-        f" {wording.count(sum(strange.values()), 'task')} write is unknown, so lanes may be missed"
+        f"the register map of {next(iter(strange)).schema.target} does not fit it: in"
+        f" {wording.count(sum(strange.values()), 'task')} most registers are unknown, so lanes may"
+        " be missed"
     )
