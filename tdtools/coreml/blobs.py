@@ -60,6 +60,9 @@ class BlobWriter:
     def copy(self, blob: Blob) -> int:
         return self._write(blob, self._chunks(blob))
 
+    def blank(self, blob: Blob) -> int:
+        return self._write(blob, [bytes(blob.size)])
+
     def cut(self, blob: Blob, part: Slice, is_flat: bool) -> int:
         """A flat blob is typed as bytes, so none of its bits count as unused."""
         size, unused = -(-part.kept_bits // 8), 0 if is_flat else -part.kept_bits % 8

@@ -105,10 +105,12 @@ def bulk_of(constant: Constant) -> Literal:
 
 def bits_a_weight(constant: Constant) -> Fraction:
     """The Neural Engine has no weight wider than fp16."""
-    bulk = bulk_of(constant)
-    if isinstance(constant, Computed) and constant.op.type not in _ALIGNED:
-        return Fraction(min(bulk.bits, 16))
-    return min(Fraction(bulk.stored_bits, prod(constant.shape)), Fraction(16))
+    if isinstance(constant, Literal):
+        return Fraction(min(constant.bits, 16))
+    inner = next(each for each in constant.operands.values() if bulk_of(each) is constant.bulk)
+    if constant.op.type == "constexpr_lut_to_dense":  # an index may stand for a vector
+        return bits_a_weight(inner) * prod(inner.shape) / prod(constant.shape)
+    return bits_a_weight(inner)
 
 
 def setting(constant: Constant | None, default: int) -> int:
@@ -123,7 +125,7 @@ def aligned(constant: Computed, axis: int) -> Iterator[tuple[str, int]]:
         yield "x", mil.elements(bulk_of(operands["perm"]).value)[axis] % len(constant.shape)
         return
     if op.type not in _ALIGNED:
-        raise UncuttableError(f"its weights come from a {op.type} operation, which cannot be cut")
+        raise UncuttableError(f"its weights come from the operation {op.type}, which cannot be cut")
     weights, *others = _ALIGNED[op.type]
     yield weights, axis
     if op.type == "constexpr_affine_dequantize":

@@ -9,17 +9,22 @@ from pathlib import Path
 from tdtools.errors import UsageError
 
 
-def files_in(folder: Path) -> list[Path]:
-    """Counted from `folder`. Links are followed: a downloaded model may consist of them."""
-    files = []
+def entries_in(folder: Path) -> list[Path]:
+    """Counted from `folder`, each folder before what it holds. Links are followed: a downloaded
+    model may consist of them."""
+    entries = []
     for entry in sorted(folder.iterdir()):
-        inner = files_in(entry) if entry.is_dir() else [Path()]
-        files += [entry.name / file for file in inner]
-    return files
+        inner = entries_in(entry) if entry.is_dir() else []
+        entries += [Path(entry.name), *(entry.name / each for each in inner)]
+    return entries
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return [entry for entry in entries_in(folder) if not (folder / entry).is_dir()]
 
 
 def size_of(folder: Path) -> int:
-    return sum((folder / file).stat().st_size for file in files_in(folder))
+    return sum((folder / file).stat().st_size for file in _files_in(folder))
 
 
 def write_folder(target: Path, fill: Callable[[Path], None]) -> bool:
@@ -43,13 +48,13 @@ def write_folder(target: Path, fill: Callable[[Path], None]) -> bool:
 
 
 def _flush(folder: Path) -> None:
-    for name in files_in(folder):
+    for name in _files_in(folder):
         with (folder / name).open("rb+") as file:
             os.fsync(file.fileno())
 
 
 def _are_same(folder: Path, other: Path) -> bool:
-    files = files_in(folder)
-    if not other.is_dir() or files != files_in(other):
+    if not other.is_dir() or entries_in(folder) != entries_in(other):
         return False
+    files = _files_in(folder)
     return all(filecmp.cmp(folder / file, other / file, shallow=False) for file in files)

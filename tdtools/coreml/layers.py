@@ -5,7 +5,7 @@ from math import prod
 from typing import NamedTuple
 
 from tdtools import notch
-from tdtools.coreml import constants
+from tdtools.coreml import constants, mil
 from tdtools.coreml.constants import Computed, Constant
 from tdtools.coreml.library import Message
 from tdtools.planning.splits import CLEARANCE_BYTES, Axis, Layer
@@ -44,17 +44,18 @@ def recognise(op: Message, known: Mapping[str, Constant]) -> Dense | None:
     if op.type not in _SIZED + _UNSIZED:
         return None
     dense = _matmul(op, known) if op.type == "matmul" else _filter(op, known)
-    if dense and isinstance(dense.weight, Computed) and dense.weight.is_sparse:
-        what = "sparse weights"
-    elif dense and op.type == "conv_transpose" and dense.groups > 1:
+    given = (known[name] for name in mil.names_read(op) if name in known)
+    largest_lane = 2 * sum(prod(each.shape) for each in given)  # all on one core, in fp16
+    if dense and op.type == "conv_transpose" and dense.groups > 1:
         what = "a conv_transpose with groups"
+    elif dense and isinstance(dense.weight, Computed) and dense.weight.is_sparse:
+        what = "sparse weights"
+        largest_lane = dense.layer._replace(bits=17).lane_bytes  # none pruned, and a mask bit each
     elif dense:
         return dense
     else:
         what = "a batched matmul" if op.type == "matmul" else f"the weights of {op.type}"
-    given = (binding.name for input in op.inputs.values() for binding in input.arguments)
-    fp16_bytes = 2 * sum(prod(known[name].shape) for name in given if name in known)
-    if fp16_bytes > notch.LAP_BYTES - CLEARANCE_BYTES:
+    if largest_lane > notch.LAP_BYTES - CLEARANCE_BYTES:
         raise UnsizedError(f"no lane size is known for {what}")
     return None
 

@@ -1,6 +1,8 @@
 """Opens an .mlpackage: a manifest, a protobuf specification, and files of weights."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -24,6 +26,16 @@ class Package(NamedTuple):
         """Where a file that the specification names is, counted from `path`."""
         return self.spec_file.parent / _inside(self.path, name.removeprefix("@model_path/"))
 
+    @contextmanager
+    def interpreting(self) -> Iterator[None]:
+        """Protobuf checks no meaning, so a damaged program shows only as a name that is missing
+        or a shape that does not fit."""
+        try:
+            yield
+        except (ArithmeticError, LookupError, ValueError) as error:
+            cause = f"its program is malformed ({type(error).__name__}: {error})"
+            raise FormatError(cause, path=str(self.path)) from error
+
 
 def is_package(path: str) -> bool:
     return Path(path).suffix.lower() == SUFFIX or Path(path, "Data", "com.apple.CoreML").is_dir()
@@ -44,7 +56,10 @@ def open_package(path: str) -> Package:
     kind = spec.WhichOneof("Type")
     if kind not in (None, "mlProgram"):
         cause = f"this is a {kind} model, and tdtools reads only ML programs"
-        raise FormatError(f'{cause}; convert each model with convert_to="mlprogram"', path=path)
+        remedy = 'convert it with convert_to="mlprogram"'
+        if kind.startswith("pipeline"):
+            remedy = "pass the packages that it was made from"
+        raise FormatError(f"{cause}; {remedy}", path=path)
     if not spec.mlProgram.functions:
         raise FormatError("its specification holds no program; save it again", path=path)
     return Package(Path(path), spec_file, spec)

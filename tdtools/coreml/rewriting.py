@@ -21,12 +21,13 @@ UNSAVED = "@unsaved"
 
 
 class Cut(NamedTuple):
-    """A piece that is yet to be taken from a file of weights."""
+    """A piece that is yet to be taken from a file of weights. With no `part`, it is zeros of the
+    blob's type and size."""
 
     file: str
     offset: int
-    part: Slice
-    is_flat: bool
+    part: Slice | None
+    is_flat: bool = False
 
 
 def rewrite(sites: Iterable[Site]) -> list[Cut]:
@@ -101,8 +102,7 @@ class _Editor:
         # Only the first piece adds the bias, but coremltools never writes a linear without one.
         zeros = None
         if op.type == "linear" and isinstance(bias, Computed):
-            value = mil.zeros(mil.element_of(bias.op.outputs[0]), bias.shape[0])
-            zeros = self._const(value, f"{result.name}_no_bias")
+            zeros = self._const(self._zeros_like(bias), f"{result.name}_no_bias")
         for span, source in zip(spans, self._split_source(site, result.name), strict=True):
             piece = self._with_weight(site, op, span)
             mil.bind(piece, site.dense.source, source)
@@ -117,6 +117,14 @@ class _Editor:
                 mil.operation("add", [result], x=total, y=[part]), f"{result.name}_sum"
             )
         return mil.operation("add", [result], x=total, y=parts[-1:])
+
+    def _zeros_like(self, bias: Computed) -> Message:
+        """In the file of weights if the bias is, so that functions share them."""
+        if bias.op.type != "const" or not bias.bulk.value.HasField("blobFileValue"):
+            return mil.zeros(mil.element_of(bias.op.outputs[0]), bias.shape[0])
+        value = mil.copy(bias.bulk.value)
+        self._defer(value.blobFileValue, None)
+        return value
 
     def _split_source(self, site: Site, stem: str) -> list[str]:
         pieces, rank = site.advice.pieces or (), len(mil.shape_of(site.source))
@@ -167,13 +175,15 @@ class _Editor:
         size = (0, -(-part.kept_bits // 8)) if is_flat else (axis, part.stop - part.start)
         value.CopyFrom(mil.resized(value, *size))
         if value.HasField("blobFileValue"):
-            stored = value.blobFileValue
-            self._cuts.append(Cut(stored.fileName, stored.offset, part, is_flat))
-            stored.fileName, stored.offset = UNSAVED, len(self._cuts) - 1
+            self._defer(value.blobFileValue, part, is_flat)
         elif isinstance(items := mil.elements(value), bytes):
             mil.set_elements(value, b"".join(part.take(lambda at, size: items[at : at + size])))
         else:
             mil.set_elements(value, [items[index] for run in part.runs() for index in run])
+
+    def _defer(self, stored: Message, part: Slice | None, is_flat: bool = False) -> None:
+        self._cuts.append(Cut(stored.fileName, stored.offset, part, is_flat))
+        stored.fileName, stored.offset = UNSAVED, len(self._cuts) - 1
 
     def _const(self, value: Message, stem: str) -> list[str]:
         return self._add(mil.const(value), stem)

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from tdtools.coreml import mil
 from tdtools.coreml.blobs import BlobWriter, find_blob
-from tdtools.coreml.folders import files_in
+from tdtools.coreml.folders import entries_in
 from tdtools.coreml.library import Message
 from tdtools.coreml.packages import Package
 from tdtools.coreml.rewriting import UNSAVED, Cut
@@ -33,7 +33,7 @@ def gather_weights(package: Package, cuts: Sequence[Cut]) -> dict[str, Sharers]:
             for source in sharers:
                 if not isinstance(source, Cut):
                     find_blob(file, source)
-                elif find_blob(file, source.offset).size != source.part.whole_bytes:
+                elif source.part and find_blob(file, source.offset).size != source.part.whole_bytes:
                     raise FormatError("these weights do not have their layer's size", source.offset)
     return {name: files[name] for name in sorted({cut.file for cut in cuts})}
 
@@ -41,10 +41,11 @@ def gather_weights(package: Package, cuts: Sequence[Cut]) -> dict[str, Sharers]:
 def save(package: Package, weights: dict[str, Sharers], folder: Path, progress: Progress) -> None:
     """Into an empty `folder`. The specification's values are pointed at their new places."""
     rewritten = set(map(package.weight_file, weights))
-    for file in files_in(package.path):
-        (folder / file).parent.mkdir(parents=True, exist_ok=True)
-        if file not in rewritten:
-            shutil.copyfile(package.path / file, folder / file)
+    for entry in entries_in(package.path):
+        if (package.path / entry).is_dir():
+            (folder / entry).mkdir()  # an empty one too: the manifest may name it
+        elif entry not in rewritten:
+            shutil.copyfile(package.path / entry, folder / entry)
     for name, sharers in weights.items():
         file = package.weight_file(name)
         with (package.path / file).open("rb") as old, (folder / file).open("wb") as new:
@@ -56,9 +57,11 @@ def _write_weights(
 ) -> None:
     writer = BlobWriter(old, new)
     for source, values in progress(sharers.items(), len(sharers)):
-        if isinstance(source, Cut):
+        if not isinstance(source, Cut):
+            offset = writer.copy(find_blob(old, source))
+        elif source.part:
             offset = writer.cut(find_blob(old, source.offset), source.part, source.is_flat)
         else:
-            offset = writer.copy(find_blob(old, source))
+            offset = writer.blank(find_blob(old, source.offset))
         for value in values:
             value.blobFileValue.fileName, value.blobFileValue.offset = name, offset

@@ -40,7 +40,8 @@ def split_package(
     if output:
         _check_output(path, output)
     found = survey(package, axis)
-    weights = gather_weights(package, rewrite(found.sites))
+    with package.interpreting():
+        weights = gather_weights(package, rewrite(found.sites))
     try:
         outcome = Outcome(path, output, found.sites, found.unsized, size_of(package.path))
     except OSError as error:

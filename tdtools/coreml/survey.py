@@ -1,20 +1,17 @@
 """Finds every layer of a package, and decides what to do with it."""
 
-import re
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from math import lcm
-from pathlib import Path
 from typing import NamedTuple
 
 from tdtools.coreml import constants, mil
 from tdtools.coreml.constants import Constant, UncuttableError
 from tdtools.coreml.layers import Dense, UnsizedError, recognise
 from tdtools.coreml.library import Message
-from tdtools.coreml.packages import Package, open_package
-from tdtools.errors import FormatError
-from tdtools.planning.plans import Advice, Kind, Plan, advise
+from tdtools.coreml.packages import Package
+from tdtools.planning.plans import Advice, advise
 from tdtools.planning.splits import Axis
 
 Place = tuple[str, int]
@@ -56,48 +53,13 @@ class Survey:
 
 def survey(package: Package, axis: Axis) -> Survey:
     found = Survey(axis)
-    try:
+    with package.interpreting():
         for name, function in sorted(package.spec.mlProgram.functions.items()):
             inputs = {variable.name: variable for variable in function.inputs}
             for body in mil.bodies(function):
                 _visit(found, name, function, body, ChainMap(), ChainMap(inputs))
-    except (LookupError, ValueError) as error:
-        cause = f"its program is malformed ({type(error).__name__}: {error})"
-        raise FormatError(cause, path=str(package.path)) from error
     found.sites = list(_without_second_copies(found))
     return found
-
-
-def plan_package(path: str, axis: Axis) -> Plan:
-    """What is wrong with the package is among the plan's errors, so that others are still read."""
-    try:
-        found = survey(open_package(path), axis)
-    except FormatError as error:
-        inner = (
-            f"{Path(error.path).name}: " if error.path and Path(error.path) != Path(path) else ""
-        )
-        return Plan(path, errors=[inner + error.message])
-    errors = [
-        f"{name} in {function} was not checked: {why}" for name, function, why in found.unsized
-    ]
-    return Plan(path, kinds_of(found.sites), errors=errors)
-
-
-def kinds_of(sites: Iterable[Site]) -> list[Kind]:
-    """Layers of one shape whose names differ only in numbers. A weight that several functions
-    share counts once."""
-    names: dict[tuple[str, Advice], list[str]] = defaultdict(list)
-    first_function: dict[tuple[Place, Advice], str] = {}
-    for site in sites:
-        if first_function.setdefault((site.place, site.advice), site.function) == site.function:
-            names[re.sub(r"\d+", "0", site.name), site.advice].append(site.name)
-    return [Kind(_pattern(group), len(group), advice) for (_, advice), group in names.items()]
-
-
-def _pattern(names: list[str]) -> str:
-    """With * for each number that varies."""
-    columns = zip(*(re.split(r"(\d+)", name) for name in names), strict=True)
-    return "".join(column[0] if len(set(column)) == 1 else "*" for column in columns)
 
 
 def _visit(
@@ -131,7 +93,7 @@ def _visit(
             place = function, definition, block, position
             found.sites.append(Site(mil.name_of(op), *place, source, dense, advice))
         else:
-            note_reader(mil.names_read(op), f"a {op.type} operation")
+            note_reader(mil.names_read(op), f"the operation {op.type}")
     note_reader(block.outputs, "an output")
 
 

@@ -19,7 +19,7 @@ def plan_text(plans: Sequence[Plan]) -> Iterator[Line]:
     yield from paragraph(_totals(kinds, any(plan.errors for plan in plans)))
     if kinds:
         yield from paragraph(_gain(plans, kinds))
-        yield from paragraph(_caveat(kinds))
+        yield from paragraph(caveat(kinds) + " To be sure, compile and run `tdtools lint`.")
 
 
 def _plan(plan: Plan) -> Iterator[Line]:
@@ -71,7 +71,9 @@ def _place(standing: notch.Standing) -> Span:
 
 def _totals(kinds: Sequence[Kind], is_incomplete: bool) -> str:
     if not kinds:
-        return "Nothing could be checked." if is_incomplete else "No layer has constant weights."
+        if is_incomplete:
+            return "Nothing could be checked."
+        return "No layer has constant weights that could meet the notch."
     counts: Counter[str | None] = Counter()
     for kind in kinds:
         counts[kind.advice.standing.severity] += kind.number
@@ -96,14 +98,14 @@ def _gain(plans: Sequence[Plan], kinds: Sequence[Kind]) -> str:
     return f"Estimated {what}: {now}."
 
 
-def _caveat(kinds: Sequence[Kind]) -> str:
+def caveat(kinds: Sequence[Kind]) -> str:
     weaker = ""
     if any(kind.advice.layer.bits < 16 for kind in kinds):
         weaker = (
             ", and a weaker one for quantised weights, which the compiler may widen and no one has"
             " timed"
         )
-    return f"This is a prediction from shapes{weaker}. To be sure, compile and run `tdtools lint`."
+    return f"This is a prediction from shapes{weaker}."
 
 
 def plan_json(plans: Sequence[Plan]) -> dict[str, Any]:

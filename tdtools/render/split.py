@@ -5,9 +5,9 @@ from typing import Any
 
 from tdtools import notch, wording
 from tdtools.coreml.splitting import Outcome
-from tdtools.coreml.survey import kinds_of
+from tdtools.coreml.summaries import kinds_of
 from tdtools.planning.plans import streaming_us
-from tdtools.render.plan import advice_json, channels_text
+from tdtools.render.plan import advice_json, caveat, channels_text
 from tdtools.render.terminal import Line, Span, Styled, headings, paragraph, table
 
 
@@ -36,10 +36,11 @@ def split_text(outcome: Outcome) -> Iterator[Line]:
         yield ""
     yield from paragraph(_summary(outcome, len(rows), len(left)))
     if rows:
-        now, split = map(wording.duration, streaming_us(kinds_of(outcome.sites)))
+        kinds = kinds_of(outcome.sites)
+        now, split = map(wording.duration, streaming_us(kinds))
         yield from paragraph(
             f"Estimated time to read the weights once on an M3: {now} before, {split} after."
-            " To confirm it, compile, run `tdtools lint`, and time the model."
+            f" {caveat(kinds)} To confirm it, compile, run `tdtools lint`, and time the model."
         )
 
 

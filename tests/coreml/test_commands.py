@@ -138,11 +138,36 @@ def test_damaged_packages(split, package, file, damage, cause):
     assert not output.exists()
 
 
-def test_a_neural_network_is_not_an_ml_program(cli, package):
+@pytest.mark.parametrize(
+    ("kind", "remedy"),
+    [("neuralNetwork", 'convert_to="mlprogram"'), ("pipeline", "packages that it was made from")],
+)
+def test_other_kinds_of_model(cli, package, kind, remedy):
     spec = spec_of(package)
-    spec.neuralNetwork.layers.add()
+    getattr(spec, kind).SetInParent()
     (package / DATA / "model.mlmodel").write_bytes(spec.SerializeToString())
-    assert_refused(cli("plan", package), "a neuralNetwork model")
+    result = cli("plan", package)
+    assert_refused(result, f"a {kind} model")
+    assert remedy in result.err
+
+
+@pytest.mark.parametrize("axis", ["out", "in"])
+def test_a_program_whose_types_are_damaged(split, package, axis):
+    spec = spec_of(package)
+    main = spec.mlProgram.functions["main"]
+    layer = main.block_specializations[main.opset].operations[-1]
+    for variable in (main.inputs[0], layer.outputs[0]):
+        variable.type.tensorType.ClearField("dimensions")
+    (package / DATA / "model.mlmodel").write_bytes(spec.SerializeToString())
+    assert_refused(split(package, "--axis", axis)[0], "its program is malformed")
+
+
+def test_the_copy_of_a_package_without_weights_still_opens(split, tmp_path):
+    package = build(tmp_path / "in.mlpackage", lambda x: mb.silu(x=x), tensor(1, 4))
+    assert not any((package / WEIGHTS.parent).iterdir())
+    result, output = split(package)
+    assert result.status == 0
+    assert ct.utils.load_spec(str(output)) == spec_of(package)
 
 
 def test_plan_goes_on_past_a_bad_package(cli, package, original):
@@ -183,8 +208,8 @@ def batched(x):
     return mb.matmul(x=x, y=fp16(2, 2048, 2048), name="stuck")
 
 
-def sparse(x):
-    mask = models.integers("uint1", 512, 2048)
+def sparse(x, *, channels=4096):
+    mask = models.integers("uint1", channels, 2048)
     weight = mb.constexpr_sparse_to_dense(nonzero_data=fp16(int(mask.sum())), mask=mask)
     return mb.linear(x=x, weight=weight, name="stuck")
 
@@ -192,11 +217,11 @@ def sparse(x):
 @pytest.mark.parametrize(
     ("body", "reason", "plan_status"),
     [
-        (tied, "shares its weights with a gather", 1),
+        (tied, "shares its weights with the operation gather", 1),
         (both_ways, "a layer that needs other pieces", 1),
         (grouped, "2 groups", 1),
         (transposed, "conv_transpose", 1),
-        (computed, "come from a reshape", 1),
+        (computed, "come from the operation reshape", 1),
         (batched, "a batched matmul", 2),
         (sparse, "sparse weights", 2),
     ],
@@ -223,3 +248,22 @@ def test_the_other_layers_are_split_all_the_same(cli, split, tmp_path):
         e["name"]: e["verdict"] for e in cli("plan", output, "--format", "json").json["layers"]
     }
     assert verdicts == {"stuck": "unsplittable", "free_piece_*": "clear"}
+
+
+def test_sparse_weights_too_few_for_the_notch_are_no_trouble(cli, split, tmp_path):
+    # 12 MiB in all, but a lane has at most 192 × 2048 × 17 / 8 bytes, which is 816 KiB.
+    package = build(tmp_path / "in.mlpackage", lambda x: sparse(x, channels=3072), tensor(1, 2048))
+    plan = cli("plan", package)
+    assert (plan.status, split(package)[0].status) == (0, 0)
+    assert "that could meet the notch" in plan.out
+
+
+def test_a_transposed_vector_palette_keeps_its_bits(cli, split, tmp_path):
+    def body(x):
+        weight = models.palette(8, 8192, 4096, group=(), vector=2)
+        return mb.matmul(x=x, y=mb.transpose(x=weight, perm=[1, 0]))
+
+    result, _ = split(build(tmp_path / "in.mlpackage", body, tensor(1, 4096)), "--dry-run")
+    # 8 bits for two weights make lanes of 1 MiB, so halves do. At 8 bits each, it takes thirds.
+    assert "out: 4096 + 4096" in result.out
+    assert "weaker one for quantised weights" in " ".join(result.out.split())

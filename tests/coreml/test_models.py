@@ -134,6 +134,16 @@ def test_flexible_shapes_and_metadata(check, tmp_path, shape, axis):
     check(tmp_path / "in.mlpackage", axis)
 
 
+def test_functions_share_the_zero_bias_of_their_pieces(check, tmp_path):
+    """One for each function would be 3 × 64 KiB, or 1.2% of the 16 MiB of weights."""
+
+    def body(x):
+        return mb.linear(x=x, weight=fp16(32768, 256), bias=fp16(32768))
+
+    one = build(tmp_path / "one.mlpackage", body, tensor(1, 256))
+    check(models.merge(tmp_path / "in.mlpackage", a=one, b=one, c=one), "in")
+
+
 def test_no_cut_goes_through_a_block(check, tmp_path):
     def body(x):
         return mb.linear(x=x, weight=models.blockwise("int8", 8192, 4096, block=(512,)))

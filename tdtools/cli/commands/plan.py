@@ -7,7 +7,7 @@ import typer
 from tdtools.cli import common
 from tdtools.cli.common import Format, FormatOption
 from tdtools.coreml.packages import is_package
-from tdtools.coreml.survey import plan_package
+from tdtools.coreml.summaries import plan_package
 from tdtools.errors import UsageError
 from tdtools.planning.configs import plan_config
 from tdtools.planning.plans import Plan, plan_shape
@@ -74,7 +74,7 @@ def run(
     elif in_channels or out_channels or not paths:
         raise UsageError("pass one of: both --in and --out, a config.json, or some .mlpackage")
     elif len(paths) == 1 and not is_package(paths[0]):
-        plans = [plan_config(paths[0], along.axis, int(bits or 16), shards or 1)]
+        plans = [plan_config(paths[0], along.axis, int(bits or 16), shards)]
     elif any(path.lower().endswith(".json") for path in paths):
         raise UsageError("a config.json is planned on its own; only packages go together")
     elif bits or shards:
