@@ -25,11 +25,13 @@ _BY_SUFFIX = {
 }
 
 
-def plan_config(path: str, axis: Axis = "out", bits: int = 16, shards: int = 1) -> Plan:
+def plan_config(path: str, axis: Axis = "out", bits: int = 16, shards: int | None = None) -> Plan:
     """`path` is the file, or its folder."""
     with reading(_config_at(path)) as file:
         decoder, notes = read_decoder(_parse(file))
-    return plan_decoder(decoder, axis, bits, shards)._replace(path=file.name, notes=notes)
+    if not shards:  # a head that is clear as a whole, as Gemma 3 4B's is, may not be in shards
+        notes.append("lm_head was taken whole. If your converter cuts it, pass --lm-head-shards.")
+    return plan_decoder(decoder, axis, bits, shards or 1)._replace(path=file.name, notes=notes)
 
 
 def read_decoder(config: dict[str, Any]) -> tuple[Decoder, list[str]]:

@@ -67,6 +67,15 @@ def test_what_differs_by_family(shapes, config, name, shape):
     assert shapes(config)[name] == shape
 
 
+def test_an_uncut_head_is_an_assumption(cli):
+    """Gemma 3 4B's lanes are 320 lines past 80 MiB whole, but 80 lines past 5 MiB in 16 shards."""
+    whole, cut = (
+        cli("plan", CONFIGS / "gemma-3-4b.json", *more) for more in ([], ["--lm-head-shards", 16])
+    )
+    assert (whole.status, cut.status) == (0, 1)
+    assert "--lm-head-shards" in whole.out and "--lm-head-shards" not in cut.out
+
+
 def test_assumptions_are_stated(cli, golden):
     golden(
         "plan_gemma", cli("plan", "fixtures/configs/gemma-3-4b.json", "--lm-head-shards", 16).out
