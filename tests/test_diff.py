@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tdtools
@@ -38,20 +38,25 @@ def test_a_diff_shows_exactly_what_was_changed(target, data):
     assert bool(result) == bool(expected)
 
 
-@given(
-    st.lists(
-        testing.programs("h15", {"common.in_channels": st.integers(1, 2)}), min_size=2, max_size=3
-    )
-)
-def test_no_task_is_lost_or_listed_twice(programs):
+# Few kinds, several of them pieces of another, so that pairs and splits compete.
+KINDS = [tdtools.build_task("h15", dense("h15", d, n)) for d in (64, 128) for n in (64, 128, 256)]
+KINDS += [tdtools.build_task("h15", relu("h15", n)) for n in (64, 128)]
+
+
+@settings(max_examples=300)
+@given(st.lists(st.lists(st.sampled_from(KINDS), min_size=1, max_size=14), min_size=2, max_size=3))
+def test_no_task_is_lost_or_listed_twice(files):
+    programs = [program(tasks) for tasks in files]
     result = tdtools.diff(*programs)
     listed = [
         [row[n] for row in indices(result) if row[n] is not None] for n in range(len(programs))
     ]
     assert all(column == sorted(set(column)) for column in listed)
-    assert (
-        len({len(p.tasks) - len(column) for p, column in zip(programs, listed, strict=True)}) == 1
-    )
+    unlisted = [
+        [raw for index, raw in enumerate(tasks) if index not in column]
+        for tasks, column in zip(files, listed, strict=True)
+    ]
+    assert all(each == unlisted[0] for each in unlisted)
 
 
 def test_a_written_default_is_no_change_and_an_unknown_one_is_none():

@@ -62,7 +62,7 @@ def run(
     along: AxisOption = Along.OUT,
     output: FormatOption = Format.TEXT,
 ) -> None:
-    """Predict from shapes which layers hit the notch, and how to split them."""
+    """Predict the notch from shapes, before compiling."""
     numbers = {"--in": in_channels, "--out": out_channels, "--lm-head-shards": shards}
     for flag, number in numbers.items():
         if number is not None and not 1 <= number <= MOST_CHANNELS:

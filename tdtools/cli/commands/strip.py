@@ -16,7 +16,7 @@ def run(
     output: Annotated[Path, typer.Option("-o", "--output", metavar="OUT", help="The new file.")],
     overlays: SchemaOption = None,
 ) -> None:
-    """Copy a file without its weights, as a small baseline or bug report."""
+    """Copy a file without its weights, for baselines and reports."""
     if str(output) == STDIN:
         raise UsageError("strip writes to a file, not to standard output")
     strip(path, output, schema=overlays or ())
