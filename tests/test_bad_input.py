@@ -1,3 +1,4 @@
+import gc
 import gzip
 import io
 import os
@@ -6,6 +7,7 @@ import struct
 import subprocess
 import sys
 import tarfile
+import weakref
 from pathlib import Path
 
 import pytest
@@ -244,3 +246,18 @@ def test_a_size_that_lies_is_refused_under_a_memory_cap(save):
     assert result.returncode == 2
     assert b"overlaps section __TEXT,__text" in result.stderr
     assert b"the file is cut off" in result.stderr
+
+
+def test_tasks_that_write_everywhere_are_refused():
+    def task(first):
+        packets = [word for n in range(7) for word in (63 << 26 | (first + n) << 8, *[0] * 64)]
+        return struct.pack("<465I", *[0] * 10, *packets)
+
+    with pytest.raises(tdtools.FormatError, match="more than 65536 addresses"):
+        tdtools.load(tdtools.build_file("h13", [task(7 * n) for n in range(150)]))
+
+
+def test_unknown_addresses_are_not_kept_for_ever():
+    word = weakref.ref(tdtools.schema("h13").word_at(0x123450))
+    gc.collect()
+    assert word() is None

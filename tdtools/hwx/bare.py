@@ -26,6 +26,7 @@ def read_bare(schema: Schema, file: Input) -> Harvest:
         harvest.gather(stream, linked.walk(section, 0, len(section.words), None))
     elif harvest.gather(stream, packed.walk(section, 0, len(section.words))):
         harvest.account(section, len(section.words))
+    harvest.limit_addresses()
     _check_target(schema, harvest)
     return harvest
 

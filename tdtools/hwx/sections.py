@@ -47,6 +47,7 @@ def read_sections(schema: Schema, container: Container, file: Input) -> Harvest:
     for command, procedure in procedures:
         cause = f"a procedure starts at address {procedure.address:#x}, outside the task sections"
         harvest.faults.append(FormatError(cause, command.offset))
+    harvest.limit_addresses()
     if not harvest.task_count:
         raise (harvest.faults or [FormatError("it holds no tasks", sections[0][0].offset)])[0]
     return harvest

@@ -10,6 +10,8 @@ from tdtools.hwx.framing import TaskSection
 
 MAX_TASK_BYTES = 2 << 30
 MAX_TASKS = 1 << 24
+# A generation has about 300 registers, and each unknown address takes memory to describe.
+MAX_ADDRESSES = 1 << 16
 UNNAMED_STREAM = "main"
 
 
@@ -50,6 +52,15 @@ class Harvest:
             self.faults.append(fault)
             return False
         return True
+
+    def limit_addresses(self) -> None:
+        addresses: set[int] = set()
+        for stream in self.streams:
+            for layout in {task.layout for task in stream.tasks}:
+                addresses.update(*(head.addresses for head in layout.heads))
+                if len(addresses) > MAX_ADDRESSES:
+                    cause = f"its tasks write more than {MAX_ADDRESSES} addresses, the limit"
+                    raise FormatError(cause, stream.offset)
 
     def account(self, section: TaskSection, start: int, end: int | None = None) -> None:
         """Outside the streams there may be only zeros and openers."""

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakValueDictionary
 
 from tdtools.errors import did_you_mean
 from tdtools.registers.fields import HEADER, WORD_BYTES, Register
@@ -64,9 +65,10 @@ class RegisterMap:
 
     def word_at(self, address: int) -> Word:
         """The word that a packet writes at `address`; `unknown.0x…` if no register is there."""
-        if address not in self._by_address:
-            self._by_address[address] = Word.unknown(address)
-        return self._by_address[address]
+        word = self._by_address.get(address) or self._unknown_words.get(address)
+        if word is None:
+            word = self._unknown_words[address] = Word.unknown(address)
+        return word
 
     def find(self, name: str) -> Value | None:
         """The value of that name: a field, an alias, unnamed bits, a slot or an unknown word."""
@@ -90,6 +92,11 @@ class RegisterMap:
     @cached_property
     def _by_address(self) -> dict[int, Word]:
         return {word.address: word for word in self.words if not word.in_header}
+
+    @cached_property
+    def _unknown_words(self) -> WeakValueDictionary[int, Word]:
+        """Words compare by identity, so each is kept while in use, but no longer."""
+        return WeakValueDictionary()
 
     @cached_property
     def _other_values(self) -> dict[str, Value]:
