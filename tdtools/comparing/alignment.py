@@ -31,6 +31,7 @@ class Match(NamedTuple):
 
 Key = Callable[[Task], Hashable]
 Stage = Callable[[Sequence[Task], Sequence[Task]], Iterable[Match]]
+Aligner = Callable[[Sequence[Program], Key], tuple[list[Row], list[Split]]]
 
 
 def align(programs: Sequence[Program], identity: Key) -> tuple[list[Row], list[Split]]:

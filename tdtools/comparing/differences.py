@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
-from tdtools.comparing.alignment import Row, align
+from tdtools.comparing.alignment import Aligner, Row, align
 from tdtools.comparing.changes import Change, Comparer
 from tdtools.comparing.containers import ContainerChange, container_changes
 from tdtools.comparing.identity import Identities
@@ -65,9 +65,20 @@ def diff(
     """
     if len(programs) < 2 or not all(isinstance(program, Program) for program in programs):
         raise UsageError("a diff needs two or more programs, as tdtools.load returns them")
+    return diff_aligned(programs, align, fields, ignore, everything)
+
+
+def diff_aligned(
+    programs: tuple[Program, ...],
+    aligner: Aligner,
+    fields: Iterable[str],
+    ignore: Iterable[str],
+    everything: bool,
+) -> Diff:
+    """As `diff`, with the tasks paired by `aligner`."""
     identities = Identities()
     numbers = {task: identities.number(descriptor_of(task)) for p in programs for task in p.tasks}
-    rows, splits = align(programs, numbers.__getitem__)
+    rows, splits = aligner(programs, numbers.__getitem__)
     left_out = not everything and any(None in row for row in rows)
     compare = _RowComparer(selector(programs, fields, ignore), identities, numbers)
     mixed = not everything and len({program.schema for program in programs}) > 1

@@ -1,5 +1,4 @@
 import sys
-from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -64,22 +63,17 @@ def run(
     if task is not None and spec is None:
         raise UsageError("--task chooses the task of a sweep, so it needs --sweep")
     programs = [common.open_program(path, raw, overlays) for path in paths]
-    for complaint in unmatched(programs, common.split_commas(ignore)):
+    chosen, ignored = common.split_commas(fields), common.split_commas(ignore)
+    for complaint in unmatched(programs, ignored):
         common.warn(f"--ignore: {complaint}")
-    compare = partial(
-        diff,
-        fields=common.split_commas(fields),
-        ignore=common.split_commas(ignore),
-        everything=everything,
-    )
     view = {"everything": everything, "filtered": bool(fields or ignore)}
     if spec is None:
-        result = compare(*programs)
+        result = diff(*programs, fields=chosen, ignore=ignored, everything=everything)
         _show_diff(result, output, view)
     else:
         from tdtools.comparing.sweeps import sweep
 
-        swept = sweep(programs, spec, task, compare)
+        swept = sweep(programs, spec, task, fields=chosen, ignore=ignored, everything=everything)
         result = swept.diff
         _show_sweep(swept, output, view)
     common.finish(*programs, found=bool(result))
