@@ -57,6 +57,11 @@ class Input:
         self._file.seek(offset)
         return self._file.read(end - offset)
 
+    def chunks(self, start: int, end: int) -> Iterator[bytes]:
+        """The bytes from `start` up to `end`, a little at a time."""
+        for offset in range(start, end, CHUNK):
+            yield self.read(offset, min(CHUNK, end - offset))
+
 
 @contextmanager
 def reading(source: Source) -> Iterator[Input]:
@@ -102,13 +107,22 @@ def unreadable(path: str, error: OSError) -> FormatError:
     return FormatError(cause, path=path)
 
 
+def unwritable(path: Path, error: OSError) -> UsageError:
+    return UsageError(f"{path}: cannot write it: {error.strerror or error}")
+
+
+def draft_for(target: Path) -> Path:
+    """A hidden name beside `target`, so that renaming it is atomic."""
+    return target.with_name(f".tdtools-{os.urandom(4).hex()}.tmp")
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[IO[bytes]]:
     """A file that appears at `path` whole, or not at all."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise UsageError(f"{path}: cannot write it: it exists and is not a regular file")
-    draft = target.with_name(f".tdtools-{os.urandom(4).hex()}.tmp")
+    draft = draft_for(target)
     try:
         with draft.open("xb") as file:
             yield file
@@ -116,7 +130,7 @@ def writing(path: Path) -> Iterator[IO[bytes]]:
             os.fsync(file.fileno())
         draft.replace(target)
     except OSError as error:
-        raise UsageError(f"{path}: cannot write it: {error.strerror or error}") from error
+        raise unwritable(path, error) from error
     finally:
         if draft.exists():
             draft.unlink()

@@ -3,14 +3,14 @@
 coremltools' own reader and writer unpack whole tensors. This copies them as they are packed.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import IO, NamedTuple
 
 from construct import Bytes, Const, ConstructError, Int32ul, Int64ul, Padding, Struct
 
 from tdtools.coreml.slices import Slice
 from tdtools.errors import FormatError
-from tdtools.files import CHUNK, Input
+from tdtools.files import Input
 from tdtools.hwx import mistakes
 
 _ALIGNMENT = 64
@@ -58,7 +58,7 @@ class BlobWriter:
         self._count = 0
 
     def copy(self, blob: Blob) -> int:
-        return self._write(blob, self._chunks(blob))
+        return self._write(blob, self._source.chunks(blob.start, blob.start + blob.size))
 
     def blank(self, blob: Blob) -> int:
         return self._write(blob, [bytes(blob.size)])
@@ -68,10 +68,6 @@ class BlobWriter:
         size, unused = -(-part.kept_bits // 8), 0 if is_flat else -part.kept_bits % 8
         data = part.take(lambda offset, count: self._source.read(blob.start + offset, count))
         return self._write(blob._replace(size=size, unused_bits=unused), data)
-
-    def _chunks(self, blob: Blob) -> Iterator[bytes]:
-        for offset in range(0, blob.size, CHUNK):
-            yield self._source.read(blob.start + offset, min(CHUNK, blob.size - offset))
 
     def _write(self, blob: Blob, data: Iterable[bytes]) -> int:
         self._count += 1

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tdtools.errors import UsageError
+from tdtools.files import draft_for, unwritable
 
 
 def entries_in(folder: Path) -> list[Path]:
@@ -30,7 +31,7 @@ def size_of(folder: Path) -> int:
 def write_folder(target: Path, fill: Callable[[Path], None]) -> bool:
     """`fill` writes into a draft, which then takes the name. False if `target` is there already
     with the very same files."""
-    draft = target.with_name(f".tdtools-{os.urandom(4).hex()}.tmp")
+    draft = draft_for(target)
     try:
         draft.mkdir()
         fill(draft)
@@ -42,7 +43,7 @@ def write_folder(target: Path, fill: Callable[[Path], None]) -> bool:
             raise UsageError(f"{target}: it exists and differs; remove it, or choose another name")
         return False
     except OSError as error:
-        raise UsageError(f"{target}: cannot write it: {error.strerror or error}") from error
+        raise unwritable(target, error) from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 

@@ -13,7 +13,7 @@ from tdtools.registers.fields import WORD_BYTES
 
 def read_bare(schema: Schema, file: Input) -> Harvest:
     """The tasks of a stream without a container."""
-    if int.from_bytes(file.read(0, WORD_BYTES), "little") == macho.MAGIC:
+    if file.read(0, WORD_BYTES) == macho.MAGIC_BYTES:
         raise FormatError("this is a whole .hwx file, not a bare stream; leave out --raw", 0)
     if mistake := mistakes.by_content(file):
         raise FormatError(mistake, 0)

@@ -82,11 +82,22 @@ class Container:
     symbol_table: Record | None = None
     identity: str = ""
 
+    @property
+    def symbol_spans(self) -> list[tuple[str, int, int]]:
+        """The parts of the symbol table: what each is, its offset and its size."""
+        if self.symbol_table is None:
+            return []
+        table = self.symbol_table.fields
+        return [
+            ("the symbols", table.offset, table.count * macho.SYMBOL.sizeof()),
+            ("the symbols' names", table.strings_offset, table.strings_size),
+        ]
+
 
 def read_container(file: Input) -> Container:
     size = macho.HEADER.sizeof()
     start = file.read(0, size)
-    if int.from_bytes(start[:4], "little") != macho.MAGIC:
+    if not start.startswith(macho.MAGIC_BYTES):
         raise not_a_program(file)
     if len(start) < size:
         raise FormatError("the file is cut off inside its header", len(start))

@@ -19,6 +19,10 @@ from construct import (
 )
 
 MAGIC = 0xBEEFFACE
+MAGIC_BYTES = MAGIC.to_bytes(4, "little")
+# How Mach-O files for a CPU begin.
+THIN_MAGICS = b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe"
+UNIVERSAL_MAGICS = b"\xca\xfe\xba\xbe", b"\xca\xfe\xba\xbf"
 CPU_TYPE = 0x80
 LC_SYMTAB, LC_THREAD, LC_IDENT, LC_SEGMENT = 0x2, 0x4, 0x8, 0x19
 LINKED_PROCEDURE_FLAVOR, TENSOR_FLAVOR, PACKED_PROCEDURE_FLAVOR = 1, 3, 4

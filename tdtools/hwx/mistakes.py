@@ -35,10 +35,7 @@ _ARCHIVES = {
 }
 _BY_START = {
     b"version https://git-lfs": "a Git LFS pointer, not the file itself; run `git lfs pull`",
-    b"\xcf\xfa\xed\xfe": _ORDINARY_MACHO,
-    b"\xce\xfa\xed\xfe": _ORDINARY_MACHO,
-    b"\xca\xfe\xba\xbe": _ORDINARY_MACHO,
-    b"\xca\xfe\xba\xbf": _ORDINARY_MACHO,
+    **dict.fromkeys(macho.THIN_MAGICS + macho.UNIVERSAL_MAGICS, _ORDINARY_MACHO),
     **{start: f"an archive ({kind}); unpack it first" for kind, start in _ARCHIVES.items()},
 }
 _TAR_MAGIC_AT = 257

@@ -18,12 +18,10 @@ _TYPE_NAME = re.compile(rb"(?<![^\0])(\w{1,32}):t(\d{1,9})=(?!ar)")
 def check_symbol_table(container: Container, file: Input) -> None:
     if container.symbol_table is None:
         return
-    offset, table = container.symbol_table
-    entries = table.offset, table.count * macho.SYMBOL.sizeof()
-    for start, size in (entries, (table.strings_offset, table.strings_size)):
+    for _, start, size in container.symbol_spans:
         if size and (size > MAX_SYMBOL_BYTES or file.size(start + size) < start + size):
             cause = f"the symbol table claims {size} bytes at {start:#x}, more than there are"
-            raise FormatError(cause, offset)
+            raise FormatError(cause, container.symbol_table.offset)
 
 
 def stream_names(container: Container, file: Input) -> dict[int, str]:

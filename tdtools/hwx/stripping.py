@@ -7,7 +7,7 @@ from typing import IO, Any
 from construct import Construct
 
 from tdtools.errors import FormatError
-from tdtools.files import CHUNK, Input
+from tdtools.files import Input
 from tdtools.hwx import macho
 from tdtools.hwx.container import Container, Record, read_container
 
@@ -25,8 +25,7 @@ def copy_without_weights(file: Input, output: IO[bytes]) -> None:
     output.write(_moved_commands(container, file, cuts))
     position = container.commands_end
     for start, end in [*cuts, (size, size)]:
-        for offset in range(position, start, CHUNK):
-            output.write(file.read(offset, min(CHUNK, start - offset)))
+        output.writelines(file.chunks(position, start))
         position = end
 
 
@@ -37,10 +36,7 @@ def _check_only_weights_are_cut(container: Container, cuts: list[tuple[int, int]
         kept.append((f"the relocations of {section}", entry.fields.relocation_offset, relocations))
         if section.offset and not section.holds_weights:
             kept.append((f"section {section}", section.offset, section.size))
-    if container.symbol_table:
-        table = container.symbol_table.fields
-        kept.append(("the symbols", table.offset, table.count * macho.SYMBOL.sizeof()))
-        kept.append(("the symbols' names", table.strings_offset, table.strings_size))
+    kept += container.symbol_spans
     for what, offset, size in kept:
         if size and any(offset < end and start < offset + size for start, end in cuts):
             raise FormatError(f"the weights overlap {what}, which stripping would lose", offset)

@@ -53,10 +53,7 @@ def read_symbols(file: Input) -> tuple[list[Symbol], list[Relocation]]:
 
 def _tables_end(container: Container, file: Input) -> int:
     ends = [container.commands_end]
-    if container.symbol_table:
-        table = container.symbol_table.fields
-        ends.append(table.count and table.offset + table.count * macho.SYMBOL.sizeof())
-        ends.append(table.strings_size and table.strings_offset + table.strings_size)
+    ends += [start + size for _, start, size in container.symbol_spans if size]
     for section, (offset, entry) in container.sections:
         end = entry.relocation_offset + entry.relocation_count * macho.RELOCATION_BYTES
         if entry.relocation_count and file.size(end) < end:

@@ -9,8 +9,6 @@ from tdtools.errors import FormatError
 from tdtools.files import unreadable
 from tdtools.hwx import macho, mistakes
 
-_MAGIC = macho.MAGIC.to_bytes(4, "little")
-
 
 @dataclass
 class Search:
@@ -75,4 +73,4 @@ def _is_program(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(len(_MAGIC)) == _MAGIC
+        return file.read(len(macho.MAGIC_BYTES)) == macho.MAGIC_BYTES

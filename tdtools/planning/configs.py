@@ -70,7 +70,7 @@ def _config_at(path: str) -> str:
 
 def _parse(file: Input) -> dict[str, Any]:
     data = file.read(0, _LARGEST_CONFIG)
-    if data.startswith(macho.MAGIC.to_bytes(4, "little")):
+    if data.startswith(macho.MAGIC_BYTES):
         raise FormatError("this is a compiled program; run `tdtools lint` on it")
     try:
         # Only keys and numbers matter, so a stray byte in some description does not.

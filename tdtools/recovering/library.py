@@ -15,8 +15,6 @@ from tdtools.recovering.instructions import Code
 from tdtools.recovering.symbols import Accessor, accessor
 
 _MAX_BYTES = 1 << 30
-_THIN = b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe"
-_UNIVERSAL = b"\xca\xfe\xba\xbe", b"\xca\xfe\xba\xbf"
 _CPU_ARM64, _SUBTYPE_ARM64E, _SUBTYPE_MASK = 0x0100000C, 2, 0xFFFFFF
 _SYMBOL_KIND, _DEFINED_IN_SECTION = 0xEE, 0x0E  # of n_type: no debugging entry, and N_SECT
 
@@ -27,7 +25,7 @@ _EXTRACT = (
 _MISTAKES = {
     b"dyld_v": f"this is a whole dyld shared cache; {_EXTRACT}",
     b"--- !tapi": f"this is a linker's stub, which has no code; {_EXTRACT}",
-    macho.MAGIC.to_bytes(4, "little"): "this is a .hwx program; pass Apple's ANECompiler library",
+    macho.MAGIC_BYTES: "this is a .hwx program; pass Apple's ANECompiler library",
 }
 
 
@@ -56,14 +54,14 @@ def read_library(path: str) -> Library:
 
 def _parse(file: Input) -> lief.MachO.FatBinary:
     start = file.read(0, 16)
-    if not start.startswith(_THIN + _UNIVERSAL):
+    if not start.startswith(macho.THIN_MAGICS + macho.UNIVERSAL_MAGICS):
         causes = (cause for magic, cause in _MISTAKES.items() if start.startswith(magic))
         raise FormatError(next(causes, f"this is not a Mach-O library; {_EXTRACT}"))
     if file.size(_MAX_BYTES + 1) > _MAX_BYTES:
         raise FormatError(f"it is over {wording.byte_size(_MAX_BYTES)}; {_EXTRACT}")
     lief.logging.disable()
     slices = lief.MachO.parse(file.read(0, _MAX_BYTES), config=lief.MachO.ParserConfig.quick)
-    stated = int.from_bytes(start[4:8]) if start.startswith(_UNIVERSAL) else 1
+    stated = int.from_bytes(start[4:8]) if start.startswith(macho.UNIVERSAL_MAGICS) else 1
     if not slices or len(slices) < stated or not all(binary.header.nb_cmds for binary in slices):
         raise FormatError("LIEF cannot read it; it is damaged or cut off, so extract it again")
     return slices
