@@ -23,6 +23,11 @@ class Groups:
     splits: list[list[Split]]
     shifted: list[TaskDiff]  # their values that follow from position differ, and are left out
 
+    @property
+    def listed(self) -> list[list[TaskDiff]]:
+        """Those of `tasks` that have something to show. One-sided values are only counted."""
+        return [each for each in self.tasks if each[0].changes or None in each[0].tasks]
+
 
 def group(diff: Diff, *, everything: bool = False) -> Groups:
     splits = diff.splits if len(diff.programs) == 2 else ()

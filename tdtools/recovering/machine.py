@@ -38,9 +38,7 @@ class Machine:
     stores: dict[Pointer, Instruction] = field(default_factory=dict)  # which wrote the object's
     compared: frozenset[Copy] = frozenset()  # what the flags depend on
     limit: tuple[Bits, int] | None = None  # the value and the constant, if they compare such
-    conditions: dict[str, bool] = field(
-        default_factory=dict
-    )  # what this path takes the flags to say
+    conditions: dict[str, bool] = field(default_factory=dict)  # the flags, as this path has them
     deciders: frozenset[Copy] = frozenset()  # all that chose this path
 
     @classmethod

@@ -46,10 +46,9 @@ def diff_text(diff: Diff, *, everything: bool = False, filtered: bool = False) -
     for splits in groups.splits:
         yield from _split(diff, splits, labels)
         yield ""
-    for entries in groups.tasks:
-        if entries[0].changes or None in entries[0].tasks:
-            yield from _task_group(diff, entries, labels)
-            yield ""
+    for entries in groups.listed:
+        yield from _task_group(diff, entries, labels)
+        yield ""
     yield from _container(diff, labels)
     counts = [len(program.tasks) for program in diff.programs]
     if len(set(counts)) > 1:
@@ -80,8 +79,7 @@ def _task_group(diff: Diff, entries: Sequence[TaskDiff], labels: list[str]) -> I
         what = "task" if len(entries) == 1 else "first task"
         rows.append(["", what, *("-" if i is None else str(i) for i in entry.indices)])
     rows += [_change_row(run, entry) for run in runs_of(entry)]
-    if any(task.lanes for task in present):
-        standings = (standing_text(notch.estimate(t.lanes)) if t else "-" for t in entry.tasks)
+    if standings := standings_of(entry):
         rows.append(["", "1 MiB notch", *standings])
     yield from titled_table(heading, [headings("", "", *labels), *rows])
 
@@ -121,6 +119,17 @@ def cell_text(run: Run, column: int, task: Task | None) -> Span:
     return run.formula(column) or value_text(value.field, number)
 
 
+def standings_of(entry: TaskDiff) -> list[Span]:
+    """Where each file's task stands to the notch; nothing if none of them has weights."""
+    if not any(task and task.lanes for task in entry.tasks):
+        return []
+    return [standing_text(notch.estimate(task.lanes)) if task else "-" for task in entry.tasks]
+
+
+def fact_text(value: str | int | None) -> str:
+    return "-" if value is None else f"{value:,}" if isinstance(value, int) else value
+
+
 def _change_row(run: Run, entry: TaskDiff) -> list[Span]:
     cells = (cell_text(run, column, task) for column, task in enumerate(entry.tasks))
     return [Styled(place_text(run, entry), "dim"), run.name, *cells]
@@ -148,7 +157,7 @@ def _summary(task: Task) -> list[Span]:
 
 def _container(diff: Diff, labels: list[str]) -> Iterator[Line]:
     def cell(value: str | int | None) -> str:
-        text = "-" if value is None else f"{value:,}" if isinstance(value, int) else value
+        text = fact_text(value)
         return text if len(text) <= _LONGEST_FACT else "..." + text[3 - _LONGEST_FACT :]
 
     if diff.container:

@@ -11,7 +11,7 @@ from tdtools.registers.fields import HEADER, WORD_BITS, Field, Register
 from tdtools.render.dump import head_text
 from tdtools.render.lint import rule_heading, rule_json
 from tdtools.render.terminal import Line, Span, Styled, headings, paragraph, table
-from tdtools.render.values import value_text
+from tdtools.render.values import bit_range, value_text
 
 _MOST_IN_FULL = 4
 _KEYS = "abcdefghijklmnopqrstuvwxyzABCDEF"
@@ -113,7 +113,8 @@ def _fields(entry: RegisterEntry, keys: dict[Field, str]) -> Iterator[Line]:
         name = Styled(field.name, "heading") if field is entry.field else field.name
         default_text = "not known" if default is None else value_text(field, default)
         evidence = field.evidence if entry.word.known else "none"
-        rows.append([key, _bits(field), name, _unit(field), default_text, evidence])
+        bits = bit_range(field.lsb, field.width)
+        rows.append([key, bits, name, _unit(field), default_text, evidence])
         if entry.raw is not None:
             rows[-1].append(value_text(field, register.reader(field)(entry.raw)))
     if entry.raw is not None:
@@ -134,7 +135,7 @@ def _fields(entry: RegisterEntry, keys: dict[Field, str]) -> Iterator[Line]:
 def _places(places: Sequence[Place]) -> Iterator[Line]:
     rows: dict[tuple[str, ...], list[str]] = {}
     for target, register, field in places:
-        details = (_bits(field), field.evidence) if field else ()
+        details = (bit_range(field.lsb, field.width), field.evidence) if field else ()
         rows.setdefault((register.name, _address(register), *details), []).append(target)
     names = ["generation", "register", "at", "bits", "evidence"][: 1 + len(next(iter(rows)))]
     body: list[list[Span]] = [[", ".join(targets), *row] for row, targets in rows.items()]
@@ -145,10 +146,6 @@ def _address(register: Register) -> str:
     start = f"TD+{register.address:#05x}" if register.block == HEADER else f"{register.address:#x}"
     array = f" + {register.stride:#x}*i, i < {register.count}" if register.count > 1 else ""
     return start + array
-
-
-def _bits(field: Field) -> str:
-    return f"{field.lsb}-{field.lsb + field.width - 1}" if field.width > 1 else str(field.lsb)
 
 
 def _unit(field: Field) -> str:

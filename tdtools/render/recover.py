@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from tdtools import wording
 from tdtools.render.terminal import Line, Span, Styled, headings, paragraph, table
+from tdtools.render.values import bit_range
 
 if TYPE_CHECKING:
     from tdtools.recovering.fields import ObjectField
     from tdtools.recovering.recovery import Recovery, Version
     from tdtools.recovering.verdicts import Reading
-    from tdtools.registers.fields import Field
 
 _STYLES = {"agrees": "good", "differs": "error", "new": "note", "unplaced": "dim"}
 
@@ -50,10 +50,6 @@ def summary(version: Version) -> str:
     return f"{wording.count(len(version.readings), 'accessor')}: {', '.join(counts)}"
 
 
-def bit_range(field: ObjectField | Field) -> str:
-    return wording.ranges(range(field.lsb, field.lsb + field.width))
-
-
 def recover_json(recovery: Recovery) -> dict[str, Any]:
     return {
         "path": recovery.path,
@@ -68,7 +64,7 @@ def _resolved_row(reading: Reading, field: ObjectField) -> list[Span]:
         remark = reading.ours[0].name
     elif place and reading.ours:
         remark = ", ".join(
-            f"{value.name} is {bit_range(value.field)}"
+            f"{value.name} is {bit_range(value.field.lsb, value.field.width)}"
             + ("" if value.word is place.word else f" at {value.word.address:#06x}")
             for value in reading.ours
         )
@@ -81,7 +77,7 @@ def _resolved_row(reading: Reading, field: ObjectField) -> list[Span]:
     return [
         reading.accessor.name,
         f"{field.offset:#05x}",
-        bit_range(field),
+        bit_range(field.lsb, field.width),
         f"{place.address:#06x}" if place else "-",
         Styled(reading.verdict, _STYLES[reading.verdict]),
         remark,

@@ -6,8 +6,9 @@ import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from tdtools.render.recover import bit_range, summary
+from tdtools.render.recover import summary
 from tdtools.render.terminal import printable
+from tdtools.render.values import bit_range
 
 if TYPE_CHECKING:
     from tdtools.recovering.overlay import Overlay
@@ -26,7 +27,7 @@ def overlay_toml(overlay: Overlay) -> Iterator[str]:
             yield f"at = {addition.at:#x}"
         for field in addition.fields:
             settings = {
-                "bits": bit_range(field.bits),
+                "bits": bit_range(field.bits.lsb, field.bits.width),
                 "evidence": field.evidence,
                 "description": f"Recovered from {', '.join(field.accessors)}",
             }

@@ -30,10 +30,9 @@ def sweep_text(sweep: Sweep, *, everything: bool = False, filtered: bool = False
     groups = sweep.groups(everything)
     yield from paragraph(variable_text(sweep.variable))
     yield ""
-    for entries in groups.tasks:
-        if entries[0].changes or None in entries[0].tasks:
-            yield from _task_group(sweep, entries)
-            yield ""
+    for entries in groups.listed:
+        yield from _task_group(sweep, entries)
+        yield ""
     shown = sweep.forecasts if everything else sweep.forecasts[:_MOST_FORECASTS]
     for forecast in shown:
         yield from _forecast(sweep, forecast, everything)

@@ -81,6 +81,11 @@ def meaning(field: Field, number: int) -> str | None:
     return field.label(number)
 
 
+def bit_range(lsb: int, width: int) -> str:
+    """ "7", or "8-13"."""
+    return wording.ranges(range(lsb, lsb + width))
+
+
 def value_text(field: Field, number: int) -> str:
     explained = meaning(field, number)
     return f"{number_text(number)} ({explained})" if explained else number_text(number)

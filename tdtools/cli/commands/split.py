@@ -33,5 +33,4 @@ def run(
         common.show_json(split_json(outcome))
     else:
         common.show(split_text(outcome))
-    if not outcome.is_complete:
-        raise typer.Exit(common.FOUND)
+    common.finish(found=not outcome.is_complete)

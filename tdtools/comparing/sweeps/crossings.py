@@ -60,9 +60,8 @@ def period(formula: Formula) -> Period | None:
     return Period(least + (solution - least) % step, step)
 
 
-@lru_cache(
-    1 << 10
-)  # where notches follow in a row, each search for a clear D crosses the same ones
+# Where notches follow in a row, each search for a clear D crosses the same ones.
+@lru_cache(1 << 10)
 def _within(lane: Growth, laps: int, lines: int) -> range:
     """The values of D whose lane is less than `lines` from `laps` MiB."""
 

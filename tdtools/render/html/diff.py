@@ -9,7 +9,7 @@ from tdtools.comparing.differences import Diff, TaskDiff
 from tdtools.comparing.groups import group
 from tdtools.comparing.splits import Split
 from tdtools.program.tasks import Task
-from tdtools.render.diff import runs_of
+from tdtools.render.diff import fact_text, runs_of
 from tdtools.render.diff_words import (
     estimate_rows,
     tasks_title,
@@ -80,5 +80,4 @@ def _split(diff: Diff, splits: Sequence[Split], labels: list[str]) -> dict[str, 
 
 
 def _fact(name: str, values: Sequence[str | int | None]) -> TableRow:
-    texts = (f"{v:,}" if isinstance(v, int) else "-" if v is None else v for v in values)
-    return TableRow("", name, [Cell(text) for text in texts])
+    return TableRow("", name, [Cell(fact_text(value)) for value in values])

@@ -3,16 +3,15 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from tdtools import notch
 from tdtools.comparing.differences import Diff, TaskDiff
 from tdtools.comparing.groups import Groups
-from tdtools.render.diff import cell_text, place_text
+from tdtools.render.diff import cell_text, place_text, standings_of
 from tdtools.render.diff_words import entries_title, omissions, operations_text, outcome_text
 from tdtools.render.html.bits import Bits, marked_bits
 from tdtools.render.html.charts import Chart
 from tdtools.render.html.page import some
 from tdtools.render.terminal import Span, Styled
-from tdtools.render.values import Run, standing_text
+from tdtools.render.values import Run
 
 # More files than this do not fit side by side on paper.
 MOST_COLUMNS = 5
@@ -58,10 +57,8 @@ def value_row(run: Run, entry: TaskDiff) -> TableRow:
 
 
 def notch_rows(entry: TaskDiff) -> list[TableRow]:
-    if not any(task and task.lanes for task in entry.tasks):
-        return []
-    standings = (standing_text(notch.estimate(t.lanes)) if t else "-" for t in entry.tasks)
-    return [TableRow("", "1 MiB notch", list(map(cell, standings)))]
+    standings = standings_of(entry)
+    return [TableRow("", "1 MiB notch", list(map(cell, standings)))] if standings else []
 
 
 def tables(
@@ -71,7 +68,7 @@ def tables(
     describe: Callable[[TaskDiff], tuple[str, Iterable[TableRow]]],
 ) -> dict[str, Any]:
     """As many groups as there is room for rows. `describe` gives a task's note and its rows."""
-    wanted = [each for each in groups.tasks if each[0].changes or None in each[0].tasks]
+    wanted = groups.listed
     shown: list[Table] = []
     cut = 0
     for entries in wanted:
