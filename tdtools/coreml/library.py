@@ -24,7 +24,7 @@ def proto() -> Any:
         cause = "" if error.name == "coremltools" else f", which fails to load ({error})"
         raise UsageError(
             f"an .mlpackage needs coremltools{cause}; in tdtools' folder, run:"
-            " pip install '.[coreml]'"
+            " pip install '.[coreml]' (with pipx: pipx install --force '.[coreml]')"
         ) from error
     finally:
         logging.disable(silenced)

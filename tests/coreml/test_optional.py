@@ -17,6 +17,7 @@ def test_one_line_says_how_to_install_it(tmp_path, command):
     result = run("sys.modules['coremltools'] = None", *command, tmp_path / "a.mlpackage")
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
     assert "pip install '.[coreml]'" in result.stderr
+    assert "pipx install --force '.[coreml]'" in result.stderr
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["plan", "--in", "64", "--out", "64"]])
