@@ -5,8 +5,8 @@ import zlib
 from pathlib import Path
 
 import tdtools
+from tdtools.containers.hwx.stripping import copy_without_weights
 from tdtools.files import reading
-from tdtools.hwx.stripping import copy_without_weights
 from tdtools.linting.builtin import RULES
 from tdtools.registers.catalog import catalog
 from tdtools.render import dump, info, tasks

@@ -6,13 +6,13 @@ The names in `__all__` are the public interface; docs/library.md describes them.
 from tdtools import notch
 from tdtools.building import build_file, build_task
 from tdtools.comparing.differences import Diff, diff
+from tdtools.containers.buffers import Tensor
+from tdtools.descriptors.generations import Schema, schema
 from tdtools.errors import BuildError, Error, FormatError, RuleError, SchemaError, UsageError
-from tdtools.hwx.generations import Schema, schema
-from tdtools.hwx.metadata import Tensor
 from tdtools.linting.engine import lint
 from tdtools.linting.rules import Finding, Problem, Rule, rule
 from tdtools.loading import load, strip
-from tdtools.planning.splits import suggest_split
+from tdtools.notch.splits import suggest_split
 from tdtools.program import IncompleteError, Procedure, Program
 from tdtools.program.lanes import Lane
 from tdtools.program.tasks import Task

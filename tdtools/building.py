@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 from construct import ConstructError
 
+from tdtools.containers.buffers import Tensor
+from tdtools.containers.hwx.writing import WEIGHT_SLOT, StreamPlan, write_container
+from tdtools.descriptors.encoding import Values, encode_task
+from tdtools.descriptors.framing import TaskSection
+from tdtools.descriptors.generations import Schema, schema
 from tdtools.errors import BuildError, FormatError
-from tdtools.hwx.encoding import Values, encode_task
-from tdtools.hwx.framing import TaskSection
-from tdtools.hwx.generations import Schema, schema
-from tdtools.hwx.metadata import Tensor
-from tdtools.hwx.writing import WEIGHT_SLOT, StreamPlan, write_container
 from tdtools.program.lanes import active_lanes, weight_source
 
 Tasks = Sequence[Values | bytes]

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from tdtools.descriptors.generations import Schema
+from tdtools.descriptors.packets import Head
 from tdtools.errors import UsageError, did_you_mean
-from tdtools.hwx.generations import Schema
-from tdtools.hwx.packets import Head
 from tdtools.linting.rules import Rule
 from tdtools.program.tasks import Task, descriptor_of
 from tdtools.registers.fields import WORD_BYTES, Field, Register

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from tdtools import notch
 from tdtools.building import build_file
-from tdtools.hwx.generations import Schema, schema
+from tdtools.descriptors.generations import Schema, schema
 from tdtools.loading import load
 from tdtools.program import Program
 from tdtools.program.tasks import Task
 from tdtools.registers.catalog import catalog
-from tdtools.registers.names import Value
+from tdtools.registers.names import FieldRef
 
 __all__ = ["lane_sizes", "programs", "targets", "task_values", "tasks"]
 
@@ -79,7 +79,7 @@ def tasks(target: str | None = None, values: Fixed | None = None) -> st.SearchSt
     return programs(target, values, max_tasks=1).map(lambda program: program.tasks[0])
 
 
-def _free_values(generation: Schema) -> list[Value]:
+def _free_values(generation: Schema) -> list[FieldRef]:
     return [
         value
         for value in generation.values.values()
@@ -87,7 +87,7 @@ def _free_values(generation: Schema) -> list[Value]:
     ]
 
 
-def _numbers(value: Value, lowest: int | None = None) -> st.SearchStrategy[int]:
+def _numbers(value: FieldRef, lowest: int | None = None) -> st.SearchStrategy[int]:
     possible = value.field.values
     start = possible.start // possible.step if lowest is None else lowest
     steps = st.integers(start, possible[-1] // possible.step)

@@ -229,7 +229,7 @@ def test_it_ends_quietly(ending, save):
 def test_a_size_that_lies_is_refused_under_a_memory_cap(save):
     import resource
 
-    from tdtools.hwx.writing import StreamPlan, write_container
+    from tdtools.containers.hwx.writing import StreamPlan, write_container
 
     streams = [StreamPlan("main", [tdtools.build_task("h15", {})])]
     head = bytearray(

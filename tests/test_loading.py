@@ -5,7 +5,7 @@ import pytest
 
 import tdtools
 from fixtures.build import TARGETS, dense, relu
-from tdtools.hwx.writing import StreamPlan, write_container
+from tdtools.containers.hwx.writing import StreamPlan, write_container
 
 
 def task_bytes(target, channels):

@@ -4,7 +4,7 @@ import pytest
 
 import tdtools
 from fixtures.build import dense
-from tdtools.hwx.writing import StreamPlan, write_container
+from tdtools.containers.hwx.writing import StreamPlan, write_container
 
 WEIGHTS = b"weights!" * 1024
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, NoReturn, TypeVar
 
 import typer
 
-from tdtools.loading import load_what_there_is
+from tdtools.loading import load_partial
 from tdtools.program import Program
 from tdtools.render.jsonout import write_json
 from tdtools.render.terminal import Line, Styled, write_lines
@@ -83,7 +83,7 @@ def show_json(document: Mapping[str, Any]) -> None:
 
 def open_program(path: str, raw: str | None, overlays: Sequence[Path] | None) -> Program:
     """What can be decoded of a file. `finish` reports the rest."""
-    return load_what_there_is(path, raw=raw, schema=overlays or ())
+    return load_partial(path, raw=raw, schema=overlays or ())
 
 
 def finish(*programs: Program, found: bool = False) -> NoReturn:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from tdtools.comparing.splits import Split, find_splits
 from tdtools.program import Program
+from tdtools.program.signatures import signature_of
 from tdtools.program.tasks import Task, descriptor_of
-from tdtools.program.work import work_of
 
 # One task a program, or None where a program lacks it.
 Row = tuple[Task | None, ...]
@@ -139,7 +139,7 @@ def _by_position(ours: Sequence[Task], theirs: Sequence[Task]) -> list[Match]:
 
 
 def _operation_and_shapes(task: Task) -> Hashable:
-    work = work_of(descriptor_of(task))
+    work = signature_of(descriptor_of(task))
     return work.operation, work.input, work.output
 
 

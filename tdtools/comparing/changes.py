@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from tdtools.hwx.descriptors import Descriptor
-from tdtools.hwx.layouts import Layout
+from tdtools.descriptors.descriptor import Descriptor
+from tdtools.descriptors.layouts import Layout
 from tdtools.registers.maps import RegisterMap
-from tdtools.registers.names import Value, Word
+from tdtools.registers.names import FieldRef, Word
 
 
 class Change(NamedTuple):
@@ -20,7 +20,7 @@ class Change(NamedTuple):
 
 class _Name(NamedTuple):
     name: str
-    meanings: tuple[Value | None, ...]  # in each task's generation
+    meanings: tuple[FieldRef | None, ...]  # in each task's generation
     only_if_set: bool
 
 
@@ -34,7 +34,7 @@ class _Step(NamedTuple):
 class Comparer:
     """Finds the changes among the values that `wanted` accepts."""
 
-    def __init__(self, wanted: Callable[[Value], bool]) -> None:
+    def __init__(self, wanted: Callable[[FieldRef], bool]) -> None:
         self._wanted = wanted
         self._plan = lru_cache(1 << 10)(self._make_plan)
         self._names_in = cache(lambda word, schemas: self._names(_values_in(word), schemas))
@@ -68,7 +68,7 @@ class Comparer:
         )
         return [_Step(None, self._names(written + others, schemas))]
 
-    def _names(self, values: Sequence[Value], schemas: Sequence[RegisterMap]) -> list[_Name]:
+    def _names(self, values: Sequence[FieldRef], schemas: Sequence[RegisterMap]) -> list[_Name]:
         # Where generations differ on whether a value follows from position, it does.
         positional = [value for value in values if value.field.positional]
         by_name = {value.name: value for value in (*values, *positional)}
@@ -79,7 +79,7 @@ class Comparer:
         ]
 
 
-def _values_in(word: Word) -> tuple[Value, ...]:
+def _values_in(word: Word) -> tuple[FieldRef, ...]:
     return (*word.fields, word.unnamed) if word.register.unnamed.mask else word.fields
 
 

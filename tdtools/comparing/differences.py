@@ -15,7 +15,7 @@ from tdtools.program import Program
 from tdtools.program.selection import selector
 from tdtools.program.tasks import Task, descriptor_of
 from tdtools.registers.maps import RegisterMap
-from tdtools.registers.names import Value
+from tdtools.registers.names import FieldRef
 
 
 class TaskDiff(NamedTuple):
@@ -97,7 +97,7 @@ class _RowComparer:
     """What does not follow from position is compared once for each kind of layer."""
 
     def __init__(
-        self, wanted: Callable[[Value], bool], identities: Identities, numbers: dict[Task, int]
+        self, wanted: Callable[[FieldRef], bool], identities: Identities, numbers: dict[Task, int]
     ) -> None:
         self._numbers = numbers
         own = Comparer(lambda value: value.field.positional is not True and wanted(value))

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from tdtools.comparing.differences import Diff, TaskDiff
 from tdtools.comparing.splits import Split
+from tdtools.program.signatures import signature_of
 from tdtools.program.tasks import Task, descriptor_of
-from tdtools.program.work import work_of
 
 Item = TypeVar("Item")
 
@@ -63,4 +63,8 @@ def _folded(keyed: Iterable[tuple[Hashable, Item]]) -> list[list[Item]]:
 def _kind(task: Task | None) -> Hashable:
     if task is None:
         return None
-    return task.procedure, work_of(descriptor_of(task)), tuple([lane.size for lane in task.lanes])
+    return (
+        task.procedure,
+        signature_of(descriptor_of(task)),
+        tuple([lane.size for lane in task.lanes]),
+    )

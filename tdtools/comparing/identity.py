@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
-from tdtools.hwx.descriptors import Descriptor, depends_on
-from tdtools.hwx.layouts import Layout
+from tdtools.descriptors.descriptor import Descriptor, depends_on
+from tdtools.descriptors.layouts import Layout
 from tdtools.program.lanes import active_lanes
 from tdtools.registers.fields import WORD_BITS
 

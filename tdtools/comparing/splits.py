@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
-from tdtools.planning.splits import Axis
+from tdtools.notch.splits import Axis
+from tdtools.program.signatures import Signature, signature_of
 from tdtools.program.tasks import Task, descriptor_of
-from tdtools.program.work import Work, work_of
 
 _MAX_PIECES = 256
 # How many changed or inserted layers may lie just before a split, on each side; nearest first.
@@ -30,7 +30,7 @@ def find_splits(
     shape. So both lists are walked in step, and `pairs` only finds the step again when it is lost.
     """
     sides = ours, theirs
-    works = [[work_of(descriptor_of(task)) for task in side] for side in sides]
+    works = [[signature_of(descriptor_of(task)) for task in side] for side in sides]
     paired = [{pair[side] for pair in pairs} for side in (0, 1)]
     anchors = iter([*pairs, (len(ours), len(theirs))])
 
@@ -62,7 +62,9 @@ def find_splits(
             i, j = anchor
 
 
-def _pieces(whole: Work, candidates: Sequence[Work], start: int) -> tuple[range, Axis] | None:
+def _pieces(
+    whole: Signature, candidates: Sequence[Signature], start: int
+) -> tuple[range, Axis] | None:
     """The candidates from `start` on that make up `whole`, if two or more do."""
     channels = whole.input.channels, whole.output.channels
     axis: Axis = "out" if candidates[start].input.channels == channels[0] else "in"
@@ -79,6 +81,6 @@ def _pieces(whole: Work, candidates: Sequence[Work], start: int) -> tuple[range,
     return None
 
 
-def _rest(work: Work) -> object:
+def _rest(work: Signature) -> object:
     """All but the channels, and the activation, which may move to the sum of the pieces."""
-    return work.operation.partition(" + ")[0], work.input[1:], work.output[1:], work.weight_format
+    return work.operator, work.input[1:], work.output[1:], work.weight_format

@@ -8,10 +8,10 @@ from typing import IO, NamedTuple
 
 from construct import Bytes, Const, ConstructError, Int32ul, Int64ul, Padding, Struct
 
+from tdtools import filetypes
 from tdtools.coreml.slices import Slice
 from tdtools.errors import FormatError
 from tdtools.files import Input
-from tdtools.hwx import mistakes
 
 _ALIGNMENT = 64
 _HEADER = Struct("count" / Int32ul, Const(2, Int32ul), Padding(56))
@@ -41,7 +41,7 @@ def find_blob(file: Input, offset: int) -> Blob:
         _HEADER.parse(file.read(0, _ALIGNMENT))
         record = _RECORD.parse(file.read(offset, _ALIGNMENT))
     except ConstructError as error:
-        if mistake := mistakes.by_content(file):
+        if mistake := filetypes.by_content(file):
             raise FormatError(mistake) from error
         raise FormatError("no weights are here; the file is damaged or cut off", offset) from error
     if record.start + record.size > file.size():

@@ -8,7 +8,7 @@ from tdtools import notch
 from tdtools.coreml import constants, mil
 from tdtools.coreml.constants import Computed, Constant
 from tdtools.coreml.library import Message
-from tdtools.planning.splits import CLEARANCE_BYTES, Axis, Layer
+from tdtools.notch.splits import CLEARANCE_BYTES, Axis, Layer
 
 _SIZED = ("conv", "conv_transpose", "linear", "matmul")
 _UNSIZED = ("conv_quantized", "einsum", "gru", "lstm", "rnn")

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from tdtools import filetypes
 from tdtools.coreml.library import Message, proto
 from tdtools.errors import FormatError
 from tdtools.files import reading
-from tdtools.hwx import mistakes
 
 SUFFIX = ".mlpackage"
 _MANIFEST = "Manifest.json"
@@ -51,7 +51,7 @@ def open_package(path: str) -> Package:
         try:
             spec.ParseFromString(data)
         except Exception as error:  # protobuf's own, whose package is optional too
-            cause = mistakes.by_content(file) or "damaged, or not a Core ML specification"
+            cause = filetypes.by_content(file) or "damaged, or not a Core ML specification"
             raise FormatError(cause) from error
     kind = spec.WhichOneof("Type")
     if kind not in (None, "mlProgram"):
@@ -82,7 +82,7 @@ def _spec_file(path: str) -> Path:
             name = manifest["itemInfoEntries"][manifest["rootModelIdentifier"]]["path"]
             return "Data" / _inside(Path(path), name)
         except (ValueError, LookupError, TypeError, RecursionError) as error:
-            raise FormatError(mistakes.by_content(file) or "damaged: it names no model") from error
+            raise FormatError(filetypes.by_content(file) or "damaged: it names no model") from error
 
 
 def _inside(package: Path, name: str) -> Path:

@@ -12,7 +12,7 @@ from tdtools.coreml.saving import Progress, gather_weights, save
 from tdtools.coreml.survey import Site, Unsized, survey
 from tdtools.errors import UsageError
 from tdtools.files import unreadable
-from tdtools.planning.splits import Axis
+from tdtools.notch.splits import Axis
 
 
 class Outcome(NamedTuple):

@@ -8,8 +8,8 @@ from pathlib import Path
 from tdtools.coreml.packages import open_package
 from tdtools.coreml.survey import Place, Site, survey
 from tdtools.errors import FormatError
+from tdtools.notch.splits import Axis
 from tdtools.planning.plans import Advice, Kind, Plan
-from tdtools.planning.splits import Axis
 
 
 def plan_package(path: str, axis: Axis) -> Plan:

@@ -11,8 +11,8 @@ from tdtools.coreml.constants import Constant, UncuttableError
 from tdtools.coreml.layers import Dense, UnsizedError, recognise
 from tdtools.coreml.library import Message
 from tdtools.coreml.packages import Package
+from tdtools.notch.splits import Axis
 from tdtools.planning.plans import Advice, advise
-from tdtools.planning.splits import Axis
 
 Place = tuple[str, int]
 

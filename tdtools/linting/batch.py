@@ -17,17 +17,17 @@ from tdtools.linting import builtin
 from tdtools.linting.engine import run_rules
 from tdtools.linting.rules import Finding
 from tdtools.linting.settings import Settings
-from tdtools.loading import load_what_there_is
+from tdtools.loading import load_partial
 from tdtools.program import Program
-from tdtools.program.misfit import misfit
+from tdtools.program.coverage import check_map_fits
+from tdtools.program.signatures import Signature, signature_of
 from tdtools.program.tasks import descriptor_of
-from tdtools.program.work import Work, work_of
 
 
 class LayerKind(NamedTuple):
     """What the tasks of a repeated layer with weights have in common."""
 
-    work: Work
+    work: Signature
     lane_count: int
     estimate: notch.Estimate
 
@@ -49,14 +49,14 @@ class Report:
 
 def lint_file(path: str, settings: Settings, with_layers: bool = False) -> Report:
     try:
-        program = load_what_there_is(path, raw=settings.raw, schema=settings.overlays)
+        program = load_partial(path, raw=settings.raw, schema=settings.overlays)
     except FormatError as error:
         return Report(path, errors=[error.message])
     with redirect_stdout(sys.stderr):  # a rule's print() must not end up in the JSON
         findings, failures = run_rules(program, settings.rules(), settings.chip)
     errors = [error.message for error in program.errors] + list(map(str, failures))
     # Other commands can show unknown registers, but a lint that cannot see lanes has not passed.
-    errors += filter(None, [misfit(program.tasks)])
+    errors += filter(None, [check_map_fits(program.tasks)])
     return Report(
         path,
         program.target,
@@ -106,7 +106,7 @@ def _layers(program: Program) -> dict[LayerKind, list[int]]:
     layers: dict[LayerKind, list[int]] = {}
     for task in program.tasks:
         if estimate := notch.estimate(lanes := task.lanes):
-            kind = LayerKind(work_of(descriptor_of(task)), len(lanes), estimate)
+            kind = LayerKind(signature_of(descriptor_of(task)), len(lanes), estimate)
             layers.setdefault(kind, []).append(task.index)
     return layers
 

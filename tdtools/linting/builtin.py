@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from tdtools import notch, wording
 from tdtools.linting.rules import Problem, rule
-from tdtools.planning.splits import suggest_split
+from tdtools.notch.splits import suggest_split
 from tdtools.program.lanes import Lane
 from tdtools.program.tasks import Task
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tdtools import filetypes
 from tdtools.errors import FormatError
 from tdtools.files import unreadable
-from tdtools.hwx import macho, mistakes
 
 
 @dataclass
@@ -28,7 +28,7 @@ def find_programs(paths: Iterable[str], *, bare: bool = False) -> Search:
             continue
         found = list(_programs_in(path, search)) if is_folder else [path]
         search.files += found
-        if not found and (mistake := mistakes.by_name(path)):
+        if not found and (mistake := filetypes.by_name(path)):
             search.errors.append(FormatError(mistake, path=path))
         elif not found and not any(error.path == path for error in search.errors):
             empty.append(FormatError(_nothing_in(path), path=path))
@@ -42,7 +42,7 @@ def find_programs(paths: Iterable[str], *, bare: bool = False) -> Search:
 
 def _nothing_in(folder: str) -> str:
     inside = (name for _, folders, files in os.walk(folder) for name in sorted(folders + files))
-    hints = (f"; as for {name}, {what}" for name in inside if (what := mistakes.by_name(name)))
+    hints = (f"; as for {name}, {what}" for name in inside if (what := filetypes.by_name(name)))
     return f"no .hwx file is in this folder, under any name{next(hints, '')}"
 
 
@@ -73,4 +73,4 @@ def _is_program(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(len(macho.MAGIC_BYTES)) == macho.MAGIC_BYTES
+        return file.read(len(filetypes.HWX_MAGIC)) == filetypes.HWX_MAGIC

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tdtools.descriptors.generations import checked_catalog
 from tdtools.errors import UsageError, did_you_mean
-from tdtools.hwx.generations import checked_catalog
 from tdtools.linting.plugins import available_rules
 from tdtools.linting.rules import SEVERITIES, Rule
 from tdtools.registers.patterns import name_matcher

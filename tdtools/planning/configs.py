@@ -4,13 +4,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from tdtools import wording
+from tdtools import filetypes, wording
 from tdtools.errors import FormatError
 from tdtools.files import Input, reading
-from tdtools.hwx import macho, mistakes
+from tdtools.notch.splits import MOST_CHANNELS, Axis
 from tdtools.planning.families import FAMILIES, Decoder, plan_decoder
 from tdtools.planning.plans import Plan
-from tdtools.planning.splits import MOST_CHANNELS, Axis
 
 _LARGEST_CONFIG = 16 << 20
 _DIMENSIONS = Decoder._fields[1:]
@@ -70,14 +69,14 @@ def _config_at(path: str) -> str:
 
 def _parse(file: Input) -> dict[str, Any]:
     data = file.read(0, _LARGEST_CONFIG)
-    if data.startswith(macho.MAGIC_BYTES):
+    if data.startswith(filetypes.HWX_MAGIC):
         raise FormatError("this is a compiled program; run `tdtools lint` on it")
     try:
         # Only keys and numbers matter, so a stray byte in some description does not.
         config = json.loads(data.decode(json.detect_encoding(data), errors="replace"))
     except (ValueError, RecursionError) as error:
         cause = f"not a config.json or an .mlpackage: as JSON, {error}"
-        raise FormatError(mistakes.by_content(file) or cause) from error
+        raise FormatError(filetypes.by_content(file) or cause) from error
     if not isinstance(config, dict):
         raise FormatError("not a config.json: it holds no JSON object")
     return config

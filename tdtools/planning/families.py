@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from tdtools.notch.splits import Axis, Layer
 from tdtools.planning.plans import Kind, Plan, advise, sharded, tokens_per_second
-from tdtools.planning.splits import Axis, Layer
 
 
 class Family(NamedTuple):

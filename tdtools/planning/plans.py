@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from tdtools import notch
 from tdtools.errors import UsageError
-from tdtools.planning.splits import Axis, Layer, split_layer
+from tdtools.notch.splits import Axis, Layer, split_layer
 
 Verdict = Literal["clear", "split", "unsplittable"]
 

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from tdtools.containers.buffers import Section, Tensor
+from tdtools.descriptors.generations import Schema
 from tdtools.errors import FormatError
-from tdtools.hwx.container import Section
-from tdtools.hwx.generations import Schema
-from tdtools.hwx.metadata import Tensor
 from tdtools.program.tasks import Task
 
 
@@ -31,6 +30,7 @@ class Program:
     flags: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     errors: tuple[FormatError, ...] = ()
+    container: str = "hwx"
 
     def __repr__(self) -> str:
         return f"<Program {self.path!r}: {self.target}, {len(self.tasks)} tasks>"

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
-from tdtools.hwx.descriptors import Descriptor, depends_on
-from tdtools.hwx.layouts import Layout
+from tdtools.descriptors.descriptor import Descriptor, depends_on
+from tdtools.descriptors.layouts import Layout
 
 
 class Lane(NamedTuple):

@@ -7,13 +7,13 @@ from functools import cache
 from tdtools.errors import UsageError
 from tdtools.program import Program
 from tdtools.program.tasks import Task, descriptor_of
-from tdtools.registers.names import UNKNOWN, Value
+from tdtools.registers.names import UNKNOWN, FieldRef
 from tdtools.registers.patterns import matcher
 
 
 def selector(
     programs: Sequence[Program], fields: Iterable[str], ignore: Iterable[str] = ()
-) -> Callable[[Value], bool]:
+) -> Callable[[FieldRef], bool]:
     """Whether a value matches `fields` (if any) and not `ignore`.
 
     A misspelt pattern is refused, since selecting nothing would pass for "no difference".
@@ -37,7 +37,7 @@ def unmatched(programs: Sequence[Program], patterns: Iterable[str]) -> Iterator[
             yield programs[0].schema.no_such_name(pattern)
 
 
-def _all(programs: Sequence[Program]) -> Iterator[Value]:
+def _all(programs: Sequence[Program]) -> Iterator[FieldRef]:
     for program in programs:
         yield from program.schema.values.values()
     for program in programs:

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tdtools.hwx.container import Section
-from tdtools.hwx.descriptors import Descriptor
+from tdtools.containers.buffers import Buffer, Section
+from tdtools.containers.streams import Stream
+from tdtools.descriptors.descriptor import Descriptor
 from tdtools.program.lanes import Lane, active_lanes, weight_source
-from tdtools.program.work import Shape, work_of
+from tdtools.program.signatures import Shape, signature_of
 from tdtools.registers.fields import WORD_BYTES
 
 
@@ -31,7 +32,9 @@ class Origin(NamedTuple):
 
     procedure: str
     section_offset: int
-    weight_slots: Mapping[int, WeightLocation]
+    first_index: int
+    buffers: Mapping[int, Buffer]
+    layers: Mapping[int, tuple[str, ...]]
 
 
 class Task:
@@ -77,6 +80,11 @@ class Task:
         return self._origin.procedure
 
     @property
+    def layers(self) -> tuple[str, ...]:
+        """The names of the model's layers that the task computes, if the file has debug info."""
+        return self._origin.layers.get(self.index - self._origin.first_index, ())
+
+    @property
     def offset(self) -> int:
         """Where the task starts in the file."""
         return self._origin.section_offset + self._descriptor.start * WORD_BYTES
@@ -110,19 +118,19 @@ class Task:
 
     @property
     def operation(self) -> str:
-        return work_of(self._descriptor).operation
+        return signature_of(self._descriptor).operation
 
     @property
     def input_shape(self) -> Shape:
-        return work_of(self._descriptor).input
+        return signature_of(self._descriptor).input
 
     @property
     def output_shape(self) -> Shape:
-        return work_of(self._descriptor).output
+        return signature_of(self._descriptor).output
 
     @property
     def weight_format(self) -> str | None:
-        return work_of(self._descriptor).weight_format if self.lanes else None
+        return signature_of(self._descriptor).weight_format if self.lanes else None
 
     @property
     def lanes(self) -> tuple[Lane, ...]:
@@ -135,8 +143,21 @@ class Task:
     def weight_location(self) -> WeightLocation | None:
         """Where the lanes' bases count from. None unless that is known to be a weight section."""
         source = weight_source(self._descriptor)
-        start = source and self._origin.weight_slots.get(source[0])
-        return WeightLocation(start.section, start.offset + source[1]) if source and start else None
+        buffer = source and self._origin.buffers.get(source[0])
+        if not source or not buffer or buffer.place != "weights":
+            return None
+        return WeightLocation(buffer.section, buffer.offset + source[1])
+
+
+def tasks_of(stream: Stream, first_index: int) -> list[Task]:
+    """Return a stream's tasks, numbered from `first_index`."""
+    origin = Origin(stream.name, stream.offset, first_index, stream.buffers, stream.layers)
+    return [Task(index, task, origin) for index, task in enumerate(stream.tasks, first_index)]
+
+
+def buffers_of(task: Task) -> Mapping[int, Buffer]:
+    """Return what each of a task's base slots points into, where the container says."""
+    return task._origin.buffers
 
 
 def descriptor_of(task: Task) -> Descriptor:

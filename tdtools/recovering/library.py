@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import lief
 
-from tdtools import wording
+from tdtools import filetypes, wording
+from tdtools.containers.hwx import macho
 from tdtools.errors import FormatError
 from tdtools.files import Input, reading
-from tdtools.hwx import macho
 from tdtools.recovering.instructions import Code
 from tdtools.recovering.symbols import Accessor, accessor
 
@@ -25,7 +25,7 @@ _EXTRACT = (
 _MISTAKES = {
     b"dyld_v": f"this is a whole dyld shared cache; {_EXTRACT}",
     b"--- !tapi": f"this is a linker's stub, which has no code; {_EXTRACT}",
-    macho.MAGIC_BYTES: "this is a .hwx program; pass Apple's ANECompiler library",
+    filetypes.HWX_MAGIC: "this is a .hwx program; pass Apple's ANECompiler library",
 }
 
 
@@ -54,14 +54,14 @@ def read_library(path: str) -> Library:
 
 def _parse(file: Input) -> lief.MachO.FatBinary:
     start = file.read(0, 16)
-    if not start.startswith(macho.THIN_MAGICS + macho.UNIVERSAL_MAGICS):
+    if not start.startswith(filetypes.THIN_MAGICS + filetypes.UNIVERSAL_MAGICS):
         causes = (cause for magic, cause in _MISTAKES.items() if start.startswith(magic))
         raise FormatError(next(causes, f"this is not a Mach-O library; {_EXTRACT}"))
     if file.size(_MAX_BYTES + 1) > _MAX_BYTES:
         raise FormatError(f"it is over {wording.byte_size(_MAX_BYTES)}; {_EXTRACT}")
     lief.logging.disable()
     slices = lief.MachO.parse(file.read(0, _MAX_BYTES), config=lief.MachO.ParserConfig.quick)
-    stated = int.from_bytes(start[4:8]) if start.startswith(macho.UNIVERSAL_MAGICS) else 1
+    stated = int.from_bytes(start[4:8]) if start.startswith(filetypes.UNIVERSAL_MAGICS) else 1
     if not slices or len(slices) < stated or not all(binary.header.nb_cmds for binary in slices):
         raise FormatError("LIEF cannot read it; it is damaged or cut off, so extract it again")
     return slices

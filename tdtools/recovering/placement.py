@@ -21,7 +21,7 @@ class Place(NamedTuple):
     extrapolated: bool
 
 
-def place_of(offset: int, schema: RegisterMap) -> Place | None:
+def zone_of(offset: int, schema: RegisterMap) -> Place | None:
     located = _located(schema)
     before = [start for start in located if start <= offset]
     if not before:

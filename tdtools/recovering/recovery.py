@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tdtools import wording
+from tdtools.descriptors.generations import checked_catalog, schema_in
 from tdtools.errors import UsageError
-from tdtools.hwx.generations import checked_catalog, schema_in
 from tdtools.recovering.library import read_library
 from tdtools.recovering.placement import blocks_without_offset
 from tdtools.recovering.verdicts import Reading, Verdict, judge

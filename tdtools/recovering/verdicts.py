@@ -6,10 +6,10 @@ from enum import StrEnum
 
 from tdtools.recovering.fields import ObjectField, field_of
 from tdtools.recovering.instructions import CannotFollowError, Code
-from tdtools.recovering.placement import Place, place_of
+from tdtools.recovering.placement import Place, zone_of
 from tdtools.recovering.symbols import Accessor
 from tdtools.registers.maps import RegisterMap
-from tdtools.registers.names import Value
+from tdtools.registers.names import FieldRef
 
 _WORDS = re.compile(r"[A-Z]+[0-9]*(?![a-z])|[A-Z]?[a-z]+[0-9]*|[0-9]+")
 
@@ -30,7 +30,7 @@ class Reading:
     verdict: Verdict
     field: ObjectField | None = None
     place: Place | None = None
-    ours: tuple[Value, ...] = ()
+    ours: tuple[FieldRef, ...] = ()
     stop: CannotFollowError | None = None
 
 
@@ -39,7 +39,7 @@ def judge(accessor: Accessor, code: Code, schema: RegisterMap | None) -> Reading
         field = field_of(accessor, code)
     except CannotFollowError as stop:
         return Reading(accessor, Verdict.UNRESOLVED, stop=stop.with_traceback(None))
-    place = place_of(field.offset, schema) if schema else None
+    place = zone_of(field.offset, schema) if schema else None
     if schema is None or place is None:
         return Reading(accessor, Verdict.UNPLACED, field)
     there = [v for v in (place.word.fields if place.word else ()) if v.field.mask & field.mask]

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from tdtools.errors import did_you_mean
 from tdtools.registers.fields import HEADER, WORD_BYTES, Register
-from tdtools.registers.names import UNKNOWN, Value, Word
+from tdtools.registers.names import UNKNOWN, FieldRef, Word
 
 _UNKNOWN_NAME = re.compile(rf"{UNKNOWN}\.(0x[0-9a-f]{{1,8}})")
 
@@ -55,7 +55,7 @@ class RegisterMap:
         return tuple(sorted((w for w in self.words if w.in_header), key=lambda w: w.address))
 
     @cached_property
-    def values(self) -> Mapping[str, Value]:
+    def values(self) -> Mapping[str, FieldRef]:
         """Every field by its full name."""
         return {value.name: value for word in self.words for value in word.fields}
 
@@ -70,7 +70,7 @@ class RegisterMap:
             word = self._unknown_words[address] = Word.unknown(address)
         return word
 
-    def find(self, name: str) -> Value | None:
+    def find(self, name: str) -> FieldRef | None:
         """The value of that name: a field, an alias, unnamed bits, a slot or an unknown word."""
         if value := self.values.get(name) or self._other_values.get(name):
             return value
@@ -99,6 +99,6 @@ class RegisterMap:
         return WeakValueDictionary()
 
     @cached_property
-    def _other_values(self) -> dict[str, Value]:
+    def _other_values(self) -> dict[str, FieldRef]:
         aliases = {alias: value for value in self.values.values() for alias in value.aliases}
         return aliases | {value.name: value for word in self.words for value in word.extras}

@@ -44,28 +44,28 @@ class Word:
         return self.register.block != UNKNOWN
 
     @cached_property
-    def fields(self) -> tuple[Value, ...]:
-        return tuple(Value(self.qualify(f.name), self, f) for f in self.register.fields)
+    def fields(self) -> tuple[FieldRef, ...]:
+        return tuple(FieldRef(self.qualify(f.name), self, f) for f in self.register.fields)
 
     @cached_property
-    def unnamed(self) -> Value:
+    def unnamed(self) -> FieldRef:
         return self._extra(self.register.unnamed)
 
     @cached_property
-    def slot(self) -> Value:
+    def slot(self) -> FieldRef:
         return self._extra(SLOT)
 
     @cached_property
-    def head_bits(self) -> Value:
+    def head_bits(self) -> FieldRef:
         return self._extra(HEAD_BITS)
 
     @property
-    def extras(self) -> tuple[Value, ...]:
+    def extras(self) -> tuple[FieldRef, ...]:
         """The values that most tasks do not have."""
         return self.unnamed, self.slot, self.head_bits
 
-    def _extra(self, field: Field) -> Value:
-        return Value(self.qualify(f"{self.register.name}.{field.name}"), self, field)
+    def _extra(self, field: Field) -> FieldRef:
+        return FieldRef(self.qualify(f"{self.register.name}.{field.name}"), self, field)
 
     def qualify(self, name: str) -> str:
         suffix = "" if self.index is None else f"[{self.index}]"
@@ -73,7 +73,7 @@ class Word:
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class FieldRef:
     """What a name such as `kernel_dma.coeff_size[3]` stands for: one field of one word."""
 
     name: str

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import translate
 
-from tdtools.registers.names import Value
+from tdtools.registers.names import FieldRef
 
 
 def name_matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
@@ -22,12 +22,12 @@ def name_matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
     return matches
 
 
-def matcher(patterns: Sequence[str]) -> Callable[[Value], bool]:
+def matcher(patterns: Sequence[str]) -> Callable[[FieldRef], bool]:
     """Whether a value's name or alias matches, or its register or block is named in full."""
     matches = name_matcher(patterns)
     names_whole = name_matcher(p for p in patterns if "*" not in p and "?" not in p)
 
-    def wanted(value: Value) -> bool:
+    def wanted(value: FieldRef) -> bool:
         register = value.word.register
         is_a_field_too = any(field.name == register.name for field in register.fields)
         return (

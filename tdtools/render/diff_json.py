@@ -6,8 +6,7 @@ from tdtools import notch
 from tdtools.comparing.differences import Diff, TaskDiff
 from tdtools.comparing.splits import Split
 from tdtools.program.tasks import Task
-from tdtools.render.jsonout import errors_of
-from tdtools.render.lint import exposure_json
+from tdtools.render.jsonout import errors_json, exposure_json
 
 
 def diff_json(diff: Diff) -> dict[str, Any]:
@@ -20,7 +19,7 @@ def diff_json(diff: Diff) -> dict[str, Any]:
         "container": (change._asdict() for change in diff.container),
         "estimates_for": notch.ESTIMATES_FOR,
         "estimates": (exposure_json(notch.exposure(program.tasks)) for program in diff.programs),
-        "errors": errors_of(diff.programs),
+        "errors": errors_json(diff.programs),
     }
 
 

@@ -5,17 +5,17 @@ from functools import cache
 from typing import Any
 
 from tdtools import wording
-from tdtools.hwx.descriptors import decode_word
-from tdtools.hwx.packets import Head
+from tdtools.descriptors.descriptor import decode_word
+from tdtools.descriptors.packets import Head
 from tdtools.program import Program
 from tdtools.program.tasks import Task, descriptor_of
 from tdtools.registers.fields import WORD_BYTES
-from tdtools.registers.names import Value, Word
-from tdtools.render.jsonout import errors_of
+from tdtools.registers.names import FieldRef, Word
+from tdtools.render.jsonout import errors_json
 from tdtools.render.terminal import Line, Span, Styled, table
 from tdtools.render.values import Run, fold, offset_of, offsets_text, value_text, work_text
 
-Wanted = Callable[[Value], bool]
+Wanted = Callable[[FieldRef], bool]
 
 
 def fields_text(program: Program, tasks: Sequence[Task], wanted: Wanted | None) -> Iterator[Line]:
@@ -100,7 +100,7 @@ def dump_json(
         "path": program.path,
         "target": program.target,
         "tasks": entries,
-        "errors": errors_of([program]),
+        "errors": errors_json([program]),
     }
 
 

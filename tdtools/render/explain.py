@@ -9,7 +9,7 @@ from tdtools.explaining import Entry, HeadEntry, Place, RegisterEntry
 from tdtools.linting.rules import Rule
 from tdtools.registers.fields import HEADER, WORD_BITS, Field, Register
 from tdtools.render.dump import head_text
-from tdtools.render.lint import rule_heading, rule_json
+from tdtools.render.rules import rule_heading, rule_json
 from tdtools.render.terminal import Line, Span, Styled, headings, paragraph, table
 from tdtools.render.values import bit_range, value_text
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from tdtools import wording
 from tdtools.program import Program
 from tdtools.program.tasks import Task
-from tdtools.render.jsonout import errors_of
+from tdtools.render.jsonout import errors_json
 from tdtools.render.terminal import Line, Span, headings, table
 
 if TYPE_CHECKING:
-    from tdtools.hwx.symbols import Relocation, Symbol
+    from tdtools.containers.hwx.symbols import Relocation, Symbol
 
 
 def info_text(program: Program) -> Iterator[Line]:
@@ -69,7 +69,7 @@ def info_json(program: Program) -> dict[str, Any]:
             for p in program.procedures
         ),
         "tensors": map(vars, program.tensors),
-        "errors": errors_of([program]),
+        "errors": errors_json([program]),
     }
 
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TextIO
 
+from tdtools.notch import Exposure, Standing
 from tdtools.program import Program
 
 FORMAT_VERSION = 1
@@ -24,5 +25,24 @@ def write_json(document: Mapping[str, Any], stream: TextIO) -> None:
     stream.write("}\n")
 
 
-def errors_of(programs: Iterable[Program]) -> list[dict[str, str]]:
+def errors_json(programs: Iterable[Program]) -> list[dict[str, str]]:
     return [{"path": p.path, "message": error.message} for p in programs for error in p.errors]
+
+
+def exposure_json(exposure: Exposure) -> dict[str, int]:
+    return {
+        "tasks_on_notch": exposure.tasks_on_notch,
+        "tasks_near_notch": exposure.tasks_near_notch,
+        "streamed_bytes": exposure.streamed_bytes,
+        "affected_bytes": exposure.affected_bytes,
+        "time_us": round(exposure.time_us),
+        "lost_us": round(exposure.lost_us),
+    }
+
+
+def standing_json(standing: Standing) -> dict[str, int]:
+    return {
+        "lane_bytes": standing.lane_bytes,
+        "laps": standing.laps,
+        "distance_lines": standing.distance_lines,
+    }

@@ -8,8 +8,9 @@ from typing import Any
 from tdtools import notch, wording
 from tdtools.linting.batch import Report
 from tdtools.linting.groups import group_findings
-from tdtools.linting.rules import SEVERITIES, Finding, Rule
+from tdtools.linting.rules import SEVERITIES, Finding
 from tdtools.linting.settings import Settings
+from tdtools.render.jsonout import exposure_json
 from tdtools.render.terminal import Line, Span, Styled, headings, paragraph, table
 
 # So that a large model fits on a screen.
@@ -140,28 +141,3 @@ def lint_json(reports: Sequence[Report], files: Sequence[str], chip: str | None)
             for name, exposure in report.exposures.items()
         ),
     }
-
-
-def exposure_json(exposure: notch.Exposure) -> dict[str, int]:
-    return {name: round(figure) for name, figure in exposure._asdict().items()}
-
-
-def rules_text(rules: Sequence[Rule]) -> Iterator[Line]:
-    for rule in rules:
-        yield rule_heading(rule)
-        yield from paragraph(rule.summary, indent="    ")
-    yield Styled("`tdtools explain RULE` gives the evidence, an example and the fix.", "dim")
-
-
-def rule_heading(rule: Rule) -> Line:
-    when = "" if rule.default else "; only when selected"
-    return [Styled(rule.name, "heading"), f"  ({rule.severity}, for each {rule.scope}{when})"]
-
-
-def rules_json(rules: Sequence[Rule]) -> dict[str, Any]:
-    return {"rules": map(rule_json, rules)}
-
-
-def rule_json(rule: Rule) -> dict[str, Any]:
-    keys = ("name", "severity", "scope", "default", "summary", "description")
-    return {key: getattr(rule, key) for key in keys}

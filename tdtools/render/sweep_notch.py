@@ -16,8 +16,8 @@ from tdtools.render.sweep_rows import (
     support_text,
     where_text,
 )
+from tdtools.render.values import ZONES, zone_of
 
-PLACES = {"clear": "clear", "near": "inside the notch", "on": "on the notch"}
 COLUMNS = ("lane size", "on the notch", "inside it", "clear below", "clear above", "")
 CAVEAT = (
     "A formula is known to hold only at the points that it fits. The compiler may pad or cut a"
@@ -51,16 +51,9 @@ def files_text(variable: Variable, forecast: Forecast) -> str:
     places: dict[str, list[int]] = {"on": [], "near": [], "clear": []}
     for d, task in zip(variable.values, forecast.entries[0].tasks, strict=True):
         if task:
-            places[place_of(notch.estimate(task.lanes))].append(d)
-    parts = [f"{PLACES[place]} {where_text(variable, ds)}" for place, ds in places.items() if ds]
+            places[zone_of(notch.estimate(task.lanes))].append(d)
+    parts = [f"{ZONES[place]} {where_text(variable, ds)}" for place, ds in places.items() if ds]
     return f"The files: {'; '.join(parts)}."
-
-
-def place_of(estimate: notch.Estimate | None) -> str:
-    """A key of PLACES."""
-    if estimate is None or not estimate.worst.in_notch:
-        return "clear"
-    return "on" if estimate.worst.on_notch else "near"
 
 
 def _size(variable: Variable, trend: Trend) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from tdtools import notch
 from tdtools.program import Program
 from tdtools.program.tasks import Task
-from tdtools.render.jsonout import errors_of
+from tdtools.render.jsonout import errors_json
 from tdtools.render.terminal import Line, Span, Styled, headings, table
 from tdtools.render.values import lanes_text, standing_text
 
@@ -41,7 +41,7 @@ def tasks_json(program: Program, tasks: Sequence[Task]) -> dict[str, Any]:
         "path": program.path,
         "target": program.target,
         "tasks": map(_entry, tasks),
-        "errors": errors_of([program]),
+        "errors": errors_json([program]),
     }
 
 

@@ -10,8 +10,10 @@ from tdtools import notch, wording
 from tdtools.program.lanes import Lane
 from tdtools.program.tasks import Task, descriptor_of
 from tdtools.registers.fields import WORD_BYTES, Field
-from tdtools.registers.names import Value
+from tdtools.registers.names import FieldRef
 from tdtools.render.terminal import Span, Styled
+
+ZONES = {"clear": "clear", "near": "inside the notch", "on": "on the notch"}
 
 _FLOATS = {"fp16": Float16l, "fp32": Float32l}
 _SHORTEST_PROGRESSION = 3
@@ -20,7 +22,7 @@ _SHORTEST_PROGRESSION = 3
 class Run(NamedTuple):
     """Neighbouring elements of an array, or one value alone, with a row of numbers for each."""
 
-    values: Sequence[Value]
+    values: Sequence[FieldRef]
     rows: Sequence[Sequence[int | None]]
 
     @property
@@ -40,9 +42,9 @@ class Run(NamedTuple):
         return f"{start:#x}{'-' if step < 0 else '+'}i*{abs(step):#x}".removeprefix("0x0+")
 
 
-def fold(items: Iterable[tuple[Value, Sequence[int | None]]]) -> Iterator[Run]:
+def fold(items: Iterable[tuple[FieldRef, Sequence[int | None]]]) -> Iterator[Run]:
     """Joins an array's elements while every column stays the same or grows by equal steps."""
-    arrays: dict[str, list[tuple[Value, Sequence[int | None]]]] = {}
+    arrays: dict[str, list[tuple[FieldRef, Sequence[int | None]]]] = {}
     for item in items:
         arrays.setdefault(item[0].array, []).append(item)
     for elements in arrays.values():
@@ -53,7 +55,7 @@ def fold(items: Iterable[tuple[Value, Sequence[int | None]]]) -> Iterator[Run]:
             del elements[:length]
 
 
-def _run_length(elements: Sequence[tuple[Value, Sequence[int | None]]]) -> int:
+def _run_length(elements: Sequence[tuple[FieldRef, Sequence[int | None]]]) -> int:
     def step(a: int | None, b: int | None) -> int | None:
         return 0 if a == b else None if a is None or b is None else b - a
 
@@ -124,3 +126,10 @@ def standing_text(estimate: notch.Estimate | None) -> Span:
 
 def work_text(task: Task) -> str:
     return f"{task.operation}, {task.input_shape} → {task.output_shape}"
+
+
+def zone_of(estimate: notch.Estimate | None) -> str:
+    """Return the key of ZONES that says where a task stands to the notch."""
+    if estimate is None or not estimate.worst.in_notch:
+        return "clear"
+    return "on" if estimate.worst.on_notch else "near"

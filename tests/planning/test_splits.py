@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import tdtools
 from fixtures.build import dense
-from tdtools.planning import splits
-from tdtools.planning.splits import Layer, split_layer
+from tdtools.notch import splits
+from tdtools.notch.splits import Layer, split_layer
 
 MIB = 1 << 20
 axes = st.sampled_from(["out", "in"])

@@ -4,9 +4,9 @@ import typer
 
 from tdtools.cli import common
 from tdtools.cli.common import Format, FormatOption, PluginOption, RawOption, SchemaOption
+from tdtools.descriptors.generations import all_schemas, schema
 from tdtools.errors import UsageError
 from tdtools.explaining import explain
-from tdtools.hwx.generations import all_schemas, schema
 from tdtools.linting.plugins import available_rules
 from tdtools.program.selection import tasks_in
 from tdtools.render.explain import explain_json, explain_text

@@ -6,7 +6,7 @@ import typer
 from tdtools.cli import common
 from tdtools.cli.common import FileArgument, Format, FormatOption, RawOption, SchemaOption
 from tdtools.errors import UsageError
-from tdtools.loading import decode, opening
+from tdtools.loading import decode, reading_program
 from tdtools.render.info import info_json, info_text, symbols_json, symbols_text
 
 
@@ -23,10 +23,10 @@ def run(
     if symbols and raw:
         raise UsageError("a bare stream has no symbols; leave out --symbols or --raw")
     tables = None
-    with opening(path) as file:
+    with reading_program(path) as file:
         program = decode(file, raw=raw, schema=overlays or ())
         if symbols:
-            from tdtools.hwx.symbols import read_symbols
+            from tdtools.containers.hwx.symbols import read_symbols
 
             tables = read_symbols(file)
     if output is Format.JSON:

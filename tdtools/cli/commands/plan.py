@@ -9,9 +9,9 @@ from tdtools.cli.common import Format, FormatOption
 from tdtools.coreml.packages import is_package
 from tdtools.coreml.summaries import plan_package
 from tdtools.errors import UsageError
+from tdtools.notch.splits import MOST_CHANNELS, Axis, Layer
 from tdtools.planning.configs import plan_config
 from tdtools.planning.plans import Plan, plan_shape
-from tdtools.planning.splits import MOST_CHANNELS, Axis, Layer
 from tdtools.render.plan import plan_json, plan_text
 
 

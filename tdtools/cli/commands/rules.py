@@ -1,7 +1,7 @@
 from tdtools.cli import common
 from tdtools.cli.common import Format, FormatOption, PluginOption
 from tdtools.linting.plugins import available_rules
-from tdtools.render.lint import rules_json, rules_text
+from tdtools.render.rules import rules_json, rules_text
 
 
 def run(plugins: PluginOption = None, output: FormatOption = Format.TEXT) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 from typing import NamedTuple
 
-from tdtools.render.sweep_notch import PLACES
+from tdtools.render.values import ZONES
 
 _MOST_TICKS = 6
 # Dots closer than this, in percent of the plot, would hide each other.
@@ -38,7 +38,7 @@ class Axis(NamedTuple):
 
 
 class Point(NamedTuple):
-    """`style` is a key of PLACES, which has them in the order of drawing."""
+    """`style` is a key of ZONES, which has them in the order of drawing."""
 
     x: float
     y: float
@@ -61,7 +61,7 @@ class Chart(NamedTuple):
     @property
     def legend(self) -> dict[str, str]:
         used = {dot.style for dot in self.dots}
-        return {style: meaning for style, meaning in PLACES.items() if style in used}
+        return {style: meaning for style, meaning in ZONES.items() if style in used}
 
 
 def around(title: str, values: Iterable[float], label: Callable[[int], str] = str) -> Axis:
@@ -83,7 +83,7 @@ def chart(
     y_bands: Iterable[tuple[float, float]] = (),
 ) -> Chart:
     placed = [Point(x.percent(p.x), y.percent(p.y), p.style, p.title) for p in points]
-    dots = sorted(_thinned(placed, most_dots), key=lambda dot: list(PLACES).index(dot.style))
+    dots = sorted(_thinned(placed, most_dots), key=lambda dot: list(ZONES).index(dot.style))
     return Chart(
         title,
         x,
@@ -99,7 +99,7 @@ def chart(
 def _thinned(dots: Sequence[Point], most: int) -> Sequence[Point]:
     """One dot of each style in each cell of a grid, so that a lone finding is never dropped."""
     cell = _FINEST_CELL
-    while len(dots) > max(most, len(PLACES)):
+    while len(dots) > max(most, len(ZONES)):
         dots = list({(dot.x // cell, dot.y // cell, dot.style): dot for dot in dots}.values())
         cell *= 1.5
     return dots

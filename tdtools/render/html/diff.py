@@ -15,7 +15,7 @@ from tdtools.render.diff_words import (
     tasks_title,
 )
 from tdtools.render.html import tables
-from tdtools.render.html.page import Some, render, some
+from tdtools.render.html.page import Excerpt, excerpt, render
 from tdtools.render.html.tables import Cell, TableRow
 from tdtools.render.labels import file_labels
 from tdtools.render.terminal import text_of
@@ -33,18 +33,18 @@ def diff_html(diff: Diff, *, everything: bool = False, filtered: bool = False) -
         "estimates": [_fact(*row) for row in estimate_rows(diff).items()],
     }
 
-    def contents(room: int) -> dict[str, Any]:
-        splits, _ = some(groups.splits, room // 32)
-        facts, more_facts = some(diff.container, room // 16)
+    def contents(budget: int) -> dict[str, Any]:
+        splits, _ = excerpt(groups.splits, budget // 32)
+        facts, more_facts = excerpt(diff.container, budget // 16)
         return {
             **fixed,
-            **tables.verdict(diff, groups, filtered, room),
-            **tables.tables(diff, groups, 2 * room // len(labels), partial(_describe, labels)),
-            "splits": Some(
+            **tables.verdict(diff, groups, filtered, budget),
+            **tables.tables(diff, groups, 2 * budget // len(labels), partial(_describe, labels)),
+            "splits": Excerpt(
                 [_split(diff, each, labels) for each in splits],
                 sum(map(len, groups.splits[len(splits) :])),
             ),
-            "container": Some([_fact(*fact) for fact in facts], more_facts),
+            "container": Excerpt([_fact(*fact) for fact in facts], more_facts),
         }
 
     return render("diff.html", contents)

@@ -10,11 +10,10 @@ from tdtools.linting.groups import group_findings, lost_us
 from tdtools.linting.rules import SEVERITIES, Finding
 from tdtools.linting.settings import Settings
 from tdtools.render.html.charts import Axis, Chart, Point, around, chart
-from tdtools.render.html.page import Some, Tile, render, some
+from tdtools.render.html.page import Excerpt, Tile, excerpt, render
 from tdtools.render.lint import chip_text, is_exposed, place_text, share_text, totals_text
-from tdtools.render.sweep_notch import place_of
 from tdtools.render.terminal import text_of
-from tdtools.render.values import standing_text
+from tdtools.render.values import standing_text, zone_of
 
 _MOST_BARS = 10
 # Beyond this, bands at every MiB would fill the plot.
@@ -52,14 +51,18 @@ def lint_html(reports: Sequence[Report], settings: Settings, warnings: Sequence[
         "rules": wording.listing([rule.name for rule in settings.rules()]),
     }
 
-    def contents(room: int) -> dict[str, Any]:
-        detailed, undetailed = some((report for report in ranked if report.task_count), room // 128)
-        listed, unlisted = some(ranked, room // 4)
+    def contents(budget: int) -> dict[str, Any]:
+        detailed, undetailed = excerpt(
+            (report for report in ranked if report.task_count), budget // 128
+        )
+        listed, unlisted = excerpt(ranked, budget // 4)
         return verdict | {
-            "errors": some(errors, room // 16),
-            "warnings": some(warnings, room // 16),
-            "overview": Some(list(map(_overview, listed)), unlisted) if reports[1:] else None,
-            "files": Some([_file(each, room // len(detailed)) for each in detailed], undetailed),
+            "errors": excerpt(errors, budget // 16),
+            "warnings": excerpt(warnings, budget // 16),
+            "overview": Excerpt(list(map(_overview, listed)), unlisted) if reports[1:] else None,
+            "files": Excerpt(
+                [_file(each, budget // len(detailed)) for each in detailed], undetailed
+            ),
         }
 
     return render("lint.html", contents)
@@ -97,9 +100,9 @@ def _overview(report: Report) -> dict[str, Any]:
     return {"report": report, "found": found, "lost": lost if report.task_count else ""}
 
 
-def _file(report: Report, room: int) -> dict[str, Any]:
+def _file(report: Report, budget: int) -> dict[str, Any]:
     groups = group_findings(report.findings)
-    shown, rest = some(groups, room // 8)
+    shown, rest = excerpt(groups, budget // 8)
     kinds = [_layer_share(kind, indices) for kind, indices in report.layers.items()]
     procedures = [
         _Share(name, wording.byte_size(each.streamed_bytes), each.time_us, each.lost_us)
@@ -108,11 +111,11 @@ def _file(report: Report, room: int) -> dict[str, Any]:
     return {
         "report": report,
         "streaming": sum(map(len, report.layers.values())),
-        "lanes": _lane_chart(report, room) if report.layers else None,
-        "close_up": _close_up(report, room),
+        "lanes": _lane_chart(report, budget) if report.layers else None,
+        "close_up": _close_up(report, budget),
         "layers": _bars(kinds, "other kind"),
         "procedures": _bars(procedures, "other procedure") if procedures[1:] else [],
-        "groups": Some(list(map(_group, shown)), rest),
+        "groups": Excerpt(list(map(_group, shown)), rest),
         "unlisted": Counter(f"{f.rule} {f.severity}" for g in groups[len(shown) :] for f in g),
     }
 
@@ -126,7 +129,7 @@ def _group(findings: Sequence[Finding]) -> dict[str, Any]:
     }
 
 
-def _lane_chart(report: Report, room: int) -> Chart:
+def _lane_chart(report: Report, budget: int) -> Chart:
     standings = [kind.estimate.worst for kind in report.layers]
     top = 1.08 * max(notch.LAP_BYTES, *(each.lane_bytes for each in standings))
     laps: Sequence[int] = range(1, int(top // notch.LAP_BYTES) + 1)
@@ -140,12 +143,12 @@ def _lane_chart(report: Report, room: int) -> Chart:
         _task_axis(report),
         y,
         [p for k, i in report.layers.items() for p in _points(k, i, k.estimate.worst.lane_bytes)],
-        room,
+        budget,
         y_bands=[(lap * notch.LAP_BYTES - reach, lap * notch.LAP_BYTES + reach) for lap in laps],
     )
 
 
-def _close_up(report: Report, room: int) -> Chart | None:
+def _close_up(report: Report, budget: int) -> Chart | None:
     """The bands are too thin to show where in them a task is, unless all are at their centre."""
     reach = 2 * notch.NOTCH_LINES
     distances = {kind: kind.estimate.worst.distance_lines for kind in report.layers}
@@ -157,7 +160,7 @@ def _close_up(report: Report, room: int) -> Chart | None:
         _task_axis(report),
         Axis("64-byte lines from a whole MiB", -1.1 * reach, 1.1 * reach, unit=notch.NOTCH_LINES),
         [p for kind, lines in close.items() for p in _points(kind, report.layers[kind], lines)],
-        room,
+        budget,
         y_bands=[(-notch.NOTCH_LINES, notch.NOTCH_LINES)],
     )
 
@@ -168,7 +171,7 @@ def _task_axis(report: Report) -> Axis:
 
 def _points(kind: LayerKind, indices: Sequence[int], y: int) -> list[Point]:
     text = f"{_lanes_text(kind)}, notch: {text_of(standing_text(kind.estimate))}"
-    style = place_of(kind.estimate)
+    style = zone_of(kind.estimate)
     return [Point(index, y, style, f"task {index}: {text}") for index in indices]
 
 
@@ -177,9 +180,9 @@ def _lanes_text(kind: LayerKind) -> str:
 
 
 def _layer_share(kind: LayerKind, indices: Sequence[int]) -> _Share:
-    work, _, estimate = kind
+    signature, _, estimate = kind
     return _Share(
-        f"{work.operation}, {work.input} → {work.output}",
+        f"{signature.operation}, {signature.input} → {signature.output}",
         f"{wording.count(len(indices), 'task')} ({wording.ranges(indices)}), {_lanes_text(kind)}",
         len(indices) * estimate.time_us,
         len(indices) * estimate.lost_us,

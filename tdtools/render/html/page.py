@@ -15,11 +15,11 @@ from tdtools.render.terminal import printable
 Item = TypeVar("Item")
 
 MOST_BYTES = 1_900_000
-_MOST_ROOM = 2048
+_MOST_ROWS = 2048
 _LONGEST_TEXT = 600
 
 
-class Some(NamedTuple, Generic[Item]):
+class Excerpt(NamedTuple, Generic[Item]):
     """The start of a list, and how many items it leaves out."""
 
     shown: Sequence[Item]
@@ -33,16 +33,16 @@ class Tile(NamedTuple):
     label: str
 
 
-def some(items: Iterable[Item], most: int) -> Some[Item]:
+def excerpt(items: Iterable[Item], most: int) -> Excerpt[Item]:
     everything = list(items)
     shown = everything[: max(most, 1)]
-    return Some(shown, len(everything) - len(shown))
+    return Excerpt(shown, len(everything) - len(shown))
 
 
 def render(template: str, contents: Callable[[int], Mapping[str, Any]]) -> str:
-    """`contents(room)` keeps to about that many rows or dots, and counts what it leaves out.
+    """`contents(budget)` keeps to about that many rows or dots, and counts what it leaves out.
 
-    A row's size depends on the names in it, so the room shrinks until the page fits.
+    A row's size depends on the names in it, so the budget shrinks until the page fits.
     """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
@@ -57,14 +57,14 @@ def render(template: str, contents: Callable[[int], Mapping[str, Any]]) -> str:
     script = _asset("filter.js")
     digest = b64encode(sha256(script.encode()).digest()).decode()
     assets = {"style": _asset("page.css"), "script": script, "script_digest": digest}
-    room = _MOST_ROOM
+    budget = _MOST_ROWS
     while True:
-        page = environment.get_template(template).render(**assets, **contents(room))
+        page = environment.get_template(template).render(**assets, **contents(budget))
         # ASCII survives whatever encoding standard output has.
         page = page.encode("ascii", "xmlcharrefreplace").decode()
-        if len(page) <= MOST_BYTES or room == 1:
+        if len(page) <= MOST_BYTES or budget == 1:
             return page
-        room //= 2
+        budget //= 2
 
 
 def _asset(name: str) -> Markup:

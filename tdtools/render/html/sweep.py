@@ -13,10 +13,11 @@ from tdtools.render import sweep_notch
 from tdtools.render.diff_words import entries_title
 from tdtools.render.html import tables
 from tdtools.render.html.charts import Axis, Chart, Point, around, chart
-from tdtools.render.html.page import Some, render, some
+from tdtools.render.html.page import Excerpt, excerpt, render
 from tdtools.render.html.tables import Cell, TableRow
 from tdtools.render.sweep import absence_text, variable_text
 from tdtools.render.sweep_rows import Row, rows_of, span_text
+from tdtools.render.values import zone_of
 
 _SAMPLES = 400
 # The formula takes the place of a file, and more.
@@ -27,23 +28,23 @@ def sweep_html(sweep: Sweep, *, everything: bool = False, filtered: bool = False
     variable, groups = sweep.variable, sweep.groups(everything)
     columns = variable.values if len(variable.values) <= _MOST_COLUMNS else ()
 
-    def contents(room: int) -> dict[str, Any]:
-        forecasts, more = some(sweep.forecasts, room // 256)
-        describe = partial(_describe, sweep, bool(columns), room // 8)
+    def contents(budget: int) -> dict[str, Any]:
+        forecasts, more = excerpt(sweep.forecasts, budget // 256)
+        describe = partial(_describe, sweep, bool(columns), budget // 8)
         return {
-            **tables.verdict(sweep.diff, groups, filtered, room),
-            **tables.tables(sweep.diff, groups, room // 8, describe),
+            **tables.verdict(sweep.diff, groups, filtered, budget),
+            **tables.tables(sweep.diff, groups, budget // 8, describe),
             "subject": f"a sweep over {variable.name} = {span_text(variable.values)}",
             "variable": variable,
             "introduction": variable_text(variable),
             "labels": ["formula", *(f"{variable.name} = {d}" for d in columns)],
-            "forecasts": Some([_forecast(sweep, each, room) for each in forecasts], more),
+            "forecasts": Excerpt([_forecast(sweep, each, budget) for each in forecasts], more),
             "columns": sweep_notch.COLUMNS,
             "no_forecast": sweep_notch.no_forecast_text(filtered),
             "caveat": sweep_notch.CAVEAT,
             "call_us": notch.CALL_US,
             "container": len(sweep.diff.container),
-            "files": some(zip(variable.values, sweep.diff.programs, strict=True), room // 4),
+            "files": excerpt(zip(variable.values, sweep.diff.programs, strict=True), budget // 4),
         }
 
     return render("sweep.html", contents)
@@ -83,15 +84,15 @@ def _value_chart(variable: Variable, row: Row, most_dots: int) -> Chart | None:
     return chart(row.run.values[0].name, x, y, points, most_dots, curve=ends)
 
 
-def _forecast(sweep: Sweep, forecast: Forecast, room: int) -> dict[str, Any]:
+def _forecast(sweep: Sweep, forecast: Forecast, budget: int) -> dict[str, Any]:
     return {
         "title": entries_title(sweep.diff, forecast.entries),
         "files": sweep_notch.files_text(sweep.variable, forecast),
         "predictions": [
-            (summary, some(rows, room // 128))
+            (summary, excerpt(rows, budget // 128))
             for summary, rows in sweep_notch.predictions(sweep.variable, forecast)
         ],
-        "chart": _bandwidth_chart(sweep.variable, forecast, room // 4),
+        "chart": _bandwidth_chart(sweep.variable, forecast, budget // 4),
     }
 
 
@@ -101,7 +102,7 @@ def _bandwidth_chart(variable: Variable, forecast: Forecast, most_dots: int) -> 
         if task and task.lanes:
             speed, style = (
                 call_bandwidth(task.lanes),
-                sweep_notch.place_of(notch.estimate(task.lanes)),
+                zone_of(notch.estimate(task.lanes)),
             )
             points.append(Point(d, speed, style, f"{variable.name} = {d}: est. {speed:.1f} GB/s"))
     notches = [

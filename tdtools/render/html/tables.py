@@ -9,7 +9,7 @@ from tdtools.render.diff import cell_text, place_text, standings_of
 from tdtools.render.diff_words import entries_title, omissions, operations_text, outcome_text
 from tdtools.render.html.bits import Bits, marked_bits
 from tdtools.render.html.charts import Chart
-from tdtools.render.html.page import some
+from tdtools.render.html.page import excerpt
 from tdtools.render.terminal import Span, Styled
 from tdtools.render.values import Run
 
@@ -64,31 +64,31 @@ def notch_rows(entry: TaskDiff) -> list[TableRow]:
 def tables(
     diff: Diff,
     groups: Groups,
-    room: int,
+    budget: int,
     describe: Callable[[TaskDiff], tuple[str, Iterable[TableRow]]],
 ) -> dict[str, Any]:
-    """As many groups as there is room for rows. `describe` gives a task's note and its rows."""
+    """As many groups as there is budget for rows. `describe` gives a task's note and its rows."""
     wanted = groups.listed
     shown: list[Table] = []
     cut = 0
     for entries in wanted:
         note, every_row = describe(entries[0])
-        rows, cut = some(every_row, room)
+        rows, cut = excerpt(every_row, budget)
         shown.append(Table(entries_title(diff, entries), operations_text(entries[0]), note, rows))
-        room -= len(rows) + 1
-        if room <= 0:
+        budget -= len(rows) + 1
+        if budget <= 0:
             break
     untabled = sum(map(len, wanted[len(shown) :]))
     return {"tables": shown, "rows_left_out": cut, "tasks_left_out": untabled}
 
 
-def verdict(diff: Diff, groups: Groups, filtered: bool, room: int) -> dict[str, Any]:
+def verdict(diff: Diff, groups: Groups, filtered: bool, budget: int) -> dict[str, Any]:
     errors = [str(error) for program in diff.programs for error in program.errors]
     warnings = [f"{p.path}: {warning}" for p in diff.programs for warning in p.warnings]
     return {
         "verdict": outcome_text(diff, groups, filtered),
         "mood": "trouble" if errors else "note" if diff else "good",
-        "errors": some(errors, room // 16),
-        "warnings": some(warnings, room // 16),
+        "errors": excerpt(errors, budget // 16),
+        "warnings": excerpt(warnings, budget // 16),
         "omissions": list(omissions(diff, groups)),
     }

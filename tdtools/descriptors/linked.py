@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from tdtools.descriptors.descriptor import Descriptor
+from tdtools.descriptors.framing import TaskSection
+from tdtools.descriptors.generations import Schema
 from tdtools.errors import BuildError
-from tdtools.hwx.descriptors import Descriptor
-from tdtools.hwx.framing import TaskSection
-from tdtools.hwx.generations import Schema
 from tdtools.registers.fields import WORD_BYTES
 
 ALIGNMENT = 0x100

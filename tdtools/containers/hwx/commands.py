@@ -8,37 +8,16 @@ from typing import Any, NamedTuple
 
 from construct import Construct, ConstructError
 
+from tdtools import filetypes
+from tdtools.containers.buffers import Section
+from tdtools.containers.hwx import macho
 from tdtools.errors import FormatError
 from tdtools.files import Input
-from tdtools.hwx import macho
-from tdtools.hwx.mistakes import not_a_program
+from tdtools.filetypes import not_a_program
 
 MAX_COMMAND_BYTES = 64 << 20
 MAX_COMMANDS = 1 << 16
 MAX_SECTIONS = 1 << 14
-
-
-@dataclass(frozen=True)
-class Section:
-    """A named range of a program's address space. `offset` is 0 if the file has no bytes of it."""
-
-    segment: str
-    name: str
-    address: int
-    size: int
-    offset: int
-
-    def __str__(self) -> str:
-        return f"{self.segment},{self.name}"
-
-    @property
-    def holds_tasks(self) -> bool:
-        return (self.segment, self.name) in macho.TASK_SECTIONS
-
-    @property
-    def holds_weights(self) -> bool:
-        in_kernel_segment = self.segment.startswith("__KERN") and self.name.startswith("__kern")
-        return in_kernel_segment or (self.segment, self.name) == ("__TEXT", "__const")
 
 
 class Record(NamedTuple):
@@ -97,7 +76,7 @@ class Container:
 def read_container(file: Input) -> Container:
     size = macho.HEADER.sizeof()
     start = file.read(0, size)
-    if not start.startswith(macho.MAGIC_BYTES):
+    if not start.startswith(filetypes.HWX_MAGIC):
         raise not_a_program(file)
     if len(start) < size:
         raise FormatError("the file is cut off inside its header", len(start))

@@ -3,11 +3,11 @@
 import re
 from itertools import islice
 
+from tdtools.containers.hwx import macho
+from tdtools.containers.hwx.commands import Container
+from tdtools.descriptors.descriptor import words_of
 from tdtools.errors import FormatError
 from tdtools.files import Input
-from tdtools.hwx import macho
-from tdtools.hwx.container import Container
-from tdtools.hwx.descriptors import words_of
 
 MAX_SYMBOL_BYTES = 1 << 30
 _MAX_NAMES = 1 << 10

@@ -18,11 +18,8 @@ from construct import (
     Struct,
 )
 
-MAGIC = 0xBEEFFACE
-MAGIC_BYTES = MAGIC.to_bytes(4, "little")
-# How Mach-O files for a CPU begin.
-THIN_MAGICS = b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe"
-UNIVERSAL_MAGICS = b"\xca\xfe\xba\xbe", b"\xca\xfe\xba\xbf"
+from tdtools.filetypes import HWX_MAGIC
+
 CPU_TYPE = 0x80
 LC_SYMTAB, LC_THREAD, LC_IDENT, LC_SEGMENT = 0x2, 0x4, 0x8, 0x19
 LINKED_PROCEDURE_FLAVOR, TENSOR_FLAVOR, PACKED_PROCEDURE_FLAVOR = 1, 3, 4
@@ -30,7 +27,6 @@ NAME_BYTES = 16
 SLOT_COUNTS = {"linked": 256, "packed": 128}
 STREAM_SYMBOL = "text_section_start_for_"
 
-TASK_SECTIONS = (("__TEXT", "__text"), ("__INIT", "__text"))
 DIRECTIONS = {1: "input", 2: "output"}
 # These are the same in every compiler seen. Later numbers are looked up in the file's symbols.
 ELEMENT_TYPES = {2: "int8", 3: "uint8", 4: "int16", 5: "float16", 6: "float"}
@@ -38,7 +34,7 @@ ELEMENT_TYPES = {2: "int8", 3: "uint8", 4: "int16", 5: "float16", 6: "float"}
 _OPTIONAL = Default(Int32ul, 0)
 
 HEADER = Struct(
-    "magic" / Const(MAGIC, Int32ul),
+    "magic" / Const(HWX_MAGIC),
     "cpu_type" / Default(Int32ul, CPU_TYPE),
     "subtype" / Int32ul,
     "file_type" / Default(Int32ul, 2),

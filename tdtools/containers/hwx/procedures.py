@@ -3,22 +3,24 @@
 from collections.abc import Iterator
 from typing import Any
 
+from tdtools.containers.buffers import Section
+from tdtools.containers.hwx import macho
+from tdtools.containers.hwx.commands import Command, Container
+from tdtools.containers.hwx.strings import stream_names
+from tdtools.containers.streams import MAX_TASK_BYTES, UNNAMED_STREAM, DecodedStreams, Stream
+from tdtools.descriptors import linked, packed
+from tdtools.descriptors.descriptor import Descriptor
+from tdtools.descriptors.framing import TaskSection
+from tdtools.descriptors.generations import Schema
 from tdtools.errors import FormatError
 from tdtools.files import Input
-from tdtools.hwx import linked, macho, packed
-from tdtools.hwx.container import Command, Container, Section
-from tdtools.hwx.descriptors import Descriptor
-from tdtools.hwx.framing import TaskSection
-from tdtools.hwx.generations import Schema
-from tdtools.hwx.streams import MAX_TASK_BYTES, UNNAMED_STREAM, Harvest, Stream
-from tdtools.hwx.strings import stream_names
 from tdtools.registers.fields import WORD_BYTES
 
 # Procedure commands, each with what it parses to, in the order of their addresses.
 Procedures = list[tuple[Command, Any]]
 
 
-def read_sections(schema: Schema, container: Container, file: Input) -> Harvest:
+def read_sections(schema: Schema, container: Container, file: Input) -> DecodedStreams:
     """The tasks of a container."""
     sections = [(section, entry) for section, entry in container.sections if section.holds_tasks]
     if not sections:
@@ -26,34 +28,34 @@ def read_sections(schema: Schema, container: Container, file: Input) -> Harvest:
     if (total := sum(section.size for section, _ in sections)) > MAX_TASK_BYTES:
         limit = f"the limit is {MAX_TASK_BYTES >> 30} GiB"
         raise FormatError(f"the task sections claim {total} bytes; {limit}", sections[0][1].offset)
-    harvest = Harvest()
-    procedures = _procedures(schema, container, harvest)
+    decoded = DecodedStreams()
+    procedures = _procedures(schema, container, decoded)
     for section, entry in sorted(sections, key=lambda pair: pair[0].offset):
         if section.size and not section.offset:
-            harvest.faults.append(FormatError(f"{section} has no bytes in the file", entry.offset))
+            decoded.faults.append(FormatError(f"{section} has no bytes in the file", entry.offset))
             continue
         data = file.read(section.offset, section.size)
         if len(data) < section.size:
             cause = f"the file is cut off: {section} has {len(data)} of its {section.size} bytes"
-            harvest.faults.append(FormatError(cause, file.size()))
+            decoded.faults.append(FormatError(cause, file.size()))
         tasks = TaskSection(schema, data, section.offset)
         span = range(section.address, section.address + section.size)
         inside = [pair for pair in procedures if pair[1].address in span]
         procedures = [pair for pair in procedures if pair[1].address not in span]
         if inside:
-            _read_procedures(harvest, tasks, section, inside)
+            _read_procedures(decoded, tasks, section, inside)
         elif data:
-            _read_unclaimed(harvest, tasks, section, stream_names(container, file))
+            _read_unclaimed(decoded, tasks, section, stream_names(container, file))
     for command, procedure in procedures:
         cause = f"a procedure starts at address {procedure.address:#x}, outside the task sections"
-        harvest.faults.append(FormatError(cause, command.offset))
-    harvest.limit_addresses()
-    if not harvest.task_count:
-        raise (harvest.faults or [FormatError("it holds no tasks", sections[0][0].offset)])[0]
-    return harvest
+        decoded.faults.append(FormatError(cause, command.offset))
+    decoded.limit_addresses()
+    if not decoded.task_count:
+        raise (decoded.faults or [FormatError("it holds no tasks", sections[0][0].offset)])[0]
+    return decoded
 
 
-def _procedures(schema: Schema, container: Container, harvest: Harvest) -> Procedures:
+def _procedures(schema: Schema, container: Container, decoded: DecodedStreams) -> Procedures:
     flavor, struct = macho.PROCEDURES[schema.framing]
     commands = container.threads.get(flavor, [])
     if not commands and schema.procedure_commands:
@@ -61,16 +63,16 @@ def _procedures(schema: Schema, container: Container, harvest: Harvest) -> Proce
             if other in container.threads:
                 cause = f"its procedures have {framing} framing, which {schema.target} has not"
                 raise FormatError(cause, container.threads[other][0].offset)
-        harvest.warnings.append("it has no procedure command to check its task count against")
+        decoded.warnings.append("it has no procedure command to check its task count against")
     procedures = [(command, command.parse_thread(struct)) for command in commands]
     return sorted(procedures, key=lambda pair: pair[1].address)
 
 
 def _read_procedures(
-    harvest: Harvest, tasks: TaskSection, section: Section, procedures: Procedures
+    decoded: DecodedStreams, tasks: TaskSection, section: Section, procedures: Procedures
 ) -> None:
     origins = [(procedure.address - section.address) // WORD_BYTES for _, procedure in procedures]
-    harvest.account(tasks, 0, origins[0])
+    decoded.account(tasks, 0, origins[0])
     for (command, procedure), origin, following in zip(
         procedures, origins, [*origins[1:], None], strict=True
     ):
@@ -78,13 +80,13 @@ def _read_procedures(
         limit = len(tasks.words) if following is None else min(following, len(tasks.words))
         if (procedure.address - section.address) % WORD_BYTES or origin == following:
             cause = f"procedure {stream.name} starts inside a word, or where another does"
-            harvest.faults.append(FormatError(cause, command.offset))
-        elif harvest.gather(stream, _walk(tasks, origin, limit, procedure)):
-            harvest.account(tasks, max(origin, stream.end), following)
+            decoded.faults.append(FormatError(cause, command.offset))
+        elif decoded.gather(stream, _walk(tasks, origin, limit, procedure)):
+            decoded.account(tasks, max(origin, stream.end), following)
             if len(stream.tasks) != procedure.task_count:
                 counts = f"{procedure.task_count}, but its stream has {len(stream.tasks)}"
                 cause = f"procedure {stream.name} gives a task count of {counts}"
-                harvest.faults.append(FormatError(cause, command.offset))
+                decoded.faults.append(FormatError(cause, command.offset))
 
 
 def _walk(tasks: TaskSection, origin: int, limit: int, procedure: Any) -> Iterator[Descriptor]:
@@ -99,7 +101,7 @@ def _walk(tasks: TaskSection, origin: int, limit: int, procedure: Any) -> Iterat
 
 
 def _read_unclaimed(
-    harvest: Harvest, tasks: TaskSection, section: Section, names: dict[int, str]
+    decoded: DecodedStreams, tasks: TaskSection, section: Section, names: dict[int, str]
 ) -> None:
     """A section that no procedure command points into. Openers divide it, symbols name it."""
     limit = len(tasks.words)
@@ -108,20 +110,20 @@ def _read_unclaimed(
         if tasks.first_non_zero(0, limit + 1) is None:
             return
         stream = Stream(names.get(section.address, fallback), section.offset)
-        if harvest.gather(stream, linked.walk(tasks, 0, limit, None)):
-            harvest.account(tasks, stream.end)
+        if decoded.gather(stream, linked.walk(tasks, 0, limit, None)):
+            decoded.account(tasks, stream.end)
         return
     starts = {(address - section.address) // WORD_BYTES: name for address, name in names.items()}
     for start, name in starts.items():
         if 0 <= start < section.size // WORD_BYTES and not packed.opens_at(tasks, start):
-            harvest.faults.append(
+            decoded.faults.append(
                 tasks.fault(start, f"stream {name} should open here, but does not")
             )
     whole = Stream(fallback, section.offset)
-    if harvest.gather(whole, packed.walk(tasks, 0, limit)):
-        harvest.account(tasks, limit)
-    harvest.streams.pop()
-    harvest.streams += _divided(whole, tasks, starts)
+    if decoded.gather(whole, packed.walk(tasks, 0, limit)):
+        decoded.account(tasks, limit)
+    decoded.streams.pop()
+    decoded.streams += _divided(whole, tasks, starts)
 
 
 def _divided(whole: Stream, tasks: TaskSection, names: dict[int, str]) -> list[Stream]:

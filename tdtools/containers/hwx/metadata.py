@@ -1,26 +1,14 @@
 """What a container says besides its tasks: the compiler, and the tensors."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 
+from tdtools.containers.buffers import Tensor
+from tdtools.containers.hwx import macho
+from tdtools.containers.hwx.commands import Container
+from tdtools.containers.hwx.strings import element_types
 from tdtools.errors import FormatError
 from tdtools.files import Input
-from tdtools.hwx import macho
-from tdtools.hwx.container import Container
-from tdtools.hwx.strings import element_types
-
-
-@dataclass(frozen=True)
-class Tensor:
-    """An input or output. `shape` is N, C, H, W, and `strides` are theirs, in bytes."""
-
-    name: str
-    procedure: str
-    direction: str
-    element_type: str
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
 
 
 def read_tensors(

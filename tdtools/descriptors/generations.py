@@ -8,8 +8,8 @@ from typing import Any
 
 from construct import Construct, GreedyRange, If, Struct, Terminated
 
-from tdtools.hwx.layouts import Layout
-from tdtools.hwx.packets import PACKET_FORMATS, PacketFormat
+from tdtools.descriptors.layouts import Layout
+from tdtools.descriptors.packets import PACKET_FORMATS, PacketFormat
 from tdtools.registers.catalog import Catalog, Overlays, catalog
 from tdtools.registers.maps import RegisterMap
 

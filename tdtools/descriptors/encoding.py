@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
+from tdtools.descriptors import linked
+from tdtools.descriptors.generations import Schema
+from tdtools.descriptors.packets import Write
 from tdtools.errors import BuildError
-from tdtools.hwx import linked
-from tdtools.hwx.generations import Schema
-from tdtools.hwx.packets import Write
 from tdtools.registers.fields import WORD_BYTES
-from tdtools.registers.names import HEAD_BITS, SLOT, Value, Word
+from tdtools.registers.names import HEAD_BITS, SLOT, FieldRef, Word
 
 Values = Mapping[str, int | str]
 
@@ -17,7 +17,7 @@ _SLOT_BITS = SLOT.mask << 23
 
 def encode_task(schema: Schema, values: Values) -> bytes:
     """Writes each register that has a named value. Blocks come in the order first named."""
-    by_word: dict[Word, dict[Value, int]] = {}
+    by_word: dict[Word, dict[FieldRef, int]] = {}
     for name, given in values.items():
         value = schema.find(name)
         if value is None:
@@ -39,12 +39,12 @@ def _block_base(schema: Schema, word: Word) -> int:
     return max((b.base for b in schema.blocks.values() if b.base <= word.address), default=0)
 
 
-def _word(word: Word, values: Mapping[Value, int]) -> bytes:
+def _word(word: Word, values: Mapping[FieldRef, int]) -> bytes:
     fields = {value.field.name: number for value, number in values.items() if not value.in_head}
     return word.register.struct.build(fields)
 
 
-def _write(schema: Schema, word: Word, values: Mapping[Value, int]) -> Write:
+def _write(schema: Schema, word: Word, values: Mapping[FieldRef, int]) -> Write:
     in_head = {value.field: number for value, number in values.items() if value.in_head}
     slot, odd_bits = in_head.get(SLOT), in_head.get(HEAD_BITS, 0)
     if in_head and not schema.packets.has_masks:
@@ -56,7 +56,7 @@ def _write(schema: Schema, word: Word, values: Mapping[Value, int]) -> Write:
     return Write(word.address, int.from_bytes(_word(word, values), "little"), slot, odd_bits)
 
 
-def _header(schema: Schema, by_word: dict[Word, dict[Value, int]], packet_words: int) -> bytes:
+def _header(schema: Schema, by_word: dict[Word, dict[FieldRef, int]], packet_words: int) -> bytes:
     words = {word: by_word.get(word, {}) for word in schema.header}
     if any(value.in_head for values in words.values() for value in values):
         raise BuildError("a header word is in no packet, so it has no slot or head bits")

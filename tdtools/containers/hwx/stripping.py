@@ -6,10 +6,10 @@ from typing import IO, Any
 
 from construct import Construct
 
+from tdtools.containers.hwx import macho
+from tdtools.containers.hwx.commands import Container, Record, read_container
 from tdtools.errors import FormatError
 from tdtools.files import Input
-from tdtools.hwx import macho
-from tdtools.hwx.container import Container, Record, read_container
 
 
 def copy_without_weights(file: Input, output: IO[bytes]) -> None:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tdtools.hwx.descriptors import Descriptor, depends_on
+from tdtools.descriptors.descriptor import Descriptor, depends_on
 
 UNKNOWN_OPERATION = "unknown"
 _AXES = ("channels", "depth", "height", "width")
@@ -35,18 +35,27 @@ class Shape(NamedTuple):
         return "x".join("?" if size is None else str(size) for size in sizes)
 
 
-class Work(NamedTuple):
-    operation: str
+class Signature(NamedTuple):
+    """A task's operation and the shapes that it works on. `activation` is a fused one."""
+
+    operator: str
+    activation: str | None
     input: Shape
     output: Shape
     weight_format: str
+
+    @property
+    def operation(self) -> str:
+        return f"{self.operator} + {self.activation}" if self.activation else self.operator
 
 
 @depends_on(
     [f"common.{side}_{axis}" for side in ("in", "out") for axis in _AXES] + [*_OTHER_FIELDS]
 )
-def work_of(task: Descriptor) -> Work:
-    return Work(_operation(task), _shape(task, "in"), _shape(task, "out"), _weight_format(task))
+def signature_of(task: Descriptor) -> Signature:
+    return Signature(
+        *_operation(task), _shape(task, "in"), _shape(task, "out"), _weight_format(task)
+    )
 
 
 def _shape(task: Descriptor, side: str) -> Shape:
@@ -61,32 +70,32 @@ def _named(task: Descriptor, name: str) -> str | None:
     return None if number is None else task.label(name) or f"{name.partition('.')[2]} {number}"
 
 
-def _operation(task: Descriptor) -> str:
+def _operation(task: Descriptor) -> tuple[str, str | None]:
     has_types = "common.task_type" in task.layout.schema.values
     kind = _named(task, "common.task_type") if has_types else "ne"
     if kind is None:
-        return UNKNOWN_OPERATION
+        return UNKNOWN_OPERATION, None
     if kind == "ne":
         return _core_operation(task)
     if kind.startswith(("pool", "reduce")):
         mode, noun = _named(task, "pe.pool_mode"), kind.partition("_")[0]
-        return noun if mode in (None, "none") else f"{mode} {noun}"
+        return noun if mode in (None, "none") else f"{mode} {noun}", None
     if kind.startswith(("elementwise", "gain_offset")):
         operation = _named(task, "pe.operation")
-        return f"elementwise {operation}" if operation else "elementwise"
-    return kind
+        return f"elementwise {operation}" if operation else "elementwise", None
+    return kind, None
 
 
-def _core_operation(task: Descriptor) -> str:
+def _core_operation(task: Descriptor) -> tuple[str, str | None]:
     mode, activation = _named(task, "ne.op_mode"), _named(task, "ne.nonlinear_mode")
     activation = None if activation == "none" else activation
     if mode == "bypass":
-        return f"{activation} activation" if activation else "copy"
+        return f"{activation} activation" if activation else "copy", None
     if mode == "conv" and task.label("ne.kernel_mode") == "kernel":
         mode += f" {task.get('common.kernel_height')}x{task.get('common.kernel_width')}"
     elif mode == "conv":
         mode = "unity conv"
-    return f"{mode} + {activation}" if mode and activation else mode or UNKNOWN_OPERATION
+    return (mode, activation) if mode else (UNKNOWN_OPERATION, None)
 
 
 def _weight_format(task: Descriptor) -> str:

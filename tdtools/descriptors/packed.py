@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from construct import Int32ul
 
-from tdtools.hwx.descriptors import Descriptor
-from tdtools.hwx.framing import TaskSection
+from tdtools.descriptors.descriptor import Descriptor
+from tdtools.descriptors.framing import TaskSection
 from tdtools.registers.fields import WORD_BYTES
 
 FRAME_WORDS = 4

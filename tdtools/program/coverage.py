@@ -10,7 +10,7 @@ from tdtools.program.tasks import Task, descriptor_of
 _MANY_UNKNOWN = 16
 
 
-def misfit(tasks: Iterable[Task]) -> str | None:
+def check_map_fits(tasks: Iterable[Task]) -> str | None:
     """Says so if tasks write mostly unknown registers, among which their lanes may be."""
     layouts = Counter(descriptor_of(task).layout for task in tasks)
     strange = {

@@ -4,11 +4,11 @@ from typing import NamedTuple, cast
 
 import lief
 
+from tdtools.containers.hwx import macho
+from tdtools.containers.hwx.commands import Container, read_container
+from tdtools.containers.hwx.strings import MAX_SYMBOL_BYTES, check_symbol_table
 from tdtools.errors import FormatError
 from tdtools.files import Input
-from tdtools.hwx import macho
-from tdtools.hwx.container import Container, read_container
-from tdtools.hwx.strings import MAX_SYMBOL_BYTES, check_symbol_table
 
 
 class Symbol(NamedTuple):

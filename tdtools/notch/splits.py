@@ -5,7 +5,7 @@ from math import lcm
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from tdtools import notch
-from tdtools.hwx.descriptors import Descriptor, depends_on
+from tdtools.descriptors.descriptor import Descriptor, depends_on
 from tdtools.program.tasks import Task, descriptor_of
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import TypeVar
 
-from tdtools.hwx.layouts import Layout
+from tdtools.descriptors.layouts import Layout
 from tdtools.registers.fields import WORD_BYTES
-from tdtools.registers.names import Value, Word
+from tdtools.registers.names import FieldRef, Word
 
 Result = TypeVar("Result")
 
@@ -41,7 +41,7 @@ class Descriptor:
         """The task as one integer, which one `&` with a layout's mask turns into a cache key."""
         return int.from_bytes(self.section[self.start : self.start + self.layout.size], "little")
 
-    def read(self, value: Value) -> int | None:
+    def read(self, value: FieldRef) -> int | None:
         """What the task writes, or else the default, or else None."""
         if value.in_head:
             return self.layout.head_values.get(value)
@@ -59,7 +59,7 @@ class Descriptor:
         number = None if value is None else self.read(value)
         return None if value is None or number is None else value.field.label(number)
 
-    def written(self) -> Iterator[tuple[Value, int]]:
+    def written(self) -> Iterator[tuple[FieldRef, int]]:
         """The header's values and those of the written registers, in the task's order."""
         for word, position in self.layout.positions.items():
             yield from decode_word(word, self.section[self.start + position])
@@ -67,7 +67,7 @@ class Descriptor:
 
 
 @lru_cache(1 << 13)
-def decode_word(word: Word, raw: int) -> tuple[tuple[Value, int], ...]:
+def decode_word(word: Word, raw: int) -> tuple[tuple[FieldRef, int], ...]:
     """Its fields, then its unnamed bits if any are set."""
     unnamed = (word.unnamed,) if raw & word.register.unnamed.mask else ()
     return tuple((value, value.read(raw)) for value in word.fields + unnamed)

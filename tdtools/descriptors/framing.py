@@ -2,10 +2,10 @@
 
 import re
 
+from tdtools.descriptors.descriptor import Descriptor, words_of
+from tdtools.descriptors.generations import Schema
+from tdtools.descriptors.layouts import Layout
 from tdtools.errors import FormatError
-from tdtools.hwx.descriptors import Descriptor, words_of
-from tdtools.hwx.generations import Schema
-from tdtools.hwx.layouts import Layout
 from tdtools.registers.fields import WORD_BYTES
 
 _NON_ZERO = re.compile(rb"[^\0]")

@@ -1,12 +1,15 @@
 """What reading a file's tasks yields: streams, and the faults met on the way."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
+from tdtools.containers.buffers import Buffer, Section, Tensor
+from tdtools.descriptors import packed
+from tdtools.descriptors.descriptor import Descriptor
+from tdtools.descriptors.framing import TaskSection
+from tdtools.descriptors.generations import Schema
 from tdtools.errors import FormatError
-from tdtools.hwx import packed
-from tdtools.hwx.descriptors import Descriptor
-from tdtools.hwx.framing import TaskSection
 
 MAX_TASK_BYTES = 2 << 30
 MAX_TASKS = 1 << 24
@@ -17,12 +20,19 @@ UNNAMED_STREAM = "main"
 
 @dataclass
 class Stream:
-    """Tasks that run in order. `offset` is their section's; `slots` are base addresses."""
+    """Tasks that run in order.
+
+    `offset` is their section's place in the file, and `slots` are base addresses. `buffers` says
+    what each slot points into, where that is known. `layers` names the model's layers that a task
+    computes, by the task's position in the stream.
+    """
 
     name: str
     offset: int
     slots: Sequence[int] = ()
     tasks: list[Descriptor] = field(default_factory=list)
+    buffers: Mapping[int, Buffer] = field(default_factory=dict)
+    layers: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def end(self) -> int:
@@ -31,7 +41,7 @@ class Stream:
 
 
 @dataclass
-class Harvest:
+class DecodedStreams:
     """The streams in file order, and the faults. A fault ends its stream, and no other."""
 
     streams: list[Stream] = field(default_factory=list)
@@ -70,3 +80,16 @@ class Harvest:
                 self.faults.append(section.unaccounted(position))
                 return
             start = position + packed.FRAME_WORDS
+
+
+@dataclass
+class Contents:
+    """What a file holds, whichever kind of container it is."""
+
+    container: Literal["hwx", "anec", "bare"]
+    schema: Schema
+    decoded: DecodedStreams
+    sections: tuple[Section, ...] = ()
+    tensors: tuple[Tensor, ...] = ()
+    compiler: str | None = None
+    flags: tuple[str, ...] = ()

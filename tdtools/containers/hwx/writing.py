@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from construct import Construct
 
+from tdtools.containers.buffers import Tensor
+from tdtools.containers.hwx import macho
+from tdtools.descriptors import linked, packed
+from tdtools.descriptors.generations import Schema
 from tdtools.errors import BuildError
-from tdtools.hwx import linked, macho, packed
-from tdtools.hwx.generations import Schema
-from tdtools.hwx.metadata import Tensor
 from tdtools.registers.fields import WORD_BYTES
 
 BUILDER = "built by tdtools, not by Apple's compiler"

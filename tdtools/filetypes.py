@@ -4,7 +4,11 @@ from pathlib import Path
 
 from tdtools.errors import FormatError
 from tdtools.files import Input
-from tdtools.hwx import macho
+
+HWX_MAGIC = 0xBEEFFACE.to_bytes(4, "little")
+# Mach-O files for a CPU begin with one of these.
+THIN_MAGICS = b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe"
+UNIVERSAL_MAGICS = b"\xca\xfe\xba\xbe", b"\xca\xfe\xba\xbf"
 
 _COMPILE = "compile it to a .hwx on a Mac, with `xcrun coremlc compile` and `mil_to_hwx -a h15`"
 _ANEC = (
@@ -35,7 +39,7 @@ _ARCHIVES = {
 }
 _BY_START = {
     b"version https://git-lfs": "a Git LFS pointer, not the file itself; run `git lfs pull`",
-    **dict.fromkeys(macho.THIN_MAGICS + macho.UNIVERSAL_MAGICS, _ORDINARY_MACHO),
+    **dict.fromkeys(THIN_MAGICS + UNIVERSAL_MAGICS, _ORDINARY_MACHO),
     **{start: f"an archive ({kind}); unpack it first" for kind, start in _ARCHIVES.items()},
 }
 _TAR_MAGIC_AT = 257
@@ -61,6 +65,6 @@ def not_a_program(file: Input) -> FormatError:
     """The error for a file that lacks the magic number."""
     fallback = (
         f"not a .hwx file: it begins with {file.read(0, 4).hex(' ')}, not with the magic number"
-        f" {macho.MAGIC:#x}; if it is a bare task stream, pass --raw TARGET"
+        " 0xbeefface; if it is a bare task stream, pass --raw TARGET"
     )
     return FormatError(by_content(file) or by_name(file.name) or fallback, 0)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
 
-from tdtools.hwx.packets import Head
+from tdtools.descriptors.packets import Head
 from tdtools.registers.fields import WORD_BITS
 from tdtools.registers.maps import RegisterMap
-from tdtools.registers.names import Value, Word
+from tdtools.registers.names import FieldRef, Word
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,7 @@ class Layout:
         return positions | {word: position for position, word, _ in self.writes}
 
     @cached_property
-    def head_values(self) -> Mapping[Value, int]:
+    def head_values(self) -> Mapping[FieldRef, int]:
         """The base slots and odd head bits of the registers that have them."""
         values = {}
         for word, head in {word: head for _, word, head in self.writes}.items():
@@ -62,7 +62,7 @@ class Layout:
     def unknown_addresses(self) -> tuple[int, ...]:
         return tuple(word.address for word in self.positions if not word.known)
 
-    def mask(self, wanted: Callable[[Value], bool]) -> int:
+    def mask(self, wanted: Callable[[FieldRef], bool]) -> int:
         """The bits of the wanted fields, for a task read as one little-endian integer."""
         return sum(
             value.field.mask << position * WORD_BITS

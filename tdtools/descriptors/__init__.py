@@ -1,0 +1,1 @@
+"""Task streams in any container: packets, framing, layouts and encoding."""

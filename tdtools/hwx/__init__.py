@@ -1,1 +1,0 @@
-"""The wire formats, as Construct structs that parse and build."""
