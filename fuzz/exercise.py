@@ -7,7 +7,7 @@ from pathlib import Path
 import tdtools
 from tdtools.containers.hwx.stripping import copy_without_weights
 from tdtools.files import reading
-from tdtools.linting.builtin import RULES
+from tdtools.linting.builtin import builtin_rules
 from tdtools.registers.catalog import catalog
 from tdtools.render import dump, info, tasks
 from tdtools.render.diff import diff_text
@@ -27,7 +27,7 @@ def exercise(data):
         program = error.program
     except tdtools.FormatError:
         return
-    tdtools.lint(program, RULES)
+    tdtools.lint(program, builtin_rules())
     if not bare and not program.errors:
         check_strip(data, program)
     result = tdtools.diff(REFERENCES[program.target], program, program)

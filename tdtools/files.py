@@ -3,10 +3,11 @@
 import io
 import os
 import sys
+import tomllib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from tdtools.errors import FormatError, UsageError
 
@@ -14,6 +15,7 @@ Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 
 STDIN = "-"
 CHUNK = 1 << 20
+MAX_TOML_BYTES = 16 << 20
 _PROTECTED_CACHE = "com.apple.aned"
 
 
@@ -134,3 +136,22 @@ def writing(path: Path) -> Iterator[IO[bytes]]:
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Read a TOML file that a user wrote. Raises UsageError, with the path and the cause."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_TOML_BYTES + 1)
+        if len(data) > MAX_TOML_BYTES:
+            raise ValueError(f"it is larger than {MAX_TOML_BYTES >> 20} MiB, the limit")
+        return tomllib.loads(data.decode("utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"{path}: cannot read it: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path}: it is not UTF-8, as TOML must be; save it as UTF-8") from error
+    except RecursionError as error:
+        raise UsageError(f"{path}: cannot read it as TOML: it is nested too deeply") from error
+    except ValueError as error:  # tomllib's own, or Python's limit on the digits of a number
+        cause = str(error).partition("; use sys.")[0]
+        raise UsageError(f"{path}: cannot read it as TOML: {cause}") from error

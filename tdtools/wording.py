@@ -51,3 +51,10 @@ def pieces(sizes: Sequence[int]) -> str:
         return " + ".join(map(str, sizes))
     runs = [(len(list(run)), size) for size, run in groupby(sizes)]
     return " + ".join(f"{times} × {size}" if times > 1 else str(size) for times, size in runs)
+
+
+def channels(inputs: int | None, outputs: int | None) -> str:
+    """Return a layer's shape, such as "2048 → 8192 channels"."""
+    return (
+        " → ".join("?" if size is None else str(size) for size in (inputs, outputs)) + " channels"
+    )

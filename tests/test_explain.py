@@ -59,13 +59,13 @@ def test_what_is_not_found(cli, arguments, message):
     assert (result.status, message in result.err) == (2, True)
 
 
-@pytest.mark.parametrize("rule", builtin.RULES, ids=lambda rule: rule.name)
+@pytest.mark.parametrize("rule", builtin.builtin_rules(), ids=lambda rule: rule.name)
 def test_a_rule_has_its_four_parts(cli, rule):
     text = cli("explain", rule.name).out
     assert all(f"  {part}: " in text for part in ("What goes wrong", "Evidence", "Example", "Fix"))
 
 
-@pytest.mark.parametrize("rule", builtin.NOTCH_RULES, ids=lambda rule: rule.name)
+@pytest.mark.parametrize("rule", builtin.notch_rules(tdtools.notch.M3), ids=lambda rule: rule.name)
 def test_the_example_of_a_rule_is_what_lint_says(rule):
     text = " ".join(rule.description.split())
     pattern = r"(\d+) → (\d+) channels.*?(0x\w+) bytes"

@@ -1,9 +1,10 @@
 """The options, messages and exit statuses that commands share."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Annotated, Any, NoReturn, TypeVar
 
 import typer
@@ -16,6 +17,7 @@ from tdtools.render.terminal import Line, Styled, write_lines
 CLEAN, FOUND, TROUBLE = 0, 1, 2
 
 Item = TypeVar("Item")
+View = str | Mapping[str, Any] | Iterable[Line]
 
 
 class Format(StrEnum):
@@ -52,6 +54,23 @@ FieldOption = Annotated[
     list[str] | None,
     typer.Option("--field", metavar="GLOB", help="Only these values, such as 'kernel_dma.*'."),
 ]
+ChipOption = Annotated[
+    str | None,
+    typer.Option(
+        "--chip",
+        metavar="CHIP",
+        help="The chip that you run on: a name such as m4-max, auto for this Mac, or a profile"
+        " that `fit -o` wrote.  [default: m3]",
+    ),
+]
+FailOnOption = Annotated[
+    str | None,
+    typer.Option(
+        "--fail-on",
+        metavar="LEVEL",
+        help="The least severity for exit status 1: note, warning (default), error or never.",
+    ),
+]
 PluginOption = Annotated[
     list[str] | None,
     typer.Option(
@@ -73,12 +92,19 @@ def warn(message: str) -> None:
     write_lines([["tdtools: ", Styled("warning", "warning"), f": {message}"]], sys.stderr)
 
 
-def show(lines: Iterable[Line]) -> None:
-    write_lines(lines, sys.stdout)
+def show(view: View) -> None:
+    """Print what a view returned: a whole document, a JSON object, or lines for a terminal."""
+    if isinstance(view, str):
+        sys.stdout.write(view)
+    elif isinstance(view, Mapping):
+        write_json(view, sys.stdout)
+    else:
+        write_lines(view, sys.stdout)
 
 
-def show_json(document: Mapping[str, Any]) -> None:
-    write_json(document, sys.stdout)
+def lazy_view(name: str) -> Callable[..., View]:
+    """Return a view, named "module:function", that is imported only when it is called."""
+    return lambda *arguments, **options: resolve_name(name)(*arguments, **options)
 
 
 def open_program(path: str, raw: str | None, overlays: Sequence[Path] | None) -> Program:

@@ -53,7 +53,7 @@ def lint_file(path: str, settings: Settings, with_layers: bool = False) -> Repor
     except FormatError as error:
         return Report(path, errors=[error.message])
     with redirect_stdout(sys.stderr):  # a rule's print() must not end up in the JSON
-        findings, failures = run_rules(program, settings.rules(), settings.chip)
+        findings, failures = run_rules(program, settings.rules())
     errors = [error.message for error in program.errors] + list(map(str, failures))
     # Other commands can show unknown registers, but a lint that cannot see lanes has not passed.
     errors += filter(None, [check_map_fits(program.tasks)])
@@ -117,7 +117,7 @@ def _any_process_can_open(path: str) -> bool:
 
 def _with_plain_data(findings: list[Finding], errors: list[str]) -> list[Finding]:
     """A plugin's data may hold anything, but must cross to another process and into JSON."""
-    trusted, broken = {rule.name for rule in builtin.RULES}, set()
+    trusted, broken = {rule.name for rule in builtin.builtin_rules()}, set()
 
     def plain(finding: Finding) -> Finding:
         try:

@@ -22,28 +22,26 @@ def lint(
     """
     if not isinstance(program, Program):
         raise UsageError("lint needs a program, as tdtools.load returns it")
-    chosen = [rule for rule in builtin.RULES if rule.default] if rules is None else list(rules)
-    findings, failures = run_rules(program, chosen, chip)
+    chosen = (
+        [rule for rule in builtin.builtin_rules(notch.profile_for(chip)) if rule.default]
+        if rules is None
+        else list(rules)
+    )
+    findings, failures = run_rules(program, chosen)
     if failures:
         raise failures[0]
     return findings
 
 
-def run_rules(
-    program: Program, rules: list[Rule], chip: str | None
-) -> tuple[list[Finding], list[RuleError]]:
+def run_rules(program: Program, rules: list[Rule]) -> tuple[list[Finding], list[RuleError]]:
     """A rule that raises stops there, and the others go on."""
-    spared = chip is not None and notch.verdict(chip) == "reported unaffected"
     findings: list[Finding] = []
     failures: list[RuleError] = []
     for rule in rules:
         if not isinstance(rule, Rule):
             raise UsageError(f"{rule!r} is not a rule; decorate it with @tdtools.rule(...)")
-        found = _findings(program, rule)
-        if spared and rule in builtin.NOTCH_RULES:
-            found = (finding._replace(severity="note") for finding in found)
         try:
-            findings.extend(found)
+            findings.extend(_findings(program, rule))
         except RuleError as failure:
             failures.append(failure)
     findings.sort(key=lambda finding: len(program.tasks) if finding.task is None else finding.task)

@@ -10,13 +10,14 @@ from pathlib import Path
 from types import ModuleType
 
 from tdtools.errors import UsageError
-from tdtools.linting import builtin
+from tdtools.linting.builtin import builtin_rules
 from tdtools.linting.rules import Rule
+from tdtools.notch import M3, Profile
 
 
-def available_rules(plugins: Iterable[str]) -> list[Rule]:
+def available_rules(plugins: Iterable[str], profile: Profile = M3) -> list[Rule]:
     """The built-in rules, then those of each plugin: a .py file or a module's name."""
-    rules = {rule.name: rule for rule in builtin.RULES}
+    rules = {rule.name: rule for rule in builtin_rules(profile)}
     for plugin in plugins:
         found = [value for value in vars(_load(plugin)).values() if isinstance(value, Rule)]
         if not found:

@@ -10,6 +10,7 @@ from tdtools.descriptors.generations import checked_catalog
 from tdtools.errors import UsageError, did_you_mean
 from tdtools.linting.plugins import available_rules
 from tdtools.linting.rules import SEVERITIES, Rule
+from tdtools.notch import profile_for
 from tdtools.registers.patterns import name_matcher
 
 FAIL_LEVELS = (*SEVERITIES, "never")
@@ -37,7 +38,7 @@ class Settings:
         return replace(base, **{name: value for name, value in flags.items() if value})
 
     def rules(self) -> list[Rule]:
-        available = available_rules(self.plugins)
+        available = available_rules(self.plugins, profile_for(self.chip))
         for complaint in _unmatched(self.select, available):
             raise UsageError(f"cannot select {complaint}")
         chosen = [
@@ -61,11 +62,11 @@ class Settings:
 
     def switched_off(self) -> list[str]:
         """The default rules that will not run."""
-        chosen = self.rules()
+        chosen = {rule.name for rule in self.rules()}
         return [
             rule.name
             for rule in available_rules(self.plugins)
-            if rule.default and rule not in chosen
+            if rule.default and rule.name not in chosen
         ]
 
     def fails(self, severity: str) -> bool:

@@ -48,24 +48,30 @@ class Layer(NamedTuple):
         return self._replace(in_channels=channels)
 
 
-def is_clear(lane_bytes: int) -> bool:
-    """Whether a lane has room to spare for what the compiler adds."""
-    nearest = notch.standing(lane_bytes).laps * notch.LAP_BYTES
-    return abs(lane_bytes - nearest) >= CLEARANCE_BYTES
+def is_clear(lane_bytes: int, profile: notch.Profile = notch.M3) -> bool:
+    """Say whether a lane is outside the notch, with room to spare for what the compiler adds."""
+    nearest = notch.standing(lane_bytes, profile).laps * profile.period_bytes
+    return abs(lane_bytes - nearest) >= 2 * profile.notch_lines * notch.LINE_BYTES
 
 
 @lru_cache(1 << 10)
-def split_layer(layer: Layer, axis: Axis = "out", block: int = 1) -> tuple[int, ...] | None:
+def split_layer(
+    layer: Layer, axis: Axis = "out", block: int = 1, profile: notch.Profile = notch.M3
+) -> tuple[int, ...] | None:
     """The fewest near-equal pieces that are all clear, largest first; None if there are none.
     No cut goes through a `block` of channels, such as share a scale or a palette."""
-    if preferred := _fewest_pieces(layer, axis, lcm(PREFERRED_STEP, block)):
+    if preferred := _fewest_pieces(layer, axis, lcm(PREFERRED_STEP, block), profile):
         return preferred
     # Equal shares for the cores are worth having, but not at the price of another piece.
-    splits = (_fewest_pieces(layer, axis, step) for step in (lcm(notch.CORES, block), block))
+    splits = (
+        _fewest_pieces(layer, axis, step, profile) for step in (lcm(notch.CORES, block), block)
+    )
     return min(filter(None, splits), key=len, default=None)
 
 
-def _fewest_pieces(layer: Layer, axis: Axis, step: int) -> tuple[int, ...] | None:
+def _fewest_pieces(
+    layer: Layer, axis: Axis, step: int, profile: notch.Profile
+) -> tuple[int, ...] | None:
     """In multiples of `step` that differ by at most one step."""
     units, rest = divmod(layer.channels(axis), step)
     if rest:
@@ -73,17 +79,21 @@ def _fewest_pieces(layer: Layer, axis: Axis, step: int) -> tuple[int, ...] | Non
     for count in range(1, min(units, MOST_PIECES) + 1):
         size, larger = divmod(units, count)
         sizes = {size * step, (size + bool(larger)) * step}
-        if all(is_clear(layer.piece(axis, piece).lane_bytes) for piece in sizes):
+        if all(is_clear(layer.piece(axis, piece).lane_bytes, profile) for piece in sizes):
             return ((size + 1) * step,) * larger + (size * step,) * (count - larger)
     return None
 
 
-def suggest_split(task: Task) -> tuple[int, ...] | None:
+def suggest_split(task: Task, profile: notch.Profile = notch.M3) -> tuple[int, ...] | None:
     """Output channels to cut a task's layer into, as `tdtools plan` would. None if its channels
     do not account for the size of its lanes, or if no cut helps."""
     layer = _layer_of(descriptor_of(task))
     extra = max((lane.size for lane in task.lanes), default=0) - layer.lane_bytes
-    pieces = split_layer(layer) if layer.lane_bytes and 0 <= extra <= EXTRA_BYTES else None
+    pieces = (
+        split_layer(layer, profile=profile)
+        if layer.lane_bytes and 0 <= extra <= EXTRA_BYTES
+        else None
+    )
     return pieces if pieces and len(pieces) > 1 else None
 
 

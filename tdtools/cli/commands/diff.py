@@ -85,7 +85,7 @@ def _show_diff(result: Diff, output: ReportFormat, view: dict[str, bool]) -> Non
 
         sys.stdout.write(diff_html(result, **view))
     elif output is ReportFormat.JSON:
-        common.show_json(diff_json(result))
+        common.show(diff_json(result))
     else:
         common.show(diff_text(result, **view))
 
@@ -98,7 +98,7 @@ def _show_sweep(result: "Sweep", output: ReportFormat, view: dict[str, bool]) ->
     elif output is ReportFormat.JSON:
         from tdtools.render.sweep_json import sweep_json
 
-        common.show_json(sweep_json(result))
+        common.show(sweep_json(result))
     else:
         from tdtools.render.sweep import sweep_text
 

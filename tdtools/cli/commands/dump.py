@@ -30,7 +30,7 @@ def run(
     tasks = tasks_in(program, ranges or ())
     wanted = selector([program], common.split_commas(fields)) if fields else None
     if output is Format.JSON:
-        common.show_json(dump_json(program, tasks, wanted, packets))
+        common.show(dump_json(program, tasks, wanted, packets))
     else:
         common.show(packets_text(tasks, wanted) if packets else fields_text(program, tasks, wanted))
     common.finish(program)

@@ -48,7 +48,7 @@ def run(
         what, all_schemas(overlays or ()), available_rules(plugins or ()), chosen, task
     )
     if output is Format.JSON:
-        common.show_json(explain_json(entries))
+        common.show(explain_json(entries))
     else:
         common.show([f"In task {task.index} of {path}:", ""] if task else [])
         common.show(explain_text(entries))

@@ -30,7 +30,8 @@ def run(
 
             tables = read_symbols(file)
     if output is Format.JSON:
-        common.show_json(info_json(program) | (symbols_json(*tables) if tables else {}))
+        document = info_json(program) | (symbols_json(*tables) if tables else {})
+        common.show(document)
     else:
         common.show(chain(info_text(program), symbols_text(*tables) if tables else ()))
     common.finish(program)

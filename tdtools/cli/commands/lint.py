@@ -70,7 +70,7 @@ def run(
 
         sys.stdout.write(lint_html(reports, settings, warnings))
     elif output is ReportFormat.JSON:
-        common.show_json(lint_json(reports, search.files, settings.chip))
+        common.show(lint_json(reports, search.files, settings.chip))
     else:
         common.show(lint_text(reports, settings, everything))
     sys.stdout.flush()

@@ -86,7 +86,7 @@ def run(
 
 def _report(plans: list[Plan], output: Format) -> None:
     if output is Format.JSON:
-        common.show_json(plan_json(plans))
+        common.show(plan_json(plans))
     else:
         common.show(plan_text(plans))
     sys.stdout.flush()

@@ -50,7 +50,7 @@ def run(
         raise UsageError("give --target or --td-version, not both")
     recovery = recover(path, target=target, td_version=td_version, overlays=overlays or ())
     if output is Format.JSON:
-        common.show_json(recover_json(recovery))
+        common.show(recover_json(recovery))
     elif output is Format.TOML:
         common.show(overlay_toml(overlay_of(recovery)))
     else:

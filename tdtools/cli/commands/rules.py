@@ -8,6 +8,6 @@ def run(plugins: PluginOption = None, output: FormatOption = Format.TEXT) -> Non
     """List the lint rules."""
     rules = available_rules(plugins or ())
     if output is Format.JSON:
-        common.show_json(rules_json(rules))
+        common.show(rules_json(rules))
     else:
         common.show(rules_text(rules))

@@ -30,7 +30,7 @@ def run(
     progress = partial(common.with_progress, description="writing weights")
     outcome = split_package(path, target, along.axis, dry_run, progress)
     if output is Format.JSON:
-        common.show_json(split_json(outcome))
+        common.show(split_json(outcome))
     else:
         common.show(split_text(outcome))
     common.finish(found=not outcome.is_complete)

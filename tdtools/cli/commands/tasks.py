@@ -22,7 +22,7 @@ def run(
     program = common.open_program(path, raw, overlays)
     tasks = tasks_in(program, ranges or ())
     if output is Format.JSON:
-        common.show_json(tasks_json(program, tasks))
+        common.show(tasks_json(program, tasks))
     else:
         common.show(tasks_text(program, tasks))
     common.finish(program)

@@ -1,0 +1,1 @@
+"""Readers of models. They yield layers, and give no advice."""

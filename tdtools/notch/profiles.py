@@ -1,0 +1,222 @@
+"""Chip profiles: whether a chip has the notch, and the figures of its cost model."""
+
+import json
+import os
+import re
+import sys
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from tdtools.errors import UsageError, did_you_mean
+from tdtools.files import read_toml
+
+Verdict = Literal["affected", "reported unaffected", "unknown"]
+
+LINE_BYTES = 64
+CORES = 16
+NOTCH_LINES = 256
+PROFILE_VERSION = 1
+
+_DEFAULT = "m3"
+_SHIPPED = tomllib.loads(Path(__file__).with_name("chips.toml").read_text(encoding="utf-8"))
+# The bounds are far beyond any chip. They keep a slip of the pen from overflowing an estimate.
+_FIGURES = {
+    "bandwidth_gb_s": (0.01, 1e5),
+    "call_us": (0, 1e7),
+    "period_bytes": (1 << 17, 1 << 30),
+    "lap_us": (1, 1e7),
+    "recovery_us_per_line": (1e-3, 1e7),
+}
+_NO_EVIDENCE = "No public measurement of it is known."
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """What is known of one chip. `measured` names its own figures; the rest follow the M3's."""
+
+    name: str
+    verdict: Verdict
+    evidence: str
+    measured: tuple[str, ...]
+    bandwidth_gb_s: float
+    call_us: float
+    period_bytes: int
+    lap_us: float | None  # None for a chip that shows no dip
+    recovery_us_per_line: float | None
+
+    @property
+    def title(self) -> str:
+        """The chip's name in prose, such as "M4 Max"."""
+        return _title(self.name)
+
+    @property
+    def estimates_for(self) -> str:
+        """The name of the profile that gave the figures."""
+        return self.name if self.measured else _DEFAULT
+
+    @property
+    def estimates_on(self) -> str:
+        """The words that go with an estimated time, such as "on an M4 Max"."""
+        title = _title(self.estimates_for)
+        return f"on an {title}" if re.match(r"[AM]\d", title) else f"on {title}"
+
+    @property
+    def caveat(self) -> str:
+        """A sentence that says that the figures are another chip's, or "" if they are not."""
+        return "" if self.measured else f"The {self.title} has no figures, so the M3's are used."
+
+    @property
+    def is_spared(self) -> bool:
+        """Whether the notch is only worth a note on this chip."""
+        return self.verdict == "reported unaffected"
+
+    @property
+    def notch_name(self) -> str:
+        """The notch's name in headings, such as "1 MiB notch"."""
+        return f"{self.laps_text(1)} notch"
+
+    def laps_text(self, laps: int) -> str:
+        """Return the size of so many laps, such as "2 MiB"."""
+        return f"{laps * self.period_bytes / (1 << 20):g} MiB"
+
+    @cached_property
+    def notch_lines(self) -> int:
+        """How far the notch reaches to either side: the M3's 256 lines, or as far as its loss."""
+        if self.lap_us is None or self.recovery_us_per_line is None:
+            return NOTCH_LINES
+        excess = self.lap_us - self.stream_us(self.period_bytes)
+        widest = self.period_bytes // LINE_BYTES // 4
+        return max(NOTCH_LINES, min(ceil(excess / self.recovery_us_per_line), widest))
+
+    @property
+    def most_in_channels(self) -> int:
+        """The most inputs with which a `linear` or matmul is reported to stay on the engine."""
+        family = re.match(r"m(\d{1,2})\b", self.name)
+        return 65_536 if family and int(family[1]) >= 4 else 16_384
+
+    @property
+    def most_out_channels(self) -> int:
+        """The most output channels that Apple's private interface is reported to accept."""
+        return 65_536
+
+    def stream_us(self, lane_bytes: int) -> float:
+        """Return the time of a task with such lanes, were there no notch."""
+        return CORES * lane_bytes / (self.bandwidth_gb_s * 1000)
+
+
+def chip_name(chip: str) -> str:
+    """Return the one spelling of a chip: "m5-max" for "Apple M5 Max", "m5max" and "M5-Max"."""
+    return "-".join(re.findall(r"[^\W\d_]+\d*|\d+", chip.lower().removeprefix("apple")))
+
+
+def make_profile(
+    name: str, verdict: Verdict, evidence: str, figures: Mapping[str, float | None]
+) -> Profile:
+    """Return a profile whose missing figures follow the M3's."""
+    own = {key: figure for key, figure in figures.items() if figure is not None}
+    m3 = _SHIPPED[_DEFAULT]
+    bandwidth, call, period = (
+        own.get(key, m3[key]) for key in ("bandwidth_gb_s", "call_us", "period_bytes")
+    )
+    lap = recovery = None
+    if verdict != "reported unaffected" or not own:
+        lap = own.get("lap_us", m3["lap_us"] * (period / m3["period_bytes"]))
+        # With the M3's width of notch, the loss ends as many lines from the centre as there.
+        m3_loss = m3["lap_us"] - CORES * m3["period_bytes"] / (m3["bandwidth_gb_s"] * 1000)
+        loss = max(lap - CORES * period / (bandwidth * 1000), 1)
+        recovery = own.get("recovery_us_per_line", m3["recovery_us_per_line"] * (loss / m3_loss))
+    return Profile(name, verdict, evidence, tuple(own), bandwidth, call, int(period), lap, recovery)
+
+
+def profile_for(chip: "str | os.PathLike[str] | Profile | None") -> Profile:
+    """Return the profile of a chip's name, of "auto" for this Mac, or of a profile's path."""
+    if chip is None:
+        return M3
+    if isinstance(chip, Profile):
+        return chip
+    if isinstance(chip, os.PathLike) or is_path(chip):
+        return read_profile(Path(chip))
+    name = chip_name(this_chip() if chip.lower() == "auto" else chip)
+    return PROFILES.get(name) or make_profile(name or chip, "unknown", _NO_EVIDENCE, {})
+
+
+def is_path(chip: str) -> bool:
+    """Say whether `chip` is a profile's path. No chip's name has a dot or a slash."""
+    is_other_file = chip_name(chip) not in (*PROFILES, "auto") and os.path.isfile(chip)  # noqa: PTH113
+    return is_other_file or any(mark in chip for mark in "./\\")
+
+
+def this_chip() -> str:
+    """Return this Mac's chip as macOS names it, such as "Apple M4 Pro"."""
+    if sys.platform != "darwin":
+        raise UsageError('the chip "auto" needs a Mac; name the chip instead, such as m4')
+    return sysctl("machdep.cpu.brand_string").removesuffix(" (Virtual)")
+
+
+def sysctl(key: str) -> str:
+    """Return a value of macOS's kernel, or "" if it has no such key."""
+    import subprocess
+
+    return subprocess.run(["sysctl", "-n", key], capture_output=True, text=True).stdout.strip()
+
+
+def read_profile(path: Path) -> Profile:
+    """Read a file that `profile_toml` wrote."""
+    table = read_toml(path)
+    try:
+        if table.pop("format_version", None) != PROFILE_VERSION:
+            raise UsageError(
+                f"a chip profile needs format_version = {PROFILE_VERSION}; `tdtools fit -o` writes"
+                " one, and a later format needs a later tdtools"
+            )
+        return _from_table(table.pop("name", path.stem), table)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def profile_toml(profile: Profile) -> str:
+    """Return a profile as the text of a file, with only its own figures."""
+    table = {
+        "format_version": PROFILE_VERSION,
+        "name": profile.name,
+        "verdict": profile.verdict,
+        "evidence": profile.evidence,
+        **{
+            key: getattr(profile, key)
+            for key in profile.measured
+            if getattr(profile, key) is not None
+        },
+    }
+    # JSON and TOML spell numbers and printable text alike.
+    return "".join(f"{key} = {json.dumps(v, ensure_ascii=False)}\n" for key, v in table.items())
+
+
+def _from_table(name: Any, table: Mapping[str, Any]) -> Profile:
+    figures = dict(table)
+    verdict, evidence = figures.pop("verdict", None), figures.pop("evidence", "")
+    if not name or not isinstance(name, str) or not isinstance(evidence, str):
+        raise UsageError("name and evidence must be text")
+    if verdict not in get_args(Verdict):
+        raise UsageError(f"verdict must be one of: {', '.join(get_args(Verdict))}")
+    for key, figure in figures.items():
+        if key not in _FIGURES:
+            raise UsageError(f"{key}: unknown key{did_you_mean(key, _FIGURES)}")
+        lowest, highest = _FIGURES[key]
+        if type(figure) not in (int, float) or not lowest <= figure <= highest:
+            raise UsageError(f"{key} must be a number from {lowest:,} to {highest:,.0f}")
+    if figures.get("period_bytes", 0) % LINE_BYTES:
+        raise UsageError(f"period_bytes must be a multiple of {LINE_BYTES}")
+    return make_profile(name, verdict, evidence, figures)
+
+
+def _title(name: str) -> str:
+    return name.replace("-", " ").title()
+
+
+PROFILES = {name: _from_table(name, table) for name, table in _SHIPPED.items()}
+M3 = PROFILES[_DEFAULT]
