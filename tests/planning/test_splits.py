@@ -85,7 +85,7 @@ def test_examples(layer, axis, pieces):
 
 def test_the_search_is_bounded_whatever_the_size(monkeypatch):
     tried = []
-    monkeypatch.setattr(splits, "is_clear", tried.append)
+    monkeypatch.setattr(splits, "is_clear", lambda size, _: tried.append(size))
     assert split_layer.__wrapped__(Layer(1 << 19, 1 << 60)) is None
     assert len(tried) <= 3 * splits.MOST_PIECES
 
