@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import jinja2
 from markupsafe import Markup
 
-from tdtools import wording
+from tdtools import notch, wording
 from tdtools.render.terminal import printable
 
 Item = TypeVar("Item")
@@ -34,15 +34,17 @@ class Tile(NamedTuple):
 
 
 def excerpt(items: Iterable[Item], most: int) -> Excerpt[Item]:
+    """Return the first `most` items, but at least one, and the count of the others."""
     everything = list(items)
     shown = everything[: max(most, 1)]
     return Excerpt(shown, len(everything) - len(shown))
 
 
 def render(template: str, contents: Callable[[int], Mapping[str, Any]]) -> str:
-    """`contents(budget)` keeps to about that many rows or dots, and counts what it leaves out.
+    """Return a page. Its footer names the chip in the contents' "profile", or else the M3.
 
-    A row's size depends on the names in it, so the budget shrinks until the page fits.
+    `contents(budget)` keeps to about that many rows or dots, and counts what it leaves out. A row's
+    size depends on the names in it, so the budget shrinks until the page fits.
     """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
@@ -54,6 +56,7 @@ def render(template: str, contents: Callable[[int], Mapping[str, Any]]) -> str:
         keep_trailing_newline=True,
     )
     environment.filters["counted"] = wording.count
+    environment.globals["profile"] = notch.M3
     script = _asset("filter.js")
     digest = b64encode(sha256(script.encode()).digest()).decode()
     assets = {"style": _asset("page.css"), "script": script, "script_digest": digest}
@@ -72,7 +75,7 @@ def _asset(name: str) -> Markup:
 
 
 def _as_text(value: object) -> object:
-    """Autoescaping stops markup. This shows control characters, and cuts endless names short."""
+    """Spell out control characters and cut endless names short, which autoescaping does not."""
     if isinstance(value, Markup) or not isinstance(value, str):
         return value
     rest = len(value) - _LONGEST_TEXT
