@@ -105,7 +105,7 @@ def _at_offset(task: Task, offset: int, schemas: Sequence[Schema]) -> Entry:
 
 def _at_address(schema: Schema, address: int) -> Word:
     word = schema.word_at(address)
-    if not word.known:
+    if not word.named:
         known = (each for each in schema.words if not each.in_header)
         near = min(known, key=lambda each: abs(each.address - address))
         nearest = f"the nearest is {near.name} at {near.address:#x}"
@@ -134,7 +134,7 @@ def _by_name(
 def _entry(
     schema: Schema, word: Word, field: Field | None, schemas: Sequence[Schema], task: Task | None
 ) -> RegisterEntry:
-    if field is None and len(word.fields) == 1 and word.known:
+    if field is None and len(word.fields) == 1 and word.named:
         field = word.fields[0].field
     places = [place for each in schemas for place in _places(each, word.register, field)]
     position = descriptor_of(task).layout.positions.get(word) if task else None

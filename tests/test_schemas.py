@@ -6,6 +6,8 @@ import tdtools
 from fixtures.build import TARGETS, dense
 
 SCALES = {"16B": 16, "64B lines": 64, "4GiB": 1 << 32}
+HAS_LANES = "kernel_dma.master_has_lanes"
+SRC2_DMA = "common.src2_dma_enable"
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -35,10 +37,76 @@ def test_every_row_of_the_register_tables(corpus, target):
         for f in r.fields
     }
     assert expected <= found
-    # The table of h11 has no row for the optional header word.
-    assert {row[2] for row in found - expected} == (
-        {"dependency_task_id"} if table == "h11" else set()
-    )
+    # The tables have no row for h11's optional header word, or for the bits that were named later.
+    beyond = {"h11": "dependency_task_id", "h13": "src2_dma_enable"}.get(table, "master_has_lanes")
+    assert {row[2] for row in found - expected} == {beyond}
+
+
+def real_tasks(corpus):
+    programs = [tdtools.load(path) for path in corpus.glob("hwx/*.hwx")]
+    streams = [*corpus.glob("streams/*.bin"), *corpus.glob("kernels/*.bin")]
+    programs += [tdtools.load(path, raw=path.name.partition("_")[0]) for path in streams]
+    return [task for program in programs for task in program.tasks]
+
+
+def test_real_tasks_bear_out_the_bits_named_later(corpus):
+    tasks = real_tasks(corpus)
+    lanes = {(task.get(HAS_LANES, 0), bool(task.lanes)) for task in tasks if HAS_LANES in task}
+    assert lanes == {(0, False), (1, True)}
+    sources = {(task[SRC2_DMA], task["l2.src2_from_dma"]) for task in tasks if SRC2_DMA in task}
+    assert sources == {(0, 0), (1, 1)}
+
+
+def test_no_real_task_writes_an_unknown_address(corpus):
+    assert {task.unknown_addresses for task in real_tasks(corpus)} == {()}
+
+
+def built(target, values, **options):
+    return tdtools.load(tdtools.build_file(target, [values]), **options).tasks[0]
+
+
+def test_a_reserved_address_keeps_its_name_and_is_not_reported(save, cli):
+    values = {"unknown.0x13840": 0x100, "unknown.0x13870": 1}
+    task = built("h13", values)
+    assert task["unknown.0x13840"] == task.fields["unknown.0x13840"] == 0x100
+    assert task.unknown_addresses == (0x13870,)
+    path = save(tdtools.build_file("h13", [values]))
+    assert "unknown.0x13840" in cli("dump", path, "--field", "unknown.*").out
+
+
+def test_a_later_generation_does_not_inherit_reserved_addresses():
+    assert built("h14", {"unknown.0x1160": 1}).unknown_addresses == (0x1160,)
+
+
+@pytest.mark.parametrize(
+    ("target", "name", "unnamed", "bits"),
+    [
+        ("h13", SRC2_DMA, "common.task_config.unnamed", 2),
+        ("h15", HAS_LANES, "kernel_dma.master_config.unnamed", 0x200),
+    ],
+)
+def test_a_bit_named_later_has_both_names(target, name, unnamed, bits):
+    task = built(target, {unnamed: bits})
+    assert (task[name], task[unnamed], task.fields[unnamed]) == (1, bits, bits)
+    assert task.raw == built(target, {name: 1}).raw == built(target, task.fields).raw
+    with pytest.raises(tdtools.BuildError, match="the two disagree"):
+        built(target, task.fields | {name: 0})
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "value"),
+    [
+        ("[tile_dma_src]\nmine = { at = 0x40 }", "tile_dma_src.mine", 0x100),
+        ('[common.task_config]\nmine = { bits = "0-1" }', "common.mine", 3),
+        ('[common.task_config]\nmine = { bits = "1" }', "common.task_config.unnamed", 1),
+        ('[common.task_config]\nsrc2_dma_enable = { bits = "0" }', "common.task_config.unnamed", 2),
+        ('[common]\nremove = ["task_config"]\nmine = { at = 0x34 }', "common.mine", 3),
+    ],
+)
+def test_an_overlay_may_name_a_reserved_address_or_a_bit_named_later(save, text, name, value):
+    overlay = save(f'extends = "h13"\n{text}\n', "mine.toml")
+    values = {"unknown.0x13840": 0x100, "common.task_config.unnamed": 3}
+    assert built("h13", values, schema=overlay)[name] == value
 
 
 @pytest.mark.parametrize(

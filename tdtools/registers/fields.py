@@ -37,6 +37,7 @@ class Field:
     description: str = ""
     positional: bool | Literal["common part"] = False
     aliases: tuple[str, ...] = ()
+    also_unnamed: bool = False
 
     @property
     def lsb(self) -> int:
@@ -88,11 +89,16 @@ class Register:
     count: int = 1
     stride: int = WORD_BYTES
     default_word: int | None = None
+    reserved: bool = False
 
     @cached_property
     def unnamed(self) -> Field:
-        """The bits that no field names, as a field whose value is those bits in place."""
-        mask = WORD_MASK & ~sum(field.mask for field in self.fields)
+        """The bits that no field names, as a field whose value is those bits in place.
+
+        Scripts read and write such bits by this name, so a bit that was named after its map was
+        released (`also_unnamed`) is still part of it.
+        """
+        mask = WORD_MASK & ~sum(field.mask for field in self.fields if not field.also_unnamed)
         return Field(UNNAMED, mask, description="The bits that no field names, in place")
 
     @cached_property
@@ -105,6 +111,7 @@ class Register:
         named = {field.lsb: field for field in self.fields}
         widths = {lsb: end - lsb for lsb, end in pairwise(sorted(edges))}
         gaps = [lsb for lsb in widths if lsb not in named]
+        unnamed_mask = self.unnamed.mask
         bits = BitStruct(
             *(
                 f"bit{lsb}" / BitsInteger(width, signed=lsb in named and named[lsb].signed)
@@ -114,7 +121,8 @@ class Register:
 
         def decode(pieces: Mapping[str, int], _context: object) -> Container[int]:
             values = {f.name: pieces[f"bit{lsb}"] * f.scale for lsb, f in named.items()}
-            values[UNNAMED] = sum(pieces[f"bit{lsb}"] << lsb for lsb in gaps)
+            word = sum(pieces[f"bit{lsb}"] << lsb & bit_mask(lsb, n) for lsb, n in widths.items())
+            values[UNNAMED] = word & unnamed_mask
             return Container(values)
 
         def encode(given: Mapping[str, int | str], _context: object) -> dict[str, int]:
@@ -159,7 +167,18 @@ class Register:
             if name not in fields:
                 hint = did_you_mean(name, fields)
                 raise BuildError(f"{self.block}.{self.name} has no field {name}{hint}")
-        return {
+        values = {
             name: field.number(given[name]) if name in given else self.default(field) or 0
             for name, field in fields.items()
         }
+        for field in self.fields:
+            if field.also_unnamed and UNNAMED in given:
+                value = self.reader(field)(values[UNNAMED])
+                if field.name in given and values[field.name] != value:
+                    raise BuildError(
+                        f"{self.block}.{field.name} is also part of"
+                        f" {self.block}.{self.name}.{UNNAMED}, and the two disagree;"
+                        " change both, or give only one"
+                    )
+                values[field.name] = value
+        return values

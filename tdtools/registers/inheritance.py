@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tdtools.errors import SchemaError, did_you_mean
+from tdtools.registers.fields import WORD_MASK
 from tdtools.registers.syntax import (
     BLOCK_KEYS,
     FIELD_KEYS,
     REGISTER_KEYS,
     TOP_KEYS,
     Table,
+    parse_bits,
     split_table,
 )
 
@@ -65,8 +67,26 @@ def _lay_block(block: BlockDraft, table: Table, where: str) -> None:
                 hint = did_you_mean(name, block.fields)
                 raise SchemaError(f"{where}.evidence.{level}: there is no field {name}{hint}")
             block.fields[name]["evidence"] = level
+    _withdraw_late_names(block)
     in_use = {entry["register"] for entry in block.fields.values()}
     block.registers = {name: entry for name, entry in block.registers.items() if name in in_use}
+
+
+def _withdraw_late_names(block: BlockDraft) -> None:
+    """Drop each `also_unnamed` field whose bits a file has named, or whose register it has emptied.
+
+    Such a file may have been written before the field existed, and must mean what it meant then.
+    """
+    taken: dict[str, int] = {}
+    for entry in block.fields.values():
+        if not entry.get("also_unnamed"):
+            taken[entry["register"]] = taken.get(entry["register"], 0) | parse_bits(entry["bits"])
+    block.fields = {
+        name: entry
+        for name, entry in block.fields.items()
+        if not entry.get("also_unnamed")
+        or not taken.get(entry["register"], WORD_MASK) & parse_bits(entry["bits"])
+    }
 
 
 def _remove(block: BlockDraft, name: str, where: str) -> None:
@@ -102,6 +122,8 @@ def _lay_entry(block: BlockDraft, name: str, table: Table, where: str) -> None:
 
 def _lay_field(block: BlockDraft, name: str, register: str, settings: Table, where: str) -> None:
     before = block.fields.get(name, {})
+    if before.get("also_unnamed") and "bits" in settings:
+        before = {}  # the file has a field of its own by this name
     after = before | settings | {"register": register}
     if "bits" not in after:
         raise SchemaError(f'{where}: a new field needs "bits"{did_you_mean(name, block.fields)}')

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from weakref import WeakValueDictionary
@@ -22,6 +22,7 @@ class Block:
     name: str
     base: int
     object_offset: int | None = None
+    reserved: Sequence[int] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,7 +92,9 @@ class RegisterMap:
 
     @cached_property
     def _by_address(self) -> dict[int, Word]:
-        return {word.address: word for word in self.words if not word.in_header}
+        reserved = (block.base + at for block in self.blocks.values() for at in block.reserved)
+        words = {address: Word.unknown(address, reserved=True) for address in reserved}
+        return words | {word.address: word for word in self.words if not word.in_header}
 
     @cached_property
     def _unknown_words(self) -> WeakValueDictionary[int, Word]:

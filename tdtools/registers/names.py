@@ -23,9 +23,10 @@ class Word:
     index: int | None = None
 
     @classmethod
-    def unknown(cls, address: int) -> Word:
+    def unknown(cls, address: int, *, reserved: bool = False) -> Word:
+        """Return the word `unknown.0x…`, for an address that has no register."""
         name = f"{address:#x}"
-        return cls(Register(UNKNOWN, name, address, (Field(name, WORD_MASK),)))
+        return cls(Register(UNKNOWN, name, address, (Field(name, WORD_MASK),), reserved=reserved))
 
     @cached_property
     def name(self) -> str:
@@ -40,8 +41,14 @@ class Word:
         return self.register.block == HEADER
 
     @property
-    def known(self) -> bool:
+    def named(self) -> bool:
+        """Whether the map has a register at this address."""
         return self.register.block != UNKNOWN
+
+    @property
+    def known(self) -> bool:
+        """Whether the map expects tasks to write this address: it is named, or reserved."""
+        return self.named or self.register.reserved
 
     @cached_property
     def fields(self) -> tuple[FieldRef, ...]:

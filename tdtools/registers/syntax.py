@@ -88,6 +88,7 @@ BLOCK_KEYS = {
     "base": _ADDRESS,
     "object_offset": _ADDRESS,
     "remove": _NAMES,
+    "reserved": _list_of(_ADDRESS, "a list of offsets from the base"),
     "evidence": _table_of(_one_of(*EVIDENCE), _NAMES, "lists of fields by evidence level"),
 }
 REGISTER_KEYS = {
@@ -107,6 +108,7 @@ FIELD_KEYS = {
     "evidence": _one_of(*EVIDENCE),
     "description": _TEXT,
     "positional": _one_of(True, False, "common part"),
+    "also_unnamed": _FLAG,
     "aliases": _NAMES,
 }
 

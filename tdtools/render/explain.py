@@ -83,7 +83,7 @@ def _register(entry: RegisterEntry) -> Iterator[Line]:
         p.field.evidence for p in entry.places if p.field
     }
     legend = "; ".join(f"{level}: {text}" for level, text in _EVIDENCE.items() if level in used)
-    if entry.word.known:
+    if entry.word.named:
         yield ""
         yield from (Styled(line, "dim") for line in paragraph(f"Evidence. {legend}.", indent="  "))
 
@@ -112,7 +112,7 @@ def _fields(entry: RegisterEntry, keys: dict[Field, str]) -> Iterator[Line]:
         default = register.default(field)
         name = Styled(field.name, "heading") if field is entry.field else field.name
         default_text = "not known" if default is None else value_text(field, default)
-        evidence = field.evidence if entry.word.known else "none"
+        evidence = field.evidence if entry.word.named else "none"
         bits = bit_range(field.lsb, field.width)
         rows.append([key, bits, name, _unit(field), default_text, evidence])
         if entry.raw is not None:
