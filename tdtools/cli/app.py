@@ -1,93 +1,89 @@
-"""The entry point. Whatever goes wrong ends as one line and exit status 2."""
+"""The entry point, and the process around a command: signals, standard streams and the exit.
+
+It imports little, so that Ctrl-C is quiet from the first moment.
+"""
 
 import gc
-import io
 import os
-import pkgutil
 import signal
 import sys
-from collections.abc import Sequence
-from importlib import import_module
-from typing import Annotated
 
-import typer
-
-from tdtools.cli import commands
-from tdtools.cli.common import TROUBLE, complain
-from tdtools.errors import Error
-
+_TROUBLE = 2
 _INTERRUPTED = 128 + signal.SIGINT
-_FIRST_IN_HELP = ("lint", "plan", "split", "info", "tasks", "dump", "diff")
 
 
-def make_app(arguments: Sequence[str] = ()) -> typer.Typer:
-    """With only the command that `arguments` name, if they name one: imports take time."""
-    app = typer.Typer(
-        add_completion=False,
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    )
-    app.callback()(_overview)
-    found = [module.name for module in pkgutil.iter_modules(commands.__path__)]
-    names = [name for name in dict.fromkeys([*_FIRST_IN_HELP, *found]) if name in found]
-    for name in [name for name in names if name in arguments[:1]] or names:
-        app.command(name)(import_module(f"{commands.__name__}.{name}").run)
-    return app
+def run(arguments: list[str]) -> int:
+    """Run a command line in this process, and return its exit status."""
+    from tdtools.cli.dispatch import execute, make_app
 
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"tdtools {version('ane-tdtools')}")
-        raise typer.Exit
-
-
-def _overview(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
-    ] = False,
-) -> None:
-    """Decode, diff and lint Apple Neural Engine programs (.hwx).
-
-    Exit status 0: nothing found, or the same. 1: findings, or differences. 2: trouble.
-    """
-
-
-def run(arguments: Sequence[str]) -> int:
-    """Run a command line, and return its exit status."""
-    try:
-        try:
-            make_app(arguments)(list(arguments), prog_name="tdtools")
-        finally:
-            sys.stdout.flush()
-    except SystemExit as stop:
-        return stop.code if isinstance(stop.code, int) else TROUBLE
-    except KeyboardInterrupt:
-        return _INTERRUPTED
-    except (Error, OSError) as error:
-        complain(str(error))
-    except MemoryError:
-        complain("out of memory")
-    except Exception as error:
-        if os.environ.get("TDTOOLS_TRACEBACK"):
-            raise
-        complain(f"a bug in tdtools: {error!r}; set TDTOOLS_TRACEBACK=1 to see where")
-    return TROUBLE
+    return execute(make_app(arguments), arguments)
 
 
 def main() -> None:
-    if hasattr(signal, "SIGPIPE"):
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly under `| head`
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    """Run the command line of this process, and exit."""
+    # A shell has a background job ignore some of these, and then so do we.
+    stops = [
+        each
+        for each in signal.Signals
+        if each.name in ("SIGINT", "SIGTERM", "SIGHUP") and signal.getsignal(each) != signal.SIG_IGN
+    ]
+    if signal.SIGINT in stops:  # an exception in the middle of an import can turn into another
+        signal.signal(signal.SIGINT, lambda *_: os._exit(_INTERRUPTED))
+    _reopen_output()
     # Tasks are many small objects without cycles, which the collector would visit again and again.
     gc.set_threshold(200_000, 50, 100)
-    status = run(sys.argv[1:])
+
+    from tdtools.cli.dispatch import execute, make_app
+
+    app = make_app(sys.argv[1:])
+    received: list[int] = []
+
+    def unwind(number: int, _frame: object) -> None:
+        """Stop by an exception, so that drafts are removed and workers are ended."""
+        received.append(number)
+        raise KeyboardInterrupt
+
     try:
-        sys.stdout.flush()
-    except OSError:  # a full disk, which `run` has reported: Python must not try again
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    sys.exit(status)
+        for each in stops:
+            signal.signal(each, unwind)
+        status = execute(app, sys.argv[1:])
+        for each in stops:
+            signal.signal(each, signal.SIG_DFL)
+    except BrokenPipeError:  # end quietly under `| head`, as other tools do
+        status = _TROUBLE
+        received += [each for each in signal.Signals if each.name == "SIGPIPE"]
+    except (OSError, KeyboardInterrupt):  # not even the message could be written, or a signal came
+        status = _TROUBLE
+    if received and received[0] != signal.SIGINT:
+        signal.signal(received[0], signal.SIG_DFL)
+        signal.raise_signal(received[0])
+    if received:
+        os._exit(_INTERRUPTED)
+    sys.exit(status if _flush_output() else _TROUBLE)
+
+
+def _reopen_output() -> None:
+    """Make every failed write raise OSError.
+
+    An unbuffered stream, as under PYTHONUNBUFFERED, drops the rest of a short write without a word.
+    Python leaves a closed stream None, and the next file to be opened would take its number.
+    """
+    for number, name in ((1, "stdout"), (2, "stderr")):
+        stream = getattr(sys, name)
+        if stream is None:
+            os.dup2(os.open(os.devnull, os.O_RDONLY), number)
+        buffering, encoding = 1 if name == "stderr" else -1, stream and stream.encoding
+        reopened = open(number, "w", buffering, encoding, "backslashreplace", closefd=False)  # noqa: SIM115
+        setattr(sys, name, reopened)
+
+
+def _flush_output() -> bool:
+    """Flush both streams, and say whether that worked."""
+    is_flushed = True
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # Python must not try again as it exits, which would give status 120
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            is_flushed = False
+    return is_flushed

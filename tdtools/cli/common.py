@@ -9,6 +9,7 @@ from typing import Annotated, Any, NoReturn, TypeVar
 
 import typer
 
+from tdtools.errors import Error
 from tdtools.loading import load_partial
 from tdtools.program import Program
 from tdtools.render.jsonout import write_json
@@ -18,6 +19,8 @@ CLEAN, FOUND, TROUBLE = 0, 1, 2
 
 Item = TypeVar("Item")
 View = str | Mapping[str, Any] | Iterable[Line]
+# A command's views, by the name of their format.
+Views = Mapping[str, Callable[..., View]]
 
 
 class Format(StrEnum):
@@ -32,7 +35,7 @@ class ReportFormat(StrEnum):
 
 
 FileArgument = Annotated[
-    str, typer.Argument(metavar="FILE", help="A .hwx file, or - for standard input.")
+    str, typer.Argument(metavar="FILE", help="A .hwx or .anec file, or - for standard input.")
 ]
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
 ReportFormatOption = Annotated[ReportFormat, typer.Option("--format", help="How to print it.")]
@@ -80,7 +83,7 @@ PluginOption = Annotated[
 
 
 def split_commas(options: Iterable[str] | None) -> tuple[str, ...]:
-    """An option may be repeated, or hold several items."""
+    """Return the items of an option that may be repeated, or hold several between commas."""
     return tuple(item.strip() for option in options or () for item in option.split(","))
 
 
@@ -94,12 +97,18 @@ def warn(message: str) -> None:
 
 def show(view: View) -> None:
     """Print what a view returned: a whole document, a JSON object, or lines for a terminal."""
-    if isinstance(view, str):
-        sys.stdout.write(view)
-    elif isinstance(view, Mapping):
-        write_json(view, sys.stdout)
-    else:
-        write_lines(view, sys.stdout)
+    try:
+        if isinstance(view, str):
+            sys.stdout.write(view)
+        elif isinstance(view, Mapping):
+            write_json(view, sys.stdout)
+        else:
+            write_lines(view, sys.stdout)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise Error(f"cannot write to standard output: {error.strerror or error}") from error
 
 
 def lazy_view(name: str) -> Callable[..., View]:
@@ -108,24 +117,27 @@ def lazy_view(name: str) -> Callable[..., View]:
 
 
 def open_program(path: str, raw: str | None, overlays: Sequence[Path] | None) -> Program:
-    """What can be decoded of a file. `finish` reports the rest."""
+    """Decode as much of a file as can be. `finish` reports the rest."""
     return load_partial(path, raw=raw, schema=overlays or ())
 
 
+def conclude(warnings: Iterable[str], errors: Sequence[str], *, found: bool) -> NoReturn:
+    """Print the warnings and errors last, where a long listing cannot hide them, and exit."""
+    for warning in warnings:
+        warn(warning)
+    for error in errors:
+        complain(error)
+    raise typer.Exit(TROUBLE if errors else FOUND if found else CLEAN)
+
+
 def finish(*programs: Program, found: bool = False) -> NoReturn:
-    """Warnings and errors come last, where a long listing cannot hide them."""
-    sys.stdout.flush()
-    for program in programs:
-        for warning in program.warnings:
-            warn(f"{program.path}: {warning}")
-        for error in program.errors:
-            complain(str(error))
-    trouble = any(program.errors for program in programs)
-    raise typer.Exit(TROUBLE if trouble else FOUND if found else CLEAN)
+    """Conclude with the warnings and errors of these programs."""
+    warnings = [f"{each.path}: {warning}" for each in programs for warning in each.warnings]
+    conclude(warnings, [str(error) for each in programs for error in each.errors], found=found)
 
 
 def with_progress(items: Iterable[Item], total: int, description: str) -> Iterator[Item]:
-    """`items`, with a progress bar on stderr if that is a terminal."""
+    """Yield the items, with a progress bar on stderr if that is a terminal."""
     if total < 2 or not sys.stderr.isatty():
         yield from items
         return

@@ -1,1 +1,1 @@
-"""One module a command, named as the command is. Its `run` function is the command."""
+"""One module per command, named as the command is. Its `run` function is the command."""

@@ -1,0 +1,96 @@
+"""Finds and runs a command. Whatever goes wrong ends as one line and exit status 2."""
+
+import os
+import pkgutil
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from tdtools.cli import commands
+from tdtools.cli.common import TROUBLE, complain
+from tdtools.errors import Error
+
+# The help lists the commands by what the user holds. One that is not named here comes last.
+_SECTIONS = {
+    "With a compiled program (.hwx, .anec)": (
+        "lint",
+        "info",
+        "tasks",
+        "dump",
+        "diff",
+        "set",
+        "strip",
+    ),
+    "With a model (Core ML, a checkpoint or a config)": ("plan", "split"),
+    "With a Mac, or timings from one": ("bench", "fit", "recover"),
+}
+_LAST_SECTION = "Reference"
+
+
+class _SectionedGroup(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        helps = {name: each.get_short_help_str(80) for name, each in self.commands.items()}
+        listed = {name for names in _SECTIONS.values() for name in names}
+        others = tuple(name for name in helps if name not in listed)
+        width = max(map(len, helps))
+        for title, names in {**_SECTIONS, _LAST_SECTION: others}.items():
+            with formatter.section(title):
+                formatter.write_dl([(n.ljust(width), helps[n]) for n in names if n in helps])
+
+
+def make_app(arguments: Sequence[str]) -> typer.Typer:
+    """Return the application. Imports take time, so it has only the command that is named."""
+    app = typer.Typer(
+        cls=_SectionedGroup,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    app.callback()(_overview)
+    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    for name in [name for name in names if name in arguments[:1]] or names:
+        app.command(name)(import_module(f"{commands.__name__}.{name}").run)
+    return app
+
+
+def execute(app: typer.Typer, arguments: Sequence[str]) -> int:
+    """Run a command line, and return its exit status."""
+    try:
+        app(list(arguments), prog_name="tdtools")
+    except SystemExit as stop:
+        if isinstance(stop.__context__, BrokenPipeError):  # Typer gives it status 1
+            raise stop.__context__ from None
+        return stop.code if isinstance(stop.code, int) else TROUBLE
+    except (Error, OSError) as error:
+        complain(str(error))
+    except MemoryError:
+        complain("out of memory")
+    except Exception as error:
+        if os.environ.get("TDTOOLS_TRACEBACK"):
+            raise
+        complain(f"a bug in tdtools: {error!r}; set TDTOOLS_TRACEBACK=1 to see where")
+    return TROUBLE
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"tdtools {version('ane-tdtools')}", flush=True)
+        raise typer.Exit
+
+
+def _overview(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Decode, diff and lint Apple Neural Engine programs, and fix the models that they come from.
+
+    Exit status 0: nothing found, or the same. 1: findings, or differences. 2: trouble.
+    """
