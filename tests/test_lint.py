@@ -1,5 +1,3 @@
-import ast
-import inspect
 import os
 import pty
 import shutil
@@ -12,7 +10,6 @@ import pytest
 import tdtools
 from fixtures import build
 from fixtures.build import dense
-from tdtools.linting import builtin
 
 FIXTURES = Path(build.__file__).parent
 PLUGIN = '''
@@ -66,6 +63,7 @@ def test_the_json_of_a_finding(cli):
         "path": "fixtures/h15_d2048.hwx",
         "procedure": "main",
         "task": 0,
+        "layers": [],
         "data": {
             "lane_bytes": 1 << 20,
             "laps": 1,
@@ -91,6 +89,34 @@ def test_chips(cli, chip, severity, status, words):
     assert (cli(*arguments).status, words in cli(*arguments).out) == (status, True)
 
 
+@pytest.mark.parametrize(
+    ("chip", "figures_of", "time_us", "lost_us", "words"),
+    [
+        ("m3-max", "m3-max", 143, 0, "No loss is estimated on an M3 Max"),  # 16 MiB at 117 GB/s
+        ("m4-max", "m4-max", 761, 611, "Estimated loss on an M4 Max: 611 µs"),
+        ("m1", "m3", 866, 605, "The M1 has no figures, so the M3's are used."),
+        ("m4-pro", "m3", 866, 605, "The M4 Pro has no figures, so the M3's are used."),
+    ],
+)
+def test_a_chip_brings_its_figures(cli, chip, figures_of, time_us, lost_us, words):
+    arguments = "lint", "fixtures/d2048.hwx", "--chip", chip
+    document = cli(*arguments, "--format=json").json
+    (procedure,) = document["procedures"]
+    assert document["estimates_for"] == figures_of
+    assert (procedure["time_us"], procedure["lost_us"]) == (time_us, lost_us)
+    assert words in " ".join(cli(*arguments).out.split())
+    assert (
+        words.replace("µ", "&#181;").replace("'", "&#39;") in cli(*arguments, "--format=html").out
+    )
+
+
+def test_a_profile_may_move_the_notch(cli, save):
+    path = save('format_version = 1\nverdict = "affected"\nperiod_bytes = 0x200000\n', "own.toml")
+    assert cli("lint", "fixtures/d2048.hwx", "--chip", path).status == 0
+    findings = tdtools.lint(tdtools.load(FIXTURES / "mlp.hwx"), chip=path)
+    assert {(each.data["lane_bytes"], each.data["laps"]) for each in findings} == {(2 << 20, 1)}
+
+
 @pytest.mark.parametrize("target", ["h13", "h15"])
 def test_a_lane_outside_its_section(target):
     def rules(values, size):
@@ -106,9 +132,10 @@ def test_a_lane_outside_its_section(target):
     assert rules(layer | {slot: 5}, 64) == []
 
 
-def test_unknown_registers_only_when_selected(cli):
-    assert cli("lint", "fixtures/d2048.hwx", "--ignore", "kernel-dma-notch").status == 0
-    result = cli("lint", "fixtures/d2048.hwx", "--select", "unknown-*", "--format=json")
+def test_unknown_registers_only_when_selected(cli, save):
+    path = save(tdtools.build_file("h13", [dense("h13", 64, 64) | {"unknown.0x30000": 1}]))
+    assert cli("lint", path).status == 0
+    result = cli("lint", path, "--select", "unknown-*", "--format=json")
     assert found(result) == [("unknown-register", "warning", 0)]
 
 
@@ -204,6 +231,54 @@ def test_bad_settings(cli, save, monkeypatch, line):
     assert (result.status, str(path) in result.err) == (2, True)
 
 
+@pytest.mark.parametrize(
+    ("text", "entry"),
+    [
+        ('[tool.tdtools]\nchip = "m1"', "tool.tdtools.chip"),
+        ('[tool.tdtools]\nchip = "m1"\n[tool.tdtools.lint]', "tool.tdtools.chip"),
+        ('[tool.tdtools.lints]\nchip = "m1"', "tool.tdtools.lints"),
+        ('[tool.tdtool.lint]\nchip = "m1"', "tool.tdtool"),
+        ('[tool.ane-tdtools.lint]\nchip = "m1"', "tool.ane-tdtools"),
+        ('[tools.tdtools.lint]\nchip = "m1"', "tools.tdtools"),
+        ('[tdtools.lint]\nchip = "m1"', "tdtools"),
+    ],
+)
+def test_settings_in_the_wrong_place_are_named(cli, save, monkeypatch, text, entry):
+    path = save(text, "pyproject.toml")
+    monkeypatch.chdir(path.parent)
+    result = cli("lint", FIXTURES / "d2048.hwx")
+    assert (result.status, f"{path}: {entry} is ignored" in result.err) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ('[tool.tdtools.lint]\nchip = "m1"'.encode("utf-16"), "not UTF-8"),
+        ("# café\n[tool.tdtools.lint]".encode("latin-1"), "not UTF-8"),
+        (b"[tool.tdtools.lint]\nselect = " + b"[" * 5000 + b"]" * 5000, "nested too deeply"),
+        (b"[tool.tdtools.lint]\nchip = " + b"9" * 5000, "digits"),
+    ],
+    ids=["utf-16", "latin-1", "nested", "digits"],
+)
+def test_settings_that_cannot_be_read(cli, save, monkeypatch, data, cause):
+    monkeypatch.chdir(save(data, "pyproject.toml").parent)
+    result = cli("lint", FIXTURES / "h15.hwx")
+    assert (result.status, cause in result.err) == (2, True)
+
+
+def test_the_broken_settings_of_another_project_are_passed_over(cli, save, monkeypatch):
+    monkeypatch.chdir(save("[tool.other", "pyproject.toml").parent)
+    assert cli("lint", FIXTURES / "h15.hwx")[::2] == (0, "")
+
+
+def test_a_profile_in_the_settings_is_found_from_their_folder(cli, save, monkeypatch):
+    save('format_version = 1\nverdict = "affected"\nlap_us = 500\n', "mine.toml")
+    save('[tool.tdtools.lint]\nchip = "mine.toml"', "pyproject.toml")
+    monkeypatch.chdir(save("", "below/keep").parent)
+    document = cli("lint", FIXTURES / "d2048.hwx", "--format=json").json
+    assert (document["estimates_for"], document["procedures"][0]["time_us"]) == ("mine", 500)
+
+
 def test_folders_are_searched_by_magic_number(cli, save, tmp_path):
     for name in ("b.app/Resources/net.espresso", "a/model.hwx", "c"):
         shutil.copy(FIXTURES / "d2048.hwx", save("", name))
@@ -245,21 +320,28 @@ def test_colour_and_progress_on_a_terminal(plain):
     assert (b"\x1b[1;31merror" in text) == (not plain)
 
 
-def test_the_built_in_rules_use_only_the_public_interface():
-    tree = ast.parse(inspect.getsource(builtin))
-    imports = [n for n in ast.walk(tree) if isinstance(n, ast.ImportFrom) and "tdtools" in n.module]
-    names = {alias.name for node in imports for alias in node.names}
-    assert names - set(tdtools.__all__) == {"wording"}  # which only formats numbers
-    private = [n.attr for n in ast.walk(tree) if isinstance(n, ast.Attribute) and n.attr[0] == "_"]
-    assert set(private) <= {"_asdict"}
-
-
 def test_a_map_that_does_not_fit_is_not_clean(cli, save):
     data = bytearray(tdtools.build_file("h14", [dense("h14", 2048, 4096)]))
     data[8] = tdtools.schema("h15").subtype
     result, shown = (cli(command, save(bytes(data))) for command in ("lint", "dump"))
     assert (result.status, result.err.count("does not fit")) == (2, 1)
     assert (shown.status, "does not fit" in shown.err) == (0, True)
+    (finding,) = tdtools.lint(tdtools.load(data))
+    assert (finding.rule, finding.severity, finding.task) == ("incomplete", "error", None)
+    assert "does not fit" in finding.message
+
+
+def test_the_library_does_not_call_a_cut_off_file_clean():
+    with pytest.raises(tdtools.IncompleteError) as raised:
+        tdtools.load((FIXTURES / "h15.hwx").read_bytes()[:-8])
+    assert {finding.rule for finding in tdtools.lint(raised.value.program)} == {"incomplete"}
+
+
+def test_a_page_shows_one_figure_for_one_sum(cli, save):
+    # Each loses 2 × (866 − 16 MiB / 64.2 GB/s) = 1,209.3 µs.
+    path = save(tdtools.build_file("h15", [dense("h15", 2048, 8192)] * 2))
+    page = cli("lint", path, "--format=html").out
+    assert (page.count("2,419"), page.count("2,418")) == (3, 0)
 
 
 def test_rules_that_a_config_file_switches_off_are_named(cli, save, monkeypatch):

@@ -3,6 +3,7 @@ from hypothesis import given
 
 import tdtools
 from tdtools import notch, testing
+from tdtools.notch import profiles
 
 MIB = 1 << 20
 
@@ -69,3 +70,68 @@ def test_a_small_lane_and_an_idle_lane_are_clear():
     values = {"kernel_dma.coeff_enable[0]": 1, "kernel_dma.coeff_size[0]": 0}
     values["kernel_dma.coeff_size[1]"] = MIB
     assert tdtools.lint(tdtools.load(tdtools.build_file("h15", [values]))) == []
+
+
+@pytest.mark.parametrize(
+    ("chip", "laps", "weight_bytes", "published_ms"),
+    [
+        ("m4", 96, 1_946_157_056, 76.12),
+        ("m4", 0, 1_946_157_056, 31.65),
+        ("m4", 48, 1_204_813_824, 43.1),
+        ("m4-max", 48, 1_204_813_824, 40.1),
+    ],
+)
+def test_whole_models_on_other_chips(chip, laps, weight_bytes, published_ms):
+    profile = notch.profile_for(chip)
+    rest_us = profile.stream_us(weight_bytes // 16 - laps * MIB)
+    estimate_us = laps * notch.standing(MIB, profile).time_us + rest_us
+    assert estimate_us / 1000 == pytest.approx(published_ms, rel=0.1)
+
+
+@pytest.mark.parametrize("chip", ["m3", "m4", "m4-max"])
+def test_the_loss_ends_where_it_does_on_the_m3(chip):
+    profile = notch.profile_for(chip)
+    assert notch.standing(MIB + 64 * 180, profile).lost_us > 0
+    assert notch.standing(MIB + 64 * 195, profile).lost_us == 0
+
+
+@pytest.mark.parametrize("chip", ["m2", "m3-pro", "m3-max", "m5-pro", "m5-max"])
+def test_a_chip_with_no_dip_has_no_loss(chip):
+    standing = notch.standing(2 * MIB, notch.profile_for(chip))
+    assert (standing.lost_us, standing.severity) == (0, "note")
+    assert notch.verdict(chip) == "reported unaffected"
+
+
+@pytest.mark.parametrize("chip", notch.PROFILES)
+def test_a_profile_reads_back(save, chip):
+    profile = notch.profile_for(chip)
+    path = save(profiles.profile_toml(profile), "saved.toml")
+    assert profiles.profile_toml(notch.profile_for(path)) == profiles.profile_toml(profile)
+    assert notch.profile_for(str(path)).lap_us == profile.lap_us
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('verdict = "affected"', "needs format_version = 1"),
+        ('format_version = 2\nverdict = "affected"', "a later tdtools"),
+        ('format_version = 1\nverdict = "slow"', "verdict must be one of"),
+        ('format_version = 1\nverdict = "affected"\nlap_ms = 1', "did you mean lap_us"),
+        ('format_version = 1\nverdict = "affected"\nbandwidth_gb_s = 0', "must be a number from"),
+        ('format_version = 1\nverdict = "affected"\nlap_us = nan', "must be a number from"),
+        ('format_version = 1\nverdict = "affected"\nperiod_bytes = 1000001', "multiple of 64"),
+        ("in_channels,out_channels,time_us", "cannot read it as TOML"),
+    ],
+)
+def test_a_bad_profile(save, text, cause):
+    with pytest.raises(tdtools.UsageError, match=cause):
+        notch.profile_for(save(text, "bad.toml"))
+
+
+def test_auto_is_this_mac(monkeypatch):
+    monkeypatch.setattr(profiles.sys, "platform", "linux")
+    with pytest.raises(tdtools.UsageError, match="needs a Mac"):
+        notch.profile_for("auto")
+    monkeypatch.setattr(profiles.sys, "platform", "darwin")
+    monkeypatch.setattr(profiles, "sysctl", {"machdep.cpu.brand_string": "Apple M4 Max"}.get)
+    assert notch.profile_for("auto").name == "m4-max"

@@ -1,40 +1,62 @@
 """Runs rules over a program."""
 
+import os
 from collections.abc import Iterable, Iterator
 from functools import partial
 from inspect import isgeneratorfunction
 from typing import Any
 
-from tdtools import notch
 from tdtools.errors import RuleError, UsageError
 from tdtools.linting import builtin
 from tdtools.linting.rules import Check, Finding, Problem, Rule
+from tdtools.notch import profile_for
 from tdtools.program import Program
+from tdtools.program.coverage import check_map_fits
 from tdtools.program.tasks import Task
 
 
 def lint(
-    program: Program, rules: Iterable[Rule] | None = None, *, chip: str | None = None
+    program: Program,
+    rules: Iterable[Rule] | None = None,
+    *,
+    chip: str | os.PathLike[str] | None = None,
+    strict: bool = False,
 ) -> list[Finding]:
-    """The findings of `rules`, or of the built-in default ones, in the order of the tasks.
+    """Return the findings of `rules`, or of the default ones, in the order of the tasks.
 
-    On a `chip` that is reported unaffected, notch findings are notes. Raises RuleError.
+    `chip` chooses the figures and severities of the default rules, and `strict` adds the validity
+    rules. A program that cannot be checked in full also gets a finding named "incomplete", so that
+    it never passes for clean. Raises RuleError.
     """
     if not isinstance(program, Program):
         raise UsageError("lint needs a program, as tdtools.load returns it")
-    chosen = (
-        [rule for rule in builtin.builtin_rules(notch.profile_for(chip)) if rule.default]
-        if rules is None
-        else list(rules)
-    )
+    if rules is None:
+        rules = [rule for rule in builtin.builtin_rules(profile_for(chip)) if rule.default]
+        strict = strict or is_always_strict(program)
+    chosen = list(rules)
+    chosen += [rule for rule in builtin.VALIDITY_RULES if strict and rule not in chosen]
     findings, failures = run_rules(program, chosen)
     if failures:
         raise failures[0]
-    return findings
+    return findings + [
+        Finding("incomplete", "error", program.path, None, None, cause, {})
+        for cause in blind_spots(program)
+    ]
+
+
+def is_always_strict(program: Program) -> bool:
+    """Say whether the validity rules run unasked, as on an .anec, which people write by hand."""
+    return program.container == "anec"
+
+
+def blind_spots(program: Program) -> list[str]:
+    """Return what keeps rules from seeing all of a program: faults, or a map that does not fit."""
+    causes = [*(error.message for error in program.errors), check_map_fits(program.tasks)]
+    return list(filter(None, causes))
 
 
 def run_rules(program: Program, rules: list[Rule]) -> tuple[list[Finding], list[RuleError]]:
-    """A rule that raises stops there, and the others go on."""
+    """Return the findings, and the failures. A rule that raises stops, and the others go on."""
     findings: list[Finding] = []
     failures: list[RuleError] = []
     for rule in rules:
@@ -63,7 +85,7 @@ def _findings(program: Program, rule: Rule) -> Iterator[Finding]:
 
 
 def _returned(check: Check, subject: Task | Program) -> Iterable[str | Problem]:
-    """For a rule that returns its results. A lone message must not be read letter by letter."""
+    """Call a rule that returns its results, so that a lone message is not read letter by letter."""
     results = check(subject) or ()
     return [results] if isinstance(results, str | Problem) else results
 
@@ -75,7 +97,7 @@ def _finding(program: Program, rule: Rule, subject: Task | Program, result: obje
     task = subject if isinstance(subject, Task) else None
     if problem.task is not None:
         task = program.tasks[problem.task]
-    return Finding(
+    finding = Finding(
         rule.name,
         problem.severity or rule.severity,
         program.path,
@@ -84,3 +106,6 @@ def _finding(program: Program, rule: Rule, subject: Task | Program, result: obje
         problem.message,
         problem.data,
     )
+    if task and task.layers:
+        finding.layers = task.layers
+    return finding

@@ -16,7 +16,7 @@ from tdtools.notch import M3, Profile
 
 
 def available_rules(plugins: Iterable[str], profile: Profile = M3) -> list[Rule]:
-    """The built-in rules, then those of each plugin: a .py file or a module's name."""
+    """Return the built-in rules, then those of each plugin, which is a .py file or a module."""
     rules = {rule.name: rule for rule in builtin_rules(profile)}
     for plugin in plugins:
         found = [value for value in vars(_load(plugin)).values() if isinstance(value, Rule)]

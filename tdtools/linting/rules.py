@@ -15,8 +15,11 @@ SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 
 @dataclass(frozen=True)
 class Problem:
-    """What a rule yields when a message is not enough. `severity` replaces the rule's, `data`
-    goes into JSON, and `task` lets a rule over a program point at a task's index."""
+    """What a rule yields when a message is not enough.
+
+    `severity` replaces the rule's, `data` goes into JSON, and `task` lets a rule over a program
+    point at a task's index.
+    """
 
     message: str
     severity: Severity | None = None
@@ -30,9 +33,7 @@ class Problem:
             raise UsageError("a Problem's message must be a string, and its data a mapping")
 
 
-class Finding(NamedTuple):
-    """`task` is an index; it and `procedure` are None for a finding about the whole program."""
-
+class _FindingFields(NamedTuple):
     rule: str
     severity: Severity
     path: str
@@ -40,6 +41,13 @@ class Finding(NamedTuple):
     task: int | None
     message: str
     data: Mapping[str, Any]
+
+
+class Finding(_FindingFields):
+    """A problem that a rule found. `task` is an index, or None for the whole program."""
+
+    # The model's layers that the task computes. It is no eighth item, since callers unpack seven.
+    layers: tuple[str, ...] = ()
 
 
 Check = Callable[[Any], Iterable[str | Problem] | None]

@@ -1,122 +1,168 @@
 """Lint's settings, from flags and from [tool.tdtools.lint] in pyproject.toml."""
 
-import tomllib
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from tdtools.descriptors.generations import checked_catalog
 from tdtools.errors import UsageError, did_you_mean
+from tdtools.files import read_toml
+from tdtools.linting.builtin import VALIDITY_RULES
 from tdtools.linting.plugins import available_rules
 from tdtools.linting.rules import SEVERITIES, Rule
-from tdtools.notch import profile_for
+from tdtools.notch import Profile, profile_for
+from tdtools.notch.profiles import is_path
 from tdtools.registers.patterns import name_matcher
 
 FAIL_LEVELS = (*SEVERITIES, "never")
-_KEYS = {"select": list, "ignore": list, "fail-on": str, "chip": str}
+
+_KEYS = {"select": list, "ignore": list, "fail-on": str, "chip": str, "strict": bool}
+_TYPE_NAMES = {list: "a list of names", str: "text", bool: "true or false"}
+# Checking out a repository and linting it must never run that repository's code.
+_PLUGIN_KEYS = ("plugin", "plugins")
+_ONLY_TABLE = "tdtools reads only [tool.tdtools.lint]"
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Plain values, so that a worker process can load the same rules from them."""
+    """Lint's settings as plain values, from which a worker process can load the same rules.
+
+    `source` is the file that they were read from, and `warnings` name what was ignored in it.
+    """
 
     select: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     fail_on: str = "warning"
     chip: str | None = None
+    strict: bool = False
     plugins: tuple[str, ...] = ()
     raw: str | None = None
     overlays: tuple[Path, ...] = ()
     source: Path | None = None
+    warnings: tuple[str, ...] = ()
 
     def with_flags(self, **flags: Any) -> "Settings":
-        """A flag replaces its setting. Selecting also overrides what the file ignores."""
+        """Return these settings as the given flags replace them. `select` also clears `ignore`."""
         if flags.get("fail_on") not in (None, *FAIL_LEVELS):
             raise UsageError(f"--fail-on must be one of {', '.join(FAIL_LEVELS)}")
         base = replace(self, ignore=()) if flags.get("select") else self
-        return replace(base, **{name: value for name, value in flags.items() if value})
+        given = {name: value for name, value in flags.items() if value not in (None, (), "")}
+        return replace(base, **given)
 
-    def rules(self) -> list[Rule]:
-        available = available_rules(self.plugins, profile_for(self.chip))
-        for complaint in _unmatched(self.select, available):
-            raise UsageError(f"cannot select {complaint}")
-        chosen = [
+    @cached_property
+    def profile(self) -> Profile:
+        return profile_for(self.chip)
+
+    def usual_rules(self, is_strict: bool) -> list[Rule]:
+        """Return the rules that run when none is selected or ignored."""
+        return [
             rule
-            for rule in available
-            if (_matches(rule, self.select) if self.select else rule.default)
-            and not _matches(rule, self.ignore)
+            for rule in available_rules(self.plugins, self.profile)
+            if rule.default or (is_strict and rule in VALIDITY_RULES)
         ]
-        if not chosen:
-            raise UsageError("every rule is ignored, so there is nothing to check")
-        return chosen
+
+    def rules(self, is_strict: bool) -> list[Rule]:
+        """Return the rules to run."""
+        available = available_rules(self.plugins, self.profile)
+        selected = [rule for rule in available if _matches(rule, self.select)]
+        candidates = selected or self.usual_rules(is_strict)
+        return [rule for rule in candidates if not _matches(rule, self.ignore)]
 
     def check(self) -> list[str]:
-        """Raise once, before any file is read, what would fail for all. Returns warnings."""
-        self.rules()
+        """Raise what would fail for every file, before any is read, and return the warnings."""
+        available = available_rules(self.plugins, self.profile)
+        for complaint in _unmatched(self.select, available):
+            raise UsageError(f"cannot select {complaint}")
+        if not self.rules(self.strict):
+            raise UsageError("every rule is ignored, so there is nothing to check")
         known = checked_catalog(self.overlays)
         if self.raw:
             known.resolve(self.raw)
-        unmatched = _unmatched(self.ignore, available_rules(self.plugins))
-        return [f"cannot ignore {complaint}" for complaint in unmatched]
-
-    def switched_off(self) -> list[str]:
-        """The default rules that will not run."""
-        chosen = {rule.name for rule in self.rules()}
-        return [
-            rule.name
-            for rule in available_rules(self.plugins)
-            if rule.default and rule.name not in chosen
-        ]
+        unmatched = _unmatched(self.ignore, available)
+        return [*self.warnings, *(f"cannot ignore {complaint}" for complaint in unmatched)]
 
     def fails(self, severity: str) -> bool:
+        """Say whether a finding of this severity gives exit status 1."""
         return FAIL_LEVELS.index(severity) >= FAIL_LEVELS.index(self.fail_on)
 
 
-def read_settings(folder: Path) -> tuple[Settings, list[str]]:
-    """From the nearest pyproject.toml in or above `folder` that has the table; and warnings."""
+def read_settings(folder: Path) -> Settings:
+    """Read the nearest pyproject.toml in or above `folder` that has lint's table."""
+    warnings: list[str] = []
     for path in (parent / "pyproject.toml" for parent in (folder, *folder.parents)):
+        document = _read_document(path)
         try:
-            table = _lint_table(path)
+            table = _lint_table(document)
+            warnings += (f"{path}: {warning}" for warning in _ignored(document))
             if table is not None:
-                # Checking out a repository and linting it must never run that repository's code.
-                refused = [key for key in ("plugin", "plugins") if table.pop(key, None) is not None]
-                warning = f"{path}: plugins never load from a config file; pass --plugin"
-                return replace(_settings(table), source=path), [warning] if refused else []
-        except (OSError, ValueError) as error:
-            raise UsageError(f"{path}: {error}") from error
-    return Settings(), []
+                return replace(_settings(table, path), warnings=tuple(warnings))
+        except UsageError as error:
+            raise UsageError(f"{path}: {error}") from None
+    return Settings(warnings=tuple(warnings))
 
 
-def _lint_table(path: Path) -> dict[str, Any] | None:
-    data = path.read_bytes() if path.is_file() else b""
-    if b"tdtools" not in data:  # another project's broken file is not our business
-        return None
-    table: Any = tomllib.loads(data.decode("utf-8-sig"))
-    for key in ("tool", "tdtools", "lint"):
-        table = table.get(key)
-        if table is None:
+def _read_document(path: Path) -> dict[str, Any]:
+    try:
+        return read_toml(path) if path.is_file() else {}
+    except UsageError:
+        # Another project's broken file is not our business. UTF-16 has NULs between its letters.
+        if b"tdtools" in path.read_bytes().replace(b"\0", b""):
+            raise
+        return {}
+
+
+def _lint_table(document: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    table = _table_in(document, "tool")
+    for key in ("tdtools", "lint"):
+        if key not in table:
             return None
-        if not isinstance(table, dict):
+        if not isinstance(table := table[key], dict):
             raise UsageError(f"{key} must be a table")
-    return dict(table)
+    return table
 
 
-def _settings(table: dict[str, Any]) -> Settings:
+def _table_in(table: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    inner = table.get(key)
+    return inner if isinstance(inner, dict) else {}
+
+
+def _ignored(document: Mapping[str, Any]) -> Iterator[str]:
+    """Yield a warning for each entry that seems meant for tdtools, but has no effect."""
+    tools = _table_in(document, "tool")
+    for prefix, table in {
+        "": document,
+        "tool.": tools,
+        "tools.": _table_in(document, "tools"),
+    }.items():
+        for key in table:
+            if "tdtool" in re.sub(r"[-_]", "", key.lower()) and prefix + key != "tool.tdtools":
+                yield f"{prefix}{key} is ignored; {_ONLY_TABLE}"
+    ours = _table_in(tools, "tdtools")
+    yield from (f"tool.tdtools.{key} is ignored; {_ONLY_TABLE}" for key in ours if key != "lint")
+    if any(key in _table_in(ours, "lint") for key in _PLUGIN_KEYS):
+        yield "plugins never load from a config file; pass --plugin"
+
+
+def _settings(table: Mapping[str, Any], source: Path) -> Settings:
     values: dict[str, Any] = {}
     for given, value in table.items():
-        key = given.replace("_", "-")
-        where = f"tool.tdtools.lint.{given}"
+        key, where = given.replace("_", "-"), f"tool.tdtools.lint.{given}"
+        if key in _PLUGIN_KEYS:
+            continue
         if key not in _KEYS:
             raise UsageError(f"{where}: unknown key{did_you_mean(key, _KEYS)}")
-        if not isinstance(value, _KEYS[key]) or not all(isinstance(item, str) for item in value):
-            raise UsageError(
-                f"{where}: must be {'text' if _KEYS[key] is str else 'a list of names'}"
-            )
+        items = value if isinstance(value, list) else ()
+        if not isinstance(value, _KEYS[key]) or not all(isinstance(item, str) for item in items):
+            raise UsageError(f"{where}: must be {_TYPE_NAMES[_KEYS[key]]}")
         if key == "fail-on" and value not in FAIL_LEVELS:
             raise UsageError(f"{where}: must be one of {', '.join(FAIL_LEVELS)}")
-        values[key.replace("-", "_")] = value if isinstance(value, str) else tuple(value)
-    return Settings(**values)
+        values[key.replace("-", "_")] = tuple(value) if isinstance(value, list) else value
+    if (chip := values.get("chip")) and is_path(chip, source.parent):
+        values["chip"] = str(source.parent / chip)
+    return Settings(**values, source=source)
 
 
 def _matches(rule: Rule, patterns: tuple[str, ...]) -> bool:

@@ -31,6 +31,7 @@ __all__ = [
     "LINE_BYTES",
     "M3",
     "NOTCH_LINES",
+    "PROFILES",
     "Estimate",
     "Exposure",
     "Profile",

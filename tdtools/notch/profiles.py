@@ -135,7 +135,7 @@ def make_profile(
 
 def profile_for(chip: "str | os.PathLike[str] | Profile | None") -> Profile:
     """Return the profile of a chip's name, of "auto" for this Mac, or of a profile's path."""
-    if chip is None:
+    if not chip:
         return M3
     if isinstance(chip, Profile):
         return chip
@@ -145,10 +145,11 @@ def profile_for(chip: "str | os.PathLike[str] | Profile | None") -> Profile:
     return PROFILES.get(name) or make_profile(name or chip, "unknown", _NO_EVIDENCE, {})
 
 
-def is_path(chip: str) -> bool:
-    """Say whether `chip` is a profile's path. No chip's name has a dot or a slash."""
-    is_other_file = chip_name(chip) not in (*PROFILES, "auto") and os.path.isfile(chip)  # noqa: PTH113
-    return is_other_file or any(mark in chip for mark in "./\\")
+def is_path(chip: str, folder: Path = Path()) -> bool:
+    """Say whether `chip` is the path of a profile, as seen from `folder`, and not a chip's name."""
+    if chip.lower().endswith((".toml", ".json")) or os.sep in chip:
+        return True
+    return chip_name(chip) not in (*PROFILES, "auto") and os.path.isfile(folder / chip)  # noqa: PTH113
 
 
 def this_chip() -> str:

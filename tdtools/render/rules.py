@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tdtools.linting.builtin import VALIDITY_RULES
 from tdtools.linting.rules import Rule
 from tdtools.render.terminal import Line, Styled, paragraph
 
@@ -16,6 +17,8 @@ def rules_text(rules: Sequence[Rule]) -> Iterator[Line]:
 
 def rule_heading(rule: Rule) -> Line:
     when = "" if rule.default else "; only when selected"
+    if rule in VALIDITY_RULES:
+        when = "; with --strict, and on an .anec"
     return [Styled(rule.name, "heading"), f"  ({rule.severity}, for each {rule.scope}{when})"]
 
 
@@ -29,6 +32,7 @@ def rule_json(rule: Rule) -> dict[str, Any]:
         "severity": rule.severity,
         "scope": rule.scope,
         "default": rule.default,
+        "strict": rule in VALIDITY_RULES,
         "summary": rule.summary,
         "description": rule.description,
     }

@@ -18,21 +18,30 @@ CALLS = {line: status for each in COMMANDS.values() for line, status in each["ca
 # For people, so a later release may reword them.
 PROSE = {"description", "message", "notes", "operation", "reason", "summary", "weight_format"}
 
+# Release 0.1.0 gave the M3's figures for every chip, and knew nothing of the M2.
+CORRECTED = {
+    "lint d2044.hwx d2048.hwx stripped.hwx --chip m4": {"estimates_for", "lost_us", "time_us"},
+    "lint d2048.hwx --chip m2 --fail-on never": {
+        *("estimates_for", "lost_us", "time_us"),
+        *("affected_bytes", "severity", "verdict"),
+    },
+}
 
-def assert_kept(released, current, where="$"):
-    """Objects may gain keys, and prose may change. All else must be as it was."""
+
+def assert_kept(released, current, loose, where="$"):
+    """Objects may gain keys, and `loose` keys keep only their type. All else is as it was."""
     assert type(current) is type(released), where
     if isinstance(released, dict):
         for key, value in released.items():
             assert key in current, f"{where}.{key} is gone"
-            if key in PROSE:
+            if key in loose:
                 assert type(current[key]) is type(value), f"{where}.{key}"
             else:
-                assert_kept(value, current[key], f"{where}.{key}")
+                assert_kept(value, current[key], loose, f"{where}.{key}")
     elif isinstance(released, list):
         assert len(current) == len(released), where
         for index, pair in enumerate(zip(released, current, strict=True)):
-            assert_kept(*pair, f"{where}[{index}]")
+            assert_kept(*pair, loose, f"{where}[{index}]")
     else:
         assert current == released, where
 
@@ -51,7 +60,7 @@ def test_json(cli, line):
     if line.startswith("rules"):  # the one list that may grow
         names = {rule["name"] for rule in released["rules"]}
         current["rules"] = [rule for rule in current["rules"] if rule["name"] in names]
-    assert_kept(released, current)
+    assert_kept(released, current, PROSE | CORRECTED.get(line, set()))
 
 
 @pytest.mark.parametrize("command", COMMANDS)

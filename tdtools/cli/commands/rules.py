@@ -3,11 +3,9 @@ from tdtools.cli.common import Format, FormatOption, PluginOption
 from tdtools.linting.plugins import available_rules
 from tdtools.render.rules import rules_json, rules_text
 
+VIEWS: common.Views = {Format.TEXT: rules_text, Format.JSON: rules_json}
+
 
 def run(plugins: PluginOption = None, output: FormatOption = Format.TEXT) -> None:
     """List the lint rules."""
-    rules = available_rules(plugins or ())
-    if output is Format.JSON:
-        common.show(rules_json(rules))
-    else:
-        common.show(rules_text(rules))
+    common.show(VIEWS[output](available_rules(plugins or ())))

@@ -1,17 +1,16 @@
-"""`tdtools lint` as a page."""
+"""The HTML view of `tdtools lint`."""
 
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tdtools import notch, wording
-from tdtools.linting.batch import LayerKind, Report
-from tdtools.linting.groups import group_findings, lost_us
-from tdtools.linting.rules import SEVERITIES, Finding
-from tdtools.linting.settings import Settings
+from tdtools.linting.reports import FindingGroup, LayerGroup, Report
+from tdtools.linting.rules import SEVERITIES
+from tdtools.linting.run import LintRun
 from tdtools.render.html.charts import Axis, Chart, Point, around, chart
 from tdtools.render.html.page import Excerpt, Tile, excerpt, render
-from tdtools.render.lint import chip_text, is_exposed, place_text, share_text, totals_text
+from tdtools.render.lint_words import chip_text, place_text, share_text, totals_text
 from tdtools.render.terminal import text_of
 from tdtools.render.values import standing_text, zone_of
 
@@ -21,7 +20,7 @@ _MOST_BANDS = 32
 
 
 class Bar(NamedTuple):
-    """`floor` and `lost` are in percent of the longest bar."""
+    """One bar of the time chart. `floor` and `lost` are in percent of the longest bar."""
 
     label: str
     detail: str
@@ -37,131 +36,118 @@ class _Share(NamedTuple):
     lost_us: float
 
 
-def lint_html(reports: Sequence[Report], settings: Settings, warnings: Sequence[str]) -> str:
-    ranked = sorted(reports, key=_gravity, reverse=True)
-    errors = [f"{report.path}: {error}" for report in reports for error in report.errors]
-    warnings = [*warnings, *(f"{r.path}: {warning}" for r in reports for warning in r.warnings)]
-    worst = max((_worst(report) for report in reports), default=0)
+def lint_html(run: LintRun) -> str:
+    reports, ranked, profile = run.reports, run.worst_first, run.settings.profile
     verdict = {
         "subject": reports[0].path if len(reports) == 1 else wording.count(len(reports), "file"),
-        "verdict": totals_text(reports),
-        "mood": "trouble" if errors or not reports else ("good", *SEVERITIES)[worst],
-        "tiles": _tiles(reports),
-        "chip": chip_text(settings.chip) if settings.chip or any(map(is_exposed, reports)) else "",
-        "rules": wording.listing([rule.name for rule in settings.rules()]),
+        "verdict": totals_text(run),
+        "mood": "trouble" if run.errors or not reports else run.worst_severity or "good",
+        "tiles": _tiles(run.exposure, profile),
+        "chip": chip_text(run),
+        "rules": wording.listing(run.rules),
+        "notch_reach": wording.byte_size(profile.notch_lines * notch.LINE_BYTES),
+        "lap": profile.laps_text(1),
     }
 
     def contents(budget: int) -> dict[str, Any]:
-        detailed, undetailed = excerpt(
-            (report for report in ranked if report.task_count), budget // 128
-        )
+        detailed, undetailed = excerpt((each for each in ranked if each.task_count), budget // 128)
         listed, unlisted = excerpt(ranked, budget // 4)
+        files = [_file(each, profile, budget // len(detailed)) for each in detailed]
         return verdict | {
-            "errors": excerpt(errors, budget // 16),
-            "warnings": excerpt(warnings, budget // 16),
+            "errors": excerpt(run.errors, budget // 16),
+            "warnings": excerpt(run.warnings, budget // 16),
             "overview": Excerpt(list(map(_overview, listed)), unlisted) if reports[1:] else None,
-            "files": Excerpt(
-                [_file(each, budget // len(detailed)) for each in detailed], undetailed
-            ),
+            "files": Excerpt(files, undetailed),
         }
 
     return render("lint.html", contents)
 
 
-def _worst(report: Report) -> int:
-    severities = {finding.severity for finding in report.findings}
-    return max((1 + SEVERITIES.index(severity) for severity in severities), default=0)
-
-
-def _gravity(report: Report) -> tuple[bool, int, float]:
-    return bool(report.errors), _worst(report), lost_us(report.findings)
-
-
-def _tiles(reports: Sequence[Report]) -> list[Tile]:
-    total = notch.total(each for report in reports for each in report.exposures.values())
+def _tiles(total: notch.Exposure, profile: notch.Profile) -> list[Tile]:
     if not total.streamed_bytes:
         return []
-    lost = share_text(total.lost_us, total.time_us)
+    weights, lost = (
+        wording.byte_size(total.streamed_bytes),
+        share_text(total.lost_us, total.time_us),
+    )
     return [
         Tile(wording.count(total.tasks_on_notch, "task"), "on the notch"),
         Tile(wording.count(total.tasks_near_notch, "task"), "inside it, off centre"),
         Tile(
             wording.duration(total.time_us),
-            f"to stream {wording.byte_size(total.streamed_bytes)} of weights, est. on an M3",
+            f"to stream {weights} of weights, est. {profile.estimates_on}",
         ),
         Tile(wording.duration(total.lost_us), f"of that lost to the notch ({lost})"),
     ]
 
 
 def _overview(report: Report) -> dict[str, Any]:
-    counts = Counter(finding.severity for finding in report.findings)
+    counts = report.counts
     found = {each: wording.count(counts[each], each) for each in SEVERITIES[::-1] if counts[each]}
-    lost = wording.duration(notch.total(report.exposures.values()).lost_us)
+    lost = wording.duration(report.exposure.lost_us)
     return {"report": report, "found": found, "lost": lost if report.task_count else ""}
 
 
-def _file(report: Report, budget: int) -> dict[str, Any]:
-    groups = group_findings(report.findings)
-    shown, rest = excerpt(groups, budget // 8)
-    kinds = [_layer_share(kind, indices) for kind, indices in report.layers.items()]
+def _file(report: Report, profile: notch.Profile, budget: int) -> dict[str, Any]:
+    shown, rest = excerpt(report.groups, budget // 8)
+    unlisted = (finding for group in report.groups[len(shown) :] for finding in group.findings)
     procedures = [
         _Share(name, wording.byte_size(each.streamed_bytes), each.time_us, each.lost_us)
         for name, each in report.exposures.items()
     ]
     return {
         "report": report,
-        "streaming": sum(map(len, report.layers.values())),
-        "lanes": _lane_chart(report, budget) if report.layers else None,
-        "close_up": _close_up(report, budget),
-        "layers": _bars(kinds, "other kind"),
+        "streaming": sum(len(group.indices) for group in report.layers),
+        "lanes": _lane_chart(report, profile, budget) if report.layers else None,
+        "close_up": _close_up(report, profile, budget),
+        "layers": _bars(list(map(_layer_share, report.layers)), "other kind"),
         "procedures": _bars(procedures, "other procedure") if procedures[1:] else [],
         "groups": Excerpt(list(map(_group, shown)), rest),
-        "unlisted": Counter(f"{f.rule} {f.severity}" for g in groups[len(shown) :] for f in g),
+        "unlisted": Counter(f"{finding.rule} {finding.severity}" for finding in unlisted),
     }
 
 
-def _group(findings: Sequence[Finding]) -> dict[str, Any]:
-    lost = lost_us(findings) if findings[1:] else 0
+def _group(group: FindingGroup) -> dict[str, Any]:
+    has_sum = len(group.findings) > 1 and group.lost_us > 0
     return {
-        "first": findings[0],
-        "place": place_text(findings),
-        "lost": wording.duration(lost) if lost > 0 else "",
+        "first": group.findings[0],
+        "place": place_text(group),
+        "lost": wording.duration(group.lost_us) if has_sum else "",
     }
 
 
-def _lane_chart(report: Report, budget: int) -> Chart:
-    standings = [kind.estimate.worst for kind in report.layers]
-    top = 1.08 * max(notch.LAP_BYTES, *(each.lane_bytes for each in standings))
-    laps: Sequence[int] = range(1, int(top // notch.LAP_BYTES) + 1)
+def _lane_chart(report: Report, profile: notch.Profile, budget: int) -> Chart:
+    standings, period = [group.estimate.worst for group in report.layers], profile.period_bytes
+    top = 1.08 * max(period, *(each.lane_bytes for each in standings))
+    laps: Sequence[int] = range(1, int(top // period) + 1)
     if len(laps) > _MOST_BANDS:
         laps = sorted({each.laps for each in standings if each.in_notch})
-    reach = notch.NOTCH_LINES * notch.LINE_BYTES
-    unit = notch.LAP_BYTES // (4 if top < 1.5 * notch.LAP_BYTES else 1)
-    y = Axis("MiB a lane", 0, top, lambda size: f"{size / notch.LAP_BYTES:g}", unit)
+    reach = profile.notch_lines * notch.LINE_BYTES
+    unit = period // (4 if top < 1.5 * period else 1)
     return chart(
         "Lane size by task",
         _task_axis(report),
-        y,
-        [p for k, i in report.layers.items() for p in _points(k, i, k.estimate.worst.lane_bytes)],
+        Axis("MiB per lane", 0, top, lambda size: f"{size / (1 << 20):g}", unit),
+        [dot for group in report.layers for dot in _points(group, group.estimate.worst.lane_bytes)],
         budget,
-        y_bands=[(lap * notch.LAP_BYTES - reach, lap * notch.LAP_BYTES + reach) for lap in laps],
+        y_bands=[(lap * period - reach, lap * period + reach) for lap in laps],
     )
 
 
-def _close_up(report: Report, budget: int) -> Chart | None:
-    """The bands are too thin to show where in them a task is, unless all are at their centre."""
-    reach = 2 * notch.NOTCH_LINES
-    distances = {kind: kind.estimate.worst.distance_lines for kind in report.layers}
-    close = {kind: lines for kind, lines in distances.items() if abs(lines) <= reach}
-    if not any(close.values()):
+def _close_up(report: Report, profile: notch.Profile, budget: int) -> Chart | None:
+    """Chart the tasks next to a notch, as the main chart's bands are too thin to part them."""
+    width = profile.notch_lines
+    distances = [(group, group.estimate.worst.distance_lines) for group in report.layers]
+    close = [(group, lines) for group, lines in distances if abs(lines) <= 2 * width]
+    if not any(lines for _, lines in close):
         return None
     return chart(
         "Close up: the tasks next to a notch",
         _task_axis(report),
-        Axis("64-byte lines from a whole MiB", -1.1 * reach, 1.1 * reach, unit=notch.NOTCH_LINES),
-        [p for kind, lines in close.items() for p in _points(kind, report.layers[kind], lines)],
+        Axis("64-byte lines from its centre", -2.2 * width, 2.2 * width, unit=width),
+        [dot for group, lines in close for dot in _points(group, lines)],
         budget,
-        y_bands=[(-notch.NOTCH_LINES, notch.NOTCH_LINES)],
+        y_bands=[(-width, width)],
     )
 
 
@@ -169,28 +155,28 @@ def _task_axis(report: Report) -> Axis:
     return around("task", (0, report.task_count - 1), "{:,}".format)
 
 
-def _points(kind: LayerKind, indices: Sequence[int], y: int) -> list[Point]:
-    text = f"{_lanes_text(kind)}, notch: {text_of(standing_text(kind.estimate))}"
-    style = zone_of(kind.estimate)
-    return [Point(index, y, style, f"task {index}: {text}") for index in indices]
+def _points(group: LayerGroup, y: int) -> list[Point]:
+    text = f"{_lanes_text(group)}, notch: {text_of(standing_text(group.estimate))}"
+    style = zone_of(group.estimate)
+    return [Point(index, y, style, f"task {index}: {text}") for index in group.indices]
 
 
-def _lanes_text(kind: LayerKind) -> str:
-    return f"{kind.lane_count} × {kind.estimate.worst.lane_bytes:#x} bytes"
+def _lanes_text(group: LayerGroup) -> str:
+    return f"{group.lane_count} × {group.estimate.worst.lane_bytes:#x} bytes"
 
 
-def _layer_share(kind: LayerKind, indices: Sequence[int]) -> _Share:
-    signature, _, estimate = kind
+def _layer_share(group: LayerGroup) -> _Share:
+    signature, indices = group.signature, group.indices
     return _Share(
         f"{signature.operation}, {signature.input} → {signature.output}",
-        f"{wording.count(len(indices), 'task')} ({wording.ranges(indices)}), {_lanes_text(kind)}",
-        len(indices) * estimate.time_us,
-        len(indices) * estimate.lost_us,
+        f"{wording.count(len(indices), 'task')} ({wording.ranges(indices)}), {_lanes_text(group)}",
+        group.time_us,
+        group.lost_us,
     )
 
 
 def _bars(shares: Sequence[_Share], others: str) -> list[Bar]:
-    """The longest first, with the long tail as one."""
+    """Return the bars, the longest first, with the long tail as one."""
     shares = sorted(shares, key=lambda share: -share.time_us)
     if len(shares) > _MOST_BARS:
         tail = shares[_MOST_BARS - 1 :]
