@@ -53,7 +53,7 @@ def alike(count):
 
 
 def edited(layers):
-    """1% of the tasks changed, inserted or removed."""
+    """Return the layers with 1% of them changed, inserted or removed."""
     rng, result = random.Random(0), list(layers)
     for index in sorted(rng.sample(range(len(layers)), len(layers) // 100), reverse=True):
         in_channels, out_channels = result[index]
@@ -63,7 +63,7 @@ def edited(layers):
 
 
 def split(layers):
-    """One layer in each block, cut in three."""
+    """Return the layers with one in each block cut in three."""
     pieces = [(2048, 2816), (2048, 2816), (2048, 2560)]
     at = BLOCK.index(UP)
     return [
@@ -74,7 +74,7 @@ def split(layers):
 
 
 def write(path, layers, weight_bytes=GIB, distinct_from=None):
-    """With `distinct_from`, no two tasks are alike: each has its own number in a stride."""
+    """Write a model. With `distinct_from`, each task has a stride that no other has."""
     tasks, address = [], 0
     for index, layer in enumerate(layers):
         template, offsets = _template(*layer)
@@ -103,7 +103,7 @@ def write(path, layers, weight_bytes=GIB, distinct_from=None):
 
 @cache
 def _template(in_channels, out_channels):
-    """A task's bytes, and the offsets of what differs between its copies."""
+    """Return a task's bytes, and the offsets of what differs between its copies."""
     values = dense("h15", in_channels, out_channels) if in_channels else relu("h15", out_channels)
     values |= dict.fromkeys([*ALSO_WRITTEN, "tile_dma_src.src1_row_stride"], 0)
     (task,) = tdtools.load(tdtools.build_file("h15", [values])).tasks

@@ -17,6 +17,16 @@ TASKS = 100_000
 ROUNDS = 5
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 
+# Each view's target, as a multiple of the baseline.
+VIEWS = {
+    "dump": 12,
+    "dump --format=json": 8,
+    "dump --field=coeff_size": 3,
+    "dump --field=coeff_size --format=json": 3,
+    "tasks": 3,
+    "tasks --format=json": 3,
+}
+
 # For scaling: the layers, and where each side's numbering of distinct tasks begins.
 KINDS = {
     "repeated": (models.repeated, None, None),
@@ -41,7 +51,7 @@ class Cost(NamedTuple):
 
 
 def python(*arguments):
-    """The processor time of a whole process, start-up included, and its peak memory."""
+    """Run Python, and return the processor time of the whole process and its peak memory."""
     line = [sys.executable, "-Sc", LAUNCHER, sys.executable, *map(str, arguments)]
     status, seconds, peak = subprocess.check_output(line).split()
     assert int(status) in (0, 1), arguments
@@ -49,18 +59,19 @@ def python(*arguments):
 
 
 def command(*arguments):
+    """Return a function that runs tdtools with these arguments, and returns its cost."""
     return partial(python, "-m", "tdtools", *arguments)
 
 
 def compare(work, reference, rounds=ROUNDS):
-    """The median cost, and the median ratio. They take turns, since a machine's speed drifts."""
+    """Return the median cost and ratio. The two take turns, since a machine's speed drifts."""
     pairs = [(reference(), work()) for _ in range(rounds)]
     ratios = [ours.seconds / theirs.seconds for theirs, ours in pairs]
     return median_low(ours for _, ours in pairs), median_low(ratios)
 
 
 def bare_walk(data):
-    """Every packet of every task into an address → value dict, which is then dropped."""
+    """Read each task's packets into an address → value dict, and return the number of tasks."""
     offset, count = 16, 0
     while offset < len(data):
         size = struct.unpack_from("<I", data, offset)[0] >> 16 & 0x7FF
@@ -88,6 +99,7 @@ def bare_walk(data):
 
 
 def baseline(path):
+    """Return a function that times `bare_walk` on a model's tasks."""
     (section,) = (each for each in tdtools.load(path).sections if each.holds_tasks)
     with path.open("rb") as file:
         file.seek(section.offset)
@@ -102,8 +114,16 @@ def baseline(path):
     return run
 
 
+def views(path, bare, rounds=3):
+    """Yield the rows of the commands that print every task of a model."""
+    for line, target in VIEWS.items():
+        cost, ratio = compare(command(*line.split(), path), bare, rounds)
+        yield line, cost, ratio, "× baseline", target
+        yield line, cost, cost.mebibytes, " MiB", 150
+
+
 def measurements(folder):
-    """Rows of what was done, its cost, and a figure with its unit and target."""
+    """Yield rows of what was done, its cost, and a figure with its unit and its target, if any."""
 
     def model(name, layers, **options):
         return models.write(folder / f"{name}.hwx", layers, **options)
@@ -124,8 +144,11 @@ def measurements(folder):
         10,
     )
 
-    one, every = (command("dump", "--format=json", f"--task={n}", whole)() for n in ("0", "0-"))
-    yield "dump as JSON", every, every.mebibytes / one.mebibytes, "× the memory for one task", 1.25
+    yield from views(whole, bare)
+    distinct = model("distinct", layers, distinct_from=0)
+    for name, cost, figure, unit, target in views(distinct, bare, rounds=1):
+        # Caches of repeated work help less here, so only memory has a target.
+        yield f"{name}, none alike", cost, figure, unit, target if unit == " MiB" else None
 
     for kind, (make, ours, theirs) in KINDS.items():
         pairs = [
@@ -144,15 +167,21 @@ def measurements(folder):
     yield "diff of two fixtures", *compare(fixtures, start, 15), "× importing construct", 6
 
 
+def report(rows):
+    """Print rows as `measurements` yields them, and return 1 if any missed its target, or else 0."""
+    status = 0
+    for name, cost, figure, unit, target in rows:
+        missed = target is not None and figure > target
+        goal = "" if target is None else f" (target {target}){'  MISSED' if missed else ''}"
+        spent = f"{cost.seconds:6.2f} s {cost.mebibytes:4.0f} MiB"
+        print(f"{name:50}{spent}  {figure:6.2f}{unit}{goal}", flush=True)
+        status |= missed
+    return status
+
+
 def main():
-    missed = False
     with tempfile.TemporaryDirectory() as folder:
-        for name, cost, figure, unit, target in measurements(Path(folder)):
-            verdict = "" if figure <= target else "  MISSED"
-            spent = f"{cost.seconds:6.2f} s {cost.mebibytes:4.0f} MiB"
-            print(f"{name:28}{spent}  {figure:6.2f}{unit} (target {target}){verdict}", flush=True)
-            missed |= bool(verdict)
-    return int(missed)
+        return report(measurements(Path(folder)))
 
 
 if __name__ == "__main__":

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any, Literal
@@ -31,7 +32,7 @@ class Field:
     mask: int
     scale: int = 1
     unit: str = ""
-    enum: Mapping[str, int] = field(default_factory=dict)
+    enum: Mapping[str, int] = dataclasses.field(default_factory=dict)
     default: int | None = None
     evidence: str = "inferred"
     description: str = ""
@@ -59,7 +60,11 @@ class Field:
 
     def label(self, value: int) -> str | None:
         """The name of an enum value, if it has one."""
-        return next((name for name, number in self.enum.items() if number == value), None)
+        return self._labels.get(value)
+
+    @cached_property
+    def _labels(self) -> dict[int, str]:
+        return {number: name for name, number in reversed(list(self.enum.items()))}
 
     def number(self, value: int | str) -> int:
         """`value`, or the number of that enum name. Raises BuildError unless it fits."""
@@ -90,6 +95,10 @@ class Register:
     stride: int = WORD_BYTES
     default_word: int | None = None
     reserved: bool = False
+
+    @cached_property
+    def named_mask(self) -> int:
+        return sum(field.mask for field in self.fields)
 
     @cached_property
     def unnamed(self) -> Field:

@@ -55,6 +55,16 @@ class Word:
         return tuple(FieldRef(self.qualify(f.name), self, f) for f in self.register.fields)
 
     @cached_property
+    def slot_fields(self) -> tuple[tuple[FieldRef, FieldRef], ...]:
+        """Each field `…_slot` of a header word, with the field `…_slot_enable` that turns it on."""
+        named = {value.name: value for value in self.fields if self.in_header}
+        return tuple(
+            (value, named[f"{name}_enable"])
+            for name, value in named.items()
+            if name.endswith("_slot") and f"{name}_enable" in named
+        )
+
+    @cached_property
     def unnamed(self) -> FieldRef:
         return self._extra(self.register.unnamed)
 
@@ -87,7 +97,7 @@ class FieldRef:
     word: Word
     field: Field
 
-    @property
+    @cached_property
     def array(self) -> str:
         """The name without its index."""
         return self.name.partition("[")[0]

@@ -8,10 +8,9 @@ from tdtools import wording
 from tdtools.explaining import Entry, HeadEntry, Place, RegisterEntry
 from tdtools.linting.rules import Rule
 from tdtools.registers.fields import HEADER, WORD_BITS, Field, Register
-from tdtools.render.dump import head_text
 from tdtools.render.rules import rule_heading, rule_json
 from tdtools.render.terminal import Line, Span, Styled, headings, paragraph, table
-from tdtools.render.values import bit_range, value_text
+from tdtools.render.values import bit_range, head_text, value_text
 
 _MOST_IN_FULL = 4
 _KEYS = "abcdefghijklmnopqrstuvwxyzABCDEF"

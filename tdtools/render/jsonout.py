@@ -10,6 +10,10 @@ from tdtools.program import Program
 FORMAT_VERSION = 1
 
 
+class Encoded(str):
+    """An item of a streamed array that a view has already encoded as JSON, to save time."""
+
+
 def write_json(document: Mapping[str, Any], stream: TextIO) -> None:
     """A value that is an iterator is written as an array, an item a line, and never held whole."""
     stream.write(f'{{"format_version": {FORMAT_VERSION}')
@@ -18,7 +22,8 @@ def write_json(document: Mapping[str, Any], stream: TextIO) -> None:
         if isinstance(value, Iterator):
             stream.write("[")
             for position, item in enumerate(value):
-                stream.write(f"{',' if position else ''}\n  {json.dumps(item)}")
+                text = item if isinstance(item, Encoded) else json.dumps(item)
+                stream.write(f"{',' if position else ''}\n  {text}")
             stream.write("]")
         else:
             stream.write(json.dumps(value))

@@ -23,8 +23,14 @@ class Styled(NamedTuple):
     style: str
 
 
+class Rendered(NamedTuple):
+    """Whole lines that a view has already made printable, painted and ended, to save time."""
+
+    text: str
+
+
 Span = str | Styled
-Line = Span | list[Span]
+Line = Span | list[Span] | Rendered
 
 
 def printable(text: str) -> str:
@@ -34,18 +40,36 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def has_colour(stream: TextIO) -> bool:
+    """Return whether `stream` is a terminal whose user wants colour."""
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def painted(text: str, style: str, colour: bool) -> str:
+    """Return `text` between the escape codes of a style, if `colour` is on."""
+    return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if colour else text
+
+
 def write_lines(lines: Iterable[Line], stream: TextIO) -> None:
-    colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    """Write lines with control characters escaped, and in colour if the stream takes it."""
+    colour = has_colour(stream)
 
     def show(span: Span) -> str:
         if isinstance(span, str):
             return printable(span)
-        text = printable(span.text)
-        return f"\x1b[{_CODES[span.style]}m{text}\x1b[0m" if colour else text
+        return painted(printable(span.text), span.style, colour)
 
     for line in lines:
-        text = "".join(map(show, line)) if isinstance(line, list) else show(line)
-        stream.write(text.rstrip(" ") + "\n")
+        if isinstance(line, Rendered):
+            stream.write(line.text)
+        else:
+            text = "".join(map(show, line)) if isinstance(line, list) else show(line)
+            stream.write(text.rstrip(" ") + "\n")
+
+
+def column_width(lengths: Iterable[int]) -> int:
+    """Return the width of a column. A cell too long to align the others to is left to overhang."""
+    return max((length for length in lengths if length <= _WIDEST_COLUMN), default=0)
 
 
 def table(

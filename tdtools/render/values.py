@@ -7,6 +7,7 @@ from typing import NamedTuple
 from construct import Float16l, Float32l
 
 from tdtools import notch, wording
+from tdtools.descriptors.packets import Head
 from tdtools.program.lanes import Lane
 from tdtools.program.tasks import Task, descriptor_of
 from tdtools.registers.fields import WORD_BYTES, Field
@@ -48,6 +49,10 @@ def fold(items: Iterable[tuple[FieldRef, Sequence[int | None]]]) -> Iterator[Run
     for item in items:
         arrays.setdefault(item[0].array, []).append(item)
     for elements in arrays.values():
+        if len(elements) == 1:
+            ((value, row),) = elements
+            yield Run((value,), (row,))
+            continue
         elements.sort(key=lambda item: item[0].word.index or 0)
         while elements:
             length = _run_length(elements)
@@ -104,6 +109,13 @@ def offset_of(task: Task, name: str) -> int | None:
 def offsets_text(offsets: Sequence[int]) -> str:
     first, last = min(offsets), max(offsets)
     return f"TD+{first:#05x}" + ("" if first == last else f"-{last:#05x}")
+
+
+def head_text(head: Head) -> str:
+    """Return what the head of a packet says, such as "run packet: 16 registers"."""
+    text = f"{head.kind} packet: {wording.count(len(head.addresses), 'register')}"
+    text += "" if head.slot is None else f", plus base slot {head.slot}"
+    return text + (f", unknown head bits {head.odd_bits:#x}" if head.odd_bits else "")
 
 
 def lanes_text(lanes: Sequence[Lane]) -> str:

@@ -1,3 +1,4 @@
+import sys
 from typing import Annotated
 
 import typer
@@ -14,6 +15,7 @@ from tdtools.cli.common import (
 )
 from tdtools.program.selection import selector, tasks_in
 from tdtools.render.dump import dump_json, fields_text, packets_text
+from tdtools.render.terminal import has_colour
 
 
 def run(
@@ -31,6 +33,8 @@ def run(
     wanted = selector([program], common.split_commas(fields)) if fields else None
     if output is Format.JSON:
         common.show(dump_json(program, tasks, wanted, packets))
+    elif packets:
+        common.show(packets_text(tasks, wanted, has_colour(sys.stdout)))
     else:
-        common.show(packets_text(tasks, wanted) if packets else fields_text(program, tasks, wanted))
+        common.show(fields_text(program, tasks, wanted, has_colour(sys.stdout)))
     common.finish(program)
