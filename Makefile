@@ -1,5 +1,5 @@
 PYTHON ?= python3
-# "dev,coreml" adds coremltools, and with it the tests of `tdtools split`.
+# "dev,coreml" adds coremltools, and with it the tests of packages and of `tdtools bench`.
 EXTRAS ?= dev
 
 BIN := .venv/bin
@@ -24,6 +24,7 @@ check: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.flow
 
 FUZZ_SECONDS ?= 600
 fuzz: $(INSTALLED)
