@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 
 class Error(Exception):
-    """Base of all of them. Its text is one line, fit to show to a user."""
+    """The base of every error of tdtools. Its text is one line, fit to show to a user."""
 
 
 class FormatError(Error):
@@ -38,11 +38,11 @@ class RuleError(Error):
 
 
 class UsageError(Error, ValueError):
-    """Arguments or settings that cannot be obeyed."""
+    """Some arguments or settings cannot be obeyed."""
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A clause to end a message with, or "" if no known name is close."""
+    """Return a clause to end a message with, or "" if no known name is close."""
     from difflib import get_close_matches
 
     close = get_close_matches(name, list(known), n=3)

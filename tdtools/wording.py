@@ -24,12 +24,12 @@ def duration(microseconds: float) -> str:
 
 
 def listing(items: Sequence[str]) -> str:
-    """ "a, b and c"."""
+    """Return the items as prose, such as "a, b and c"."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def ranges(numbers: Iterable[int], at_most: int = 4) -> str:
-    """ "0-3, 7, 9, ...": the first few runs."""
+    """Return the first few runs of these numbers, such as "0-3, 7, 9, ..."."""
     runs: list[str] = []
     for _, group in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]):
         if len(runs) == at_most:
@@ -40,13 +40,13 @@ def ranges(numbers: Iterable[int], at_most: int = 4) -> str:
 
 
 def tasks(indices: Sequence[int]) -> str:
-    """ "task 3", or "48 tasks (3, 7, ...)"."""
+    """Return a name for these tasks, such as "task 3" or "48 tasks (3, 7, ...)"."""
     runs = ranges(indices)
     return f"task {runs}" if len(indices) == 1 else f"{len(indices):,} tasks ({runs})"
 
 
 def pieces(sizes: Sequence[int]) -> str:
-    """ "2816 + 2816 + 2560", or "12 × 512 + 256" when there are many."""
+    """Return a sum such as "2816 + 2816 + 2560", or "12 × 512 + 256" if it has many terms."""
     if len(sizes) <= 4:
         return " + ".join(map(str, sizes))
     runs = [(len(list(run)), size) for size, run in groupby(sizes)]

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -28,13 +29,38 @@ def test_python_examples(page, monkeypatch):
         test()
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/diff.md"])
-def test_console_examples(page, cli):
-    examples = "".join(blocks(page, "console")).split("$ tdtools ")[1:]
-    assert examples
-    for command, *lines in map(str.splitlines, examples):
-        printed = cli(*shlex.split(command)).out.splitlines()
-        assert [line for line in lines if line not in (*printed, "...")] == []
+@pytest.mark.parametrize(
+    "example",
+    [
+        pytest.param(example.splitlines(), id=f"{page.name}: {example.splitlines()[0]}")
+        for page in PAGES
+        for example in blocks(page, "console")
+    ],
+)
+def test_console_examples(example, cli, tmp_path, monkeypatch):
+    """An example's commands run in turn, in a copy of the fixtures, as they may write files."""
+    shutil.copytree(ROOT / "fixtures", tmp_path / "fixtures")
+    monkeypatch.chdir(tmp_path)
+    assert example[0].startswith("$ ")
+    for line in example:
+        if line.startswith("$ "):
+            program, *arguments = shlex.split(line[2:], comments=True)
+            assert program == "tdtools"
+            result = cli(*(path for each in arguments for path in expanded(each)))
+            printed = (result.out + result.err).splitlines()
+        elif line.strip() not in ("...", ""):
+            assert line in printed
+
+
+def expanded(argument):
+    """The files that a shell would put in place of a pattern."""
+    matches = Path().glob(argument) if argument.startswith("fixtures/") else ()
+    return sorted(matches) or [argument]
+
+
+def test_the_example_profile(save):
+    (text,) = blocks("docs/notch.md", "toml")
+    assert tdtools.notch.profile_for(save(text, "profile.toml")).lap_us == 740
 
 
 def test_schema_examples(save):
