@@ -1,32 +1,59 @@
-"""Recognises what people pass in place of a .hwx, and says what to do instead."""
+"""Recognises files that a command cannot use, and says what to pass instead."""
 
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import NamedTuple
 
 from tdtools.errors import FormatError
-from tdtools.files import Input
+from tdtools.files import Input, reading
 
 HWX_MAGIC = 0xBEEFFACE.to_bytes(4, "little")
 # Mach-O files for a CPU begin with one of these.
 THIN_MAGICS = b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe"
 UNIVERSAL_MAGICS = b"\xca\xfe\xba\xbe", b"\xca\xfe\xba\xbf"
 
-_COMPILE = "compile it to a .hwx on a Mac, with `xcrun coremlc compile` and `mil_to_hwx -a h15`"
-_ANEC = (
-    "an .anec or .ane file, Asahi Linux's own container, which tdtools does not read;"
-    " pass the .hwx that it was made from"
+
+class _FileType(NamedTuple):
+    """A kind of file, and the advice for it from commands that read programs and from those that
+    read models. Commands that do read the file have no advice.
+
+    `names` are patterns in lower case, and one of `magics` lies at `offset`.
+    """
+
+    what: str
+    for_programs: str | None
+    for_models: str | None
+    names: tuple[str, ...] = ()
+    magics: tuple[bytes, ...] = ()
+    offset: int = 0
+
+
+_MIL_TO_HWX = '`mil_to_hwx -a h15 -i "$PWD/X.mlmodelc/" -o ./ X`'
+_COREMLC = "`xcrun coremlc compile X.mlpackage .`"
+_PLAN = "run `tdtools plan` on it"
+_PLAN_OR_COMPILE = f"{_PLAN}, or make a .hwx on a Mac with {_MIL_TO_HWX}"
+_ORIGINAL = "the .safetensors checkpoint, config.json or hf://ORG/NAME that it was made from"
+_ML_PROGRAM = 'convert the model again with convert_to="mlprogram"'
+
+
+def _unread_model(what: str, instead: str = _ORIGINAL) -> tuple[str, str, str]:
+    what = f"{what}, which tdtools does not read"
+    return what, f"run `tdtools plan` on {instead}", f"pass {instead}"
+
+
+def _wrapper(what: str, advice: str) -> tuple[str, str, str]:
+    return what, advice, advice
+
+
+_LFS_POINTER = _FileType(
+    *_wrapper("a Git LFS pointer, not the file itself", "run `git lfs pull`"),
+    magics=(b"version https://git-lfs",),
 )
-_BY_SUFFIX = {
-    ".mlpackage": f"a Core ML package, with no .hwx in it; run `tdtools plan` on it, or {_COMPILE}",
-    ".mlmodel": f"a Core ML model, with no .hwx in it; {_COMPILE}",
-    ".mlmodelc": (
-        "a compiled Core ML model, with no .hwx in it; make one from it on a Mac, with"
-        " `mil_to_hwx -a h15`, or run `tdtools plan` on its .mlpackage"
+_PYTORCH = _FileType(
+    *_unread_model(
+        "a PyTorch file", "the model saved as .safetensors, its config.json or hf://ORG/NAME"
     ),
-    ".anec": _ANEC,
-    ".ane": _ANEC,
-}
-_ORDINARY_MACHO = (
-    "an ordinary Mach-O file, which holds code for the CPU, not for the Neural Engine; pass a .hwx"
+    names=("*.pt", "*.pth", "*.ckpt", "*.pt2", "pytorch_model*.bin", "pytorch_model*.json"),
 )
 _ARCHIVES = {
     "zip": b"PK\x03\x04",
@@ -37,34 +64,135 @@ _ARCHIVES = {
     "7z": b"7z\xbc\xaf",
     "ar": b"!<arch>",
 }
-_BY_START = {
-    b"version https://git-lfs": "a Git LFS pointer, not the file itself; run `git lfs pull`",
-    **dict.fromkeys(THIN_MAGICS + UNIVERSAL_MAGICS, _ORDINARY_MACHO),
-    **{start: f"an archive ({kind}); unpack it first" for kind, start in _ARCHIVES.items()},
-}
-_TAR_MAGIC_AT = 257
+_ZIP = _ARCHIVES["zip"]
+_TYPES = (
+    _LFS_POINTER,
+    _FileType("a compiled program", None, "run `tdtools lint` on it", ("*.hwx",), (HWX_MAGIC,)),
+    _FileType(
+        "named like one of Asahi Linux's compiled programs",
+        "its header is damaged, so copy it again, or pass the .hwx that it was made from",
+        "run `tdtools lint` on it",
+        ("*.anec", "*.ane"),
+    ),
+    _FileType(
+        "a Core ML package, with no .hwx in it",
+        f"{_PLAN}, or make a .hwx on a Mac with {_COREMLC} and {_MIL_TO_HWX}",
+        None,
+        ("*.mlpackage",),
+    ),
+    _FileType(
+        "a compiled Core ML model, with no .hwx in it", _PLAN_OR_COMPILE, None, ("*.mlmodelc",)
+    ),
+    _FileType("the text of a Core ML program", _PLAN_OR_COMPILE, None, ("*.mil",), (b"program(",)),
+    _FileType("a checkpoint", _PLAN, None, ("*.safetensors", "*.safetensors.index.json")),
+    _FileType("a model's config", _PLAN, None, ("config.json",)),
+    _FileType(
+        "a bare Core ML model: a neural network of the older kind, or a part of a package",
+        "make a .hwx on a Mac with `xcrun coremlc compile X.mlmodel .` and " + _MIL_TO_HWX,
+        f"pass the whole .mlpackage, or {_ML_PROGRAM}",
+        ("*.mlmodel",),
+    ),
+    _FileType(
+        "a Core ML neural network of the older kind, not an ML program",
+        "pass a .hwx that was compiled from it",
+        f"{_ML_PROGRAM}, or pass {_ORIGINAL}",
+        ("*.espresso.net", "*.espresso.shape", "*.espresso.weights"),
+    ),
+    _FileType(
+        *_unread_model("a part of a Core ML model", "the whole .mlmodelc or .mlpackage"),
+        names=("coremldata.bin", "weight.bin"),
+    ),
+    _FileType(
+        *_unread_model("ANEMLL's list of a model's parts", "the folder that holds it"),
+        names=("meta.yaml",),
+    ),
+    _FileType(*_unread_model("a GGUF model for llama.cpp"), ("*.gguf",), (b"GGUF",)),
+    _FileType(*_unread_model("an ExecuTorch program"), ("*.pte",), (b"ET12",), offset=4),
+    _FileType(*_unread_model("a Core AI model"), ("*.aimodel", "*.aimodelc")),
+    _FileType(*_unread_model("an ONNX model"), ("*.onnx", "*.ort")),
+    _FileType(*_unread_model("a LiteRT model"), ("*.tflite",), (b"TFL3",), offset=4),
+    _FileType(*_unread_model("a Keras or Flax model"), ("*.h5", "*.keras", "flax_model*.msgpack")),
+    _PYTORCH,
+    _FileType(
+        "an ordinary Mach-O file, which holds code for the CPU, not for the Neural Engine",
+        "pass a .hwx",
+        "pass an .mlmodelc or an .mlpackage",
+        magics=THIN_MAGICS + UNIVERSAL_MAGICS,
+    ),
+    *(
+        _FileType(*_wrapper(f"an archive ({kind})", "unpack it first"), magics=(magic,))
+        for kind, magic in _ARCHIVES.items()
+    ),
+    _FileType(*_wrapper("an archive (tar)", "unpack it first"), magics=(b"ustar",), offset=257),
+)
+_EMPTY = "the file is empty; copy or compile it again"
 
 
 def by_name(path: str) -> str | None:
-    """What a file or folder is, if its name tells."""
-    what = _BY_SUFFIX.get(Path(path).suffix.lower())
-    return what and f"this is {what}"
+    """Return what a file or folder is, if its name shows that it is no compiled program."""
+    kind = _named(path)
+    return kind and _sentence(kind, kind.for_programs)
 
 
 def by_content(file: Input) -> str | None:
-    """What a file is, if its first bytes tell."""
-    start = file.read(0, 512)
-    if not start:
-        return "the file is empty; copy or compile it again"
-    if start.startswith(b"ustar", _TAR_MAGIC_AT):
-        return "this is an archive (tar); unpack it first"
-    return next((f"this is {what}" for s, what in _BY_START.items() if start.startswith(s)), None)
+    """Return what a file is, if its first bytes show that it is no compiled program."""
+    if not file.size(at_most=1):
+        return _EMPTY
+    kind = _recognised(file)
+    return kind and _sentence(kind, kind.for_programs)
 
 
 def not_a_program(file: Input) -> FormatError:
-    """The error for a file that lacks the magic number."""
+    """Return the error for a file that no container recognises."""
     fallback = (
         f"not a .hwx file: it begins with {file.read(0, 4).hex(' ')}, not with the magic number"
         " 0xbeefface; if it is a bare task stream, pass --raw TARGET"
     )
     return FormatError(by_content(file) or by_name(file.name) or fallback, 0)
+
+
+def not_a_model(path: str) -> str | None:
+    """Return what a file or folder is and what to pass instead, if `plan` cannot read it.
+
+    A pipe is judged by its name alone, so that its bytes are left for the reader.
+    """
+    place = Path(path)
+    try:
+        if place.is_file():
+            with reading(path) as file:
+                return not_a_model_by_content(file) or not_a_model_by_name(path)
+        if (place / "model.espresso.net").exists() and not (place / "model.mil").exists():
+            return not_a_model_by_name("model.espresso.net")
+        return not_a_model_by_name(path) if place.exists() else None
+    except (OSError, FormatError):  # the reader will say why it cannot be read
+        return None
+
+
+def not_a_model_by_name(path: str) -> str | None:
+    """Return what a file or folder is, if its name shows that `plan` cannot read it."""
+    kind = _named(path)
+    return kind and _sentence(kind, kind.for_models)
+
+
+def not_a_model_by_content(file: Input) -> str | None:
+    """Return what a file is, if its first bytes show that `plan` cannot read it."""
+    if not file.size(at_most=1):
+        return _EMPTY
+    kind = _recognised(file)
+    return kind and _sentence(kind, kind.for_models)
+
+
+def _sentence(kind: _FileType, advice: str | None) -> str | None:
+    return advice and f"this is {kind.what}; {advice}"
+
+
+def _named(path: str) -> _FileType | None:
+    name = Path(path).name.lower()
+    return next((kind for kind in _TYPES if any(fnmatchcase(name, n) for n in kind.names)), None)
+
+
+def _recognised(file: Input) -> _FileType | None:
+    start = file.read(0, 512)
+    if start.startswith(_ZIP) and b"/data.pkl" in start:  # torch.save writes a zip archive
+        return _PYTORCH
+    return next((kind for kind in _TYPES if start.startswith(kind.magics, kind.offset)), None)
