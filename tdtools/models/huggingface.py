@@ -1,0 +1,297 @@
+"""Derives a language model's layers from a Hugging Face config.json."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tdtools import filetypes, wording
+from tdtools.errors import FormatError
+from tdtools.files import Input, reading
+from tdtools.models.layers import Model, NamedLayer
+from tdtools.notch.splits import MOST_CHANNELS, Layer
+
+Config = dict[str, Any]
+
+CONFIG = "config.json"
+HEAD = "lm_head"
+ONLY_TEXT = "Only the language model, under text_config, was checked."
+# The index of a checkpoint with 200,000 tensors takes about 20 MiB.
+MAX_JSON_BYTES = 64 << 20
+
+
+class _Family(NamedTuple):
+    """A `model_type`. `defaults` are what transformers takes for a key that a config leaves out.
+    A `fused` family has one layer for q, k and v, and one for gate and up."""
+
+    defaults: Mapping[str, int] = {}
+    fused: bool = False
+
+
+_FAMILIES = {
+    "gemma": _Family({"head_dim": 256, "num_key_value_heads": 16}),
+    "gemma2": _Family({"head_dim": 256, "num_key_value_heads": 4}),
+    "gemma3_text": _Family(
+        {"head_dim": 256, "num_attention_heads": 8, "num_key_value_heads": 4, "vocab_size": 262208}
+    ),
+    "granite": _Family(),
+    "llama": _Family(),
+    "mistral": _Family({"num_key_value_heads": 8}),
+    "olmo": _Family(),
+    "olmo2": _Family(),
+    "phi3": _Family(fused=True),
+    "qwen2": _Family({"num_key_value_heads": 32}),
+    "qwen3": _Family({"head_dim": 128, "num_key_value_heads": 32}),
+    "smollm3": _Family({"num_key_value_heads": 4}),
+}
+_REQUIRED = (
+    "hidden_size",
+    "intermediate_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+    "vocab_size",
+)
+_DIMENSIONS = (*_REQUIRED, "num_key_value_heads", "head_dim")
+# transformers saves only what differs from the defaults in a text_config, so there any key may be
+# missing. At the top of a config a missing key is more likely a mistake.
+_TEXT_DEFAULTS = {
+    family: dict(zip(_REQUIRED, sizes, strict=True))
+    for family, sizes in {
+        "gemma": (3072, 24576, 28, 16, 256000),
+        "gemma2": (2304, 9216, 26, 8, 256000),
+        "gemma3_text": (2304, 9216, 26, 8, 262208),
+        "granite": (4096, 11008, 32, 32, 32000),
+        "llama": (4096, 11008, 32, 32, 32000),
+        "mistral": (4096, 14336, 32, 32, 32000),
+        "olmo": (4096, 11008, 32, 32, 50304),
+        "olmo2": (4096, 11008, 32, 32, 50304),
+        "phi3": (3072, 8192, 32, 32, 32064),
+        "qwen2": (4096, 22016, 32, 32, 151936),
+        "qwen3": (4096, 22016, 32, 32, 151936),
+        "smollm3": (2048, 11008, 36, 16, 128256),
+    }.items()
+}
+# The family of a text_config that names none, by the model_type around it.
+_TEXT_FAMILIES = {
+    "gemma3": "gemma3_text",
+    "idefics2": "mistral",
+    "idefics3": "llama",
+    "llava": "llama",
+    "llava_next": "llama",
+    "llava_next_video": "llama",
+    "llava_onevision": "qwen2",
+    "mistral3": "mistral",
+    "paligemma": "gemma",
+    "smolvlm": "llama",
+    "video_llava": "llama",
+    "vipllava": "llama",
+}
+_EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
+_CAUSAL = ("ForCausalLM", "LMHeadModel")
+_WITH_HEAD = (*_CAUSAL, "ForConditionalGeneration", "ForMaskedLM")
+_WITHOUT_HEAD = ("Model", "Classification", "ForQuestionAnswering", "ForRetrieval")
+_INSTEAD = (
+    "pass the model's .safetensors checkpoint or hf://ORG/NAME, which can be of any architecture"
+)
+
+
+def read_config(path: str) -> Model:
+    """Return the layers of the model that a config.json, or the one in a folder, describes."""
+    if os.path.isdir(path):  # noqa: PTH112 (never raises)
+        if not os.path.lexists(Path(path, CONFIG)):
+            instead = "pass a folder with a Core ML model or a .safetensors checkpoint in it"
+            raise FormatError(f"this folder has no {CONFIG}; {instead}", path=path)
+        path = str(Path(path, CONFIG))
+    with reading(path) as file:
+        return derive(parse_json(file, f"a {CONFIG}"), file.name)
+
+
+def parse_json(file: Input, what: str) -> Config:
+    """Return the JSON object in a file, which should be `what`."""
+    if mistake := filetypes.not_a_model_by_content(file):
+        raise FormatError(mistake)
+    if file.size(at_most=MAX_JSON_BYTES + 1) > MAX_JSON_BYTES:
+        raise FormatError(f"not {what}: it is over the limit, {wording.byte_size(MAX_JSON_BYTES)}")
+    try:
+        content = json.loads(file.read(0, MAX_JSON_BYTES))
+    except UnicodeDecodeError as error:
+        raise FormatError(f"not {what}: it is not UTF-8 text, as JSON must be") from error
+    except (ValueError, RecursionError) as error:
+        cause = str(error).partition("; use sys.")[0]
+        raise FormatError(f"not {what}: as JSON, {cause}") from error
+    if not isinstance(content, dict):
+        raise FormatError(f"not {what}: it holds no JSON object")
+    return content
+
+
+def derive(config: Config, path: str) -> Model:
+    """Return the layers that a config implies, or raise FormatError if its family is unknown."""
+    notes = []
+    decoder = language_model(config)
+    family = _family(decoder)
+    defaults = dict(_FAMILIES[family].defaults)
+    if decoder is not config:
+        notes.append(ONLY_TEXT)
+        defaults |= _TEXT_DEFAULTS[family]
+    sizes = _sizes(decoder)
+    assumed = {key: size for key, size in defaults.items() if key not in sizes}
+    if "num_key_value_heads" in decoder:  # to transformers, null is not the default but "ungrouped"
+        assumed.pop("num_key_value_heads", None)
+    sizes |= assumed
+    if missing := [key for key in _REQUIRED if key not in sizes]:
+        raise FormatError(
+            f"it gives no {wording.listing(missing)}; add what is missing, or {_INSTEAD}"
+        )
+    if assumed:
+        values = wording.listing([f"{key} {size}" for key, size in assumed.items()])
+        notes.append(f"Not in the config, so taken from {family}'s defaults: {values}.")
+    layers = _blocks(_FAMILIES[family], sizes, decoder.get("per_layer_config"))
+    name = architecture(config)
+    has_head = name.endswith(_WITH_HEAD) or not name.endswith(_WITHOUT_HEAD)
+    if has_head:
+        head = Layer(sizes["hidden_size"], sizes["vocab_size"])
+        layers.append(NamedLayer(HEAD, head, is_head=True))
+    else:
+        notes.append(f"{name} has no {HEAD}.")
+    return Model(path, layers, notes + quantisation_notes(config), has_token_rate=has_head)
+
+
+def language_model(config: Config) -> Config:
+    """Return the part of a config that describes the language model."""
+    nested = config.get("text_config")
+    if not isinstance(nested, dict) or not nested:
+        return config
+    outer = config.get("model_type")
+    return nested | {
+        "model_type": nested.get("model_type") or _TEXT_FAMILIES.get(str(outer), outer)
+    }
+
+
+def architecture(config: Config) -> str:
+    """Return the name of the class that the model was saved from, or "" if it is not given."""
+    names = config.get("architectures")
+    return str(names[0]) if isinstance(names, list) and names else ""
+
+
+def is_causal(config: Config) -> bool:
+    """Say whether a config names a class that is a decoder with an output head."""
+    return architecture(config).endswith(_CAUSAL)
+
+
+def has_experts(config: Config) -> bool:
+    """Say whether a config describes a mixture of experts."""
+    return any(config.get(key) not in (None, 0, 1) for key in _EXPERT_COUNTS)
+
+
+def quantisation(config: Config) -> tuple[str | None, int | None] | None:
+    """Return the method and the bits per weight of a quantised model, as far as they are given."""
+    keys = "quantization_config", "quantization", "compression_config"
+    blocks = (part.get(key) for part in (config, language_model(config)) for key in keys)
+    block = next((block for block in blocks if isinstance(block, dict) and block), None)
+    if block is None:
+        return None
+    widths = [block.get("bits"), block.get("load_in_4bit") and 4, block.get("load_in_8bit") and 8]
+    if isinstance(groups := block.get("config_groups"), dict):
+        weights = (group.get("weights") for group in groups.values() if isinstance(group, dict))
+        widths += [each.get("num_bits") for each in weights if isinstance(each, dict)]
+    stated = {width for width in widths if type(width) is int}
+    method = block.get("quant_method")
+    return method if isinstance(method, str) else None, stated.pop() if len(stated) == 1 else None
+
+
+def quantisation_notes(config: Config) -> list[str]:
+    """Return a note for a config that has a quantisation block."""
+    if not (found := quantisation(config)):
+        return []
+    method, bits = found
+    how = (f" to {bits} bits" if bits else "") + (f" with {method}" if method else "")
+    return [
+        f"The config says that the weights are quantised{how}. That was not applied: what counts"
+        " is the width that they have in Core ML."
+    ]
+
+
+def _family(config: Config) -> str:
+    name = config.get("model_type")
+    if has_experts(config):
+        what = f"{name or 'this'} is a mixture of experts, whose layers a config does not show"
+        raise FormatError(f"{what}; {_INSTEAD}")
+    is_known = isinstance(name, str) and name in _FAMILIES
+    # Other families call their dimensions by other names, so any number may be one.
+    keys = _DIMENSIONS if is_known else [k for k in config if type(config[k]) in (int, dict, list)]
+    if all(config.get(key) is None for key in keys):
+        named = f"this {name} config" if name else "this config"
+        raise FormatError(
+            f"{named} holds no dimensions; pass the Core ML model that it came with, or the"
+            " checkpoint that the model was converted from"
+        )
+    if not name:
+        raise FormatError(f"it has no model_type, so its layers are unknown; add it, or {_INSTEAD}")
+    if not is_known:
+        raise FormatError(f"cannot derive the layers of {name} from a config; {_INSTEAD}")
+    return str(name)
+
+
+def _sizes(config: Config) -> dict[str, int]:
+    return {key: _size(key, config[key]) for key in _DIMENSIONS if config.get(key) is not None}
+
+
+def _size(key: str, value: Any) -> int:
+    if type(value) not in (int, float) or not 1 <= value <= MOST_CHANNELS or value % 1:
+        given = json.dumps(value)[:40]
+        raise FormatError(f"{key} must be a whole number from 1 to {MOST_CHANNELS}, not {given}")
+    return int(value)
+
+
+def _blocks(family: _Family, sizes: dict[str, int], per_layer: Any) -> list[NamedLayer]:
+    """Return the layers of all blocks, with those of one name and shape counted together."""
+    overrides = _overrides(per_layer, sizes["num_hidden_layers"])
+    usual = _projections(family, sizes)
+    counts = Counter(dict.fromkeys(usual.items(), sizes["num_hidden_layers"] - len(overrides)))
+    for override in overrides:
+        counts.update(_projections(family, sizes | _sizes(override)).items())
+    layers = [NamedLayer(name, shape, number) for (name, shape), number in counts.items() if number]
+    return sorted(layers, key=lambda layer: list(usual).index(layer.name))
+
+
+def _overrides(per_layer: Any, blocks: int) -> list[Config]:
+    if not per_layer:
+        return []
+    if not isinstance(per_layer, dict) or not all(isinstance(v, dict) for v in per_layer.values()):
+        raise FormatError("per_layer_config must map the numbers of layers to objects")
+    for key, override in per_layer.items():
+        if not (key.isdecimal() and len(key) <= 10 and int(key) < blocks):
+            raise FormatError(f"per_layer_config names layer {key[:40]}, of 0 to {blocks - 1}")
+        if override.get("skip") or has_experts(override):
+            raise FormatError(f"per_layer_config changes the parts of layer {key}; {_INSTEAD}")
+    return list({int(key): override for key, override in per_layer.items()}.values())
+
+
+def _projections(family: _Family, sizes: dict[str, int]) -> dict[str, Layer]:
+    """Return the layers of one block."""
+    width, inner = sizes["hidden_size"], sizes["intermediate_size"]
+    heads = sizes["num_attention_heads"]
+    groups = sizes.get("num_key_value_heads", heads)
+    if "head_dim" not in sizes and width % heads:
+        raise FormatError(
+            f"it gives no head_dim, and {heads} heads do not divide a width of {width}"
+        )
+    if heads % groups:
+        raise FormatError(
+            f"num_key_value_heads, {groups}, must divide num_attention_heads, {heads}"
+        )
+    head_dim = sizes.get("head_dim", width // heads)
+    queries, keys = heads * head_dim, groups * head_dim
+    if family.fused:
+        attention, gates = {"qkv_proj": queries + 2 * keys}, {"gate_up_proj": 2 * inner}
+    else:
+        attention = {"q_proj": queries, "k_proj": keys, "v_proj": keys}
+        gates = {"gate_proj": inner, "up_proj": inner}
+    return {
+        **{name: Layer(width, size) for name, size in attention.items()},
+        "o_proj": Layer(queries, width),
+        **{name: Layer(width, size) for name, size in gates.items()},
+        "down_proj": Layer(inner, width),
+    }
