@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 import tdtools
 from fixtures.build import dense, relu
 from tdtools import testing
-from tdtools.render.labels import file_labels
+from tdtools.render.diff.words import file_labels
 
 
 def program(tasks, target="h15"):

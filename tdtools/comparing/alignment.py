@@ -14,7 +14,7 @@ from tdtools.program import Program
 from tdtools.program.signatures import signature_of
 from tdtools.program.tasks import Task, descriptor_of
 
-# One task a program, or None where a program lacks it.
+# One task per program, or None where a program lacks it.
 Row = tuple[Task | None, ...]
 
 # A longest common subsequence takes a bit of memory for each pair of tasks.
@@ -22,7 +22,7 @@ _SUBSEQUENCE_CELLS = 1 << 28
 
 
 class Match(NamedTuple):
-    """Positions on both sides. They pair one to one, unless they are a split."""
+    """These positions on both sides pair one to one, unless they are a split."""
 
     ours: range
     theirs: range
@@ -31,16 +31,18 @@ class Match(NamedTuple):
 
 Key = Callable[[Task], Hashable]
 Stage = Callable[[Sequence[Task], Sequence[Task]], Iterable[Match]]
-Aligner = Callable[[Sequence[Program], Key], tuple[list[Row], list[Split]]]
 
 
-def align(programs: Sequence[Program], identity: Key) -> tuple[list[Row], list[Split]]:
-    """Every task in one row. Each program is aligned with the rows of those before it."""
+def align(programs: Sequence[Program], kind: Key, is_sweep: bool) -> tuple[list[Row], list[Split]]:
+    """Return rows that hold every task once, and the splits. Equal tasks are of one `kind`.
+
+    Each program is aligned with the rows of those before it.
+    """
     stages: list[Stage] = [
         _by_split,
-        partial(_by_key, identity),
+        partial(_by_key, kind),
         partial(_by_key, _operation_and_shapes),
-        partial(_by_key, lambda task: task.operation),
+        partial(_by_key, _operation),
         _by_position,
     ]
     rows: list[Row] = []
@@ -53,11 +55,18 @@ def align(programs: Sequence[Program], identity: Key) -> tuple[list[Row], list[S
             splits += [match.split for match in matches if match.split]
             merged = list(_merge(merged, width, tasks, matches))
         rows += merged
+    # In a sweep, one file's D → 2·D may be another's 2·D → 4·D, so equal shapes mislead.
+    if is_sweep and any(None in row for row in rows) and _have_same_operations(programs):
+        return list(zip(*(program.tasks for program in programs), strict=True)), []
     return rows, splits
 
 
+def _have_same_operations(programs: Sequence[Program]) -> bool:
+    return len({tuple(map(_operation, program.tasks)) for program in programs}) == 1
+
+
 def _same_procedures(programs: Sequence[Program]) -> list[list[Sequence[Task]]]:
-    """By name. If that leaves one in each, they pair: `net` is another compiler's `main`."""
+    """Pair procedures by name, and a last one left in each: `net` is another compiler's `main`."""
     named = [{each.name: each.tasks for each in program.procedures} for program in programs]
     shared = [name for name in named[0] if all(name in procedures for procedures in named)]
     if all(len(procedures) == len(shared) + 1 for procedures in named):
@@ -123,14 +132,14 @@ def _by_key(key: Key, ours: Sequence[Task], theirs: Sequence[Task]) -> Iterator[
 
 
 def _by_split(ours: Sequence[Task], theirs: Sequence[Task]) -> Iterator[Match]:
-    places = [[at for at, task in enumerate(side) if task.lanes] for side in (ours, theirs)]
-    if len(places[0]) == len(places[1]):  # two layers that were halved are no split
+    positions = [[at for at, task in enumerate(side) if task.lanes] for side in (ours, theirs)]
+    if len(positions[0]) == len(positions[1]):  # two layers that were halved are no split
         return
-    layers = [ours[at] for at in places[0]], [theirs[at] for at in places[1]]
+    layers = [ours[at] for at in positions[0]], [theirs[at] for at in positions[1]]
     matches = _by_key(_operation_and_shapes, *layers)
     pairs = [pair for match in matches for pair in zip(match.ours, match.theirs, strict=True)]
     for *spans, split in find_splits(*layers, pairs):
-        a, b = (range(at[s[0]], at[s[-1]] + 1) for at, s in zip(places, spans, strict=True))
+        a, b = (range(at[s[0]], at[s[-1]] + 1) for at, s in zip(positions, spans, strict=True))
         yield Match(a, b, split)
 
 
@@ -138,9 +147,14 @@ def _by_position(ours: Sequence[Task], theirs: Sequence[Task]) -> list[Match]:
     return [_run(0, 0, len(ours))] if len(ours) == len(theirs) else []
 
 
+def _operation(task: Task) -> Hashable:
+    signature = signature_of(descriptor_of(task))
+    return signature.operator, signature.activation
+
+
 def _operation_and_shapes(task: Task) -> Hashable:
-    work = signature_of(descriptor_of(task))
-    return work.operation, work.input, work.output
+    signature = signature_of(descriptor_of(task))
+    return signature.operator, signature.activation, signature.input, signature.output
 
 
 def _run(ours: int, theirs: int, size: int) -> Match:

@@ -1,27 +1,45 @@
-"""The diff of two or more programs."""
+"""The diff of two or more programs, with the groups, totals and estimates that its views show."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from typing import NamedTuple
+from functools import cached_property
+from typing import NamedTuple, TypeVar
 
-from tdtools.comparing.alignment import Aligner, Row, align
-from tdtools.comparing.changes import Change, Comparer
-from tdtools.comparing.containers import ContainerChange, container_changes
-from tdtools.comparing.identity import Identities
+from tdtools import notch
+from tdtools.comparing.alignment import Row, align
+from tdtools.comparing.changes import Change, RowComparer
 from tdtools.comparing.splits import Split
 from tdtools.errors import UsageError
 from tdtools.program import Program
 from tdtools.program.selection import selector
+from tdtools.program.signatures import signature_of
 from tdtools.program.tasks import Task, descriptor_of
-from tdtools.registers.maps import RegisterMap
-from tdtools.registers.names import FieldRef
+
+Item = TypeVar("Item")
+
+# A resized layer moves all later weights. Beyond this many tasks, that would bury the change.
+_MOST_SHIFTED = 3
+
+
+class Options(NamedTuple):
+    """These are the keywords of `diff`. In a sweep, a task's size does not say which task it is."""
+
+    fields: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    everything: bool = False
+    is_sweep: bool = False
+
+    @property
+    def is_filtered(self) -> bool:
+        return bool(self.fields or self.ignore)
 
 
 class TaskDiff(NamedTuple):
-    """Paired tasks that differ, or a task that some program lacks. `one_sided` counts the values
-    that are left out of `changes` because only some generations have or know them.
-    `own_changes` is what `changes` would be without the values that follow from position."""
+    """These paired tasks differ, or some program lacks the task.
+
+    `one_sided` counts the values that are left out of `changes` because only some generations have
+    or know them. `own_changes` is `changes` without the values that follow from position.
+    """
 
     tasks: Row
     changes: tuple[Change, ...] = ()
@@ -33,23 +51,71 @@ class TaskDiff(NamedTuple):
         return tuple(task.index if task else None for task in self.tasks)
 
 
+class ContainerChange(NamedTuple):
+    """A fact besides the tasks that differs, with one value per program, or None if it has none."""
+
+    name: str
+    values: tuple[str | int | None, ...]
+
+
+class Summary(NamedTuple):
+    """A diff as people read it: equal differences are grouped, and each kind is counted.
+
+    A group is in the order of its tasks, and its first member stands for all.
+    """
+
+    task_groups: list[list[TaskDiff]]
+    split_groups: list[list[Split]]
+    changed: int
+    split: int
+    unpaired: int  # not counting the tasks of splits
+    shifted: int  # tasks whose values that follow from position differ, and are not in the groups
+    one_sided: int  # values
+
+
 @dataclass(frozen=True, eq=False)
 class Diff:
-    """Falsy if the tasks are the same, and all were decoded. The container does not count."""
+    """What differs between programs. It is falsy if all tasks were decoded and are the same."""
 
     programs: tuple[Program, ...]
     tasks: tuple[TaskDiff, ...] = field(repr=False)
     splits: tuple[Split, ...] = field(repr=False)
     container: tuple[ContainerChange, ...] = field(repr=False)
     positional_left_out: bool
+    profile: notch.Profile = field(default=notch.M3, repr=False)
+    options: Options = field(default=Options(), repr=False)
 
     def __bool__(self) -> bool:
-        return bool(self.tasks) or any(program.errors for program in self.programs)
+        return bool(self.tasks or self.undecoded)
 
     def file_of(self, task: Task) -> int:
-        """The position in `programs` of the one that has this task."""
-        place = slice(task.index, task.index + 1)
-        return next(n for n, program in enumerate(self.programs) if task in program.tasks[place])
+        """Return the position in `programs` of the one that has this task."""
+        own = slice(task.index, task.index + 1)
+        return next(n for n, program in enumerate(self.programs) if task in program.tasks[own])
+
+    @property
+    def undecoded(self) -> int:
+        """The number of programs that could not be decoded in full."""
+        return sum(bool(program.errors) for program in self.programs)
+
+    @cached_property
+    def estimates(self) -> tuple[notch.Exposure, ...]:
+        """Each program's summed estimates, on the chip of `profile`."""
+        return tuple(notch.exposure(program.tasks, self.profile) for program in self.programs)
+
+    @property
+    def involves_notch(self) -> bool:
+        """Whether tasks differ, and some program has a task in the notch."""
+        return bool(self.tasks) and any(
+            each.tasks_on_notch or each.tasks_near_notch for each in self.estimates
+        )
+
+    def estimate_of(self, task: Task) -> notch.Estimate | None:
+        return notch.estimate(task.lanes, self.profile)
+
+    @cached_property
+    def summary(self) -> Summary:
+        return _summarise(self)
 
 
 def diff(
@@ -65,72 +131,94 @@ def diff(
     """
     if len(programs) < 2 or not all(isinstance(program, Program) for program in programs):
         raise UsageError("a diff needs two or more programs, as tdtools.load returns them")
-    return diff_aligned(programs, align, fields, ignore, everything)
+    chosen, ignored = ((each,) if isinstance(each, str) else (*each,) for each in (fields, ignore))
+    return compare(programs, Options(chosen, ignored, everything), notch.M3)
 
 
-def diff_aligned(
-    programs: tuple[Program, ...],
-    aligner: Aligner,
-    fields: Iterable[str],
-    ignore: Iterable[str],
-    everything: bool,
-) -> Diff:
-    """As `diff`, with the tasks paired by `aligner`."""
-    identities = Identities()
-    numbers = {task: identities.number(descriptor_of(task)) for p in programs for task in p.tasks}
-    rows, splits = aligner(programs, numbers.__getitem__)
-    left_out = not everything and any(None in row for row in rows)
-    compare = _RowComparer(selector(programs, fields, ignore), identities, numbers)
-    mixed = not everything and len({program.schema for program in programs}) > 1
+def compare(programs: Sequence[Program], options: Options, profile: notch.Profile) -> Diff:
+    """Pair the programs' tasks, and return what differs."""
+    comparer = RowComparer(programs, selector(programs, options.fields, options.ignore))
+    rows, splits = align(programs, comparer.kinds.__getitem__, options.is_sweep)
+    left_out = not options.everything and any(None in row for row in rows)
+    mixed = not options.everything and len({program.schema for program in programs}) > 1
     shown: Callable[[Sequence[Change]], tuple[Change, ...]] = _two_sided if mixed else tuple
     differing = []
     for row in rows:
-        own = compare.own_changes(row)
-        changes = own if left_out else compare.changes(row)
+        own = comparer.own_changes(row)
+        changes = own if left_out else comparer.changes(row)
         if changes or None in row:
             listed = shown(changes)
             differing.append(TaskDiff(row, listed, len(changes) - len(listed), shown(own)))
-    return Diff(programs, tuple(differing), tuple(splits), container_changes(programs), left_out)
-
-
-class _RowComparer:
-    """What does not follow from position is compared once for each kind of layer."""
-
-    def __init__(
-        self, wanted: Callable[[FieldRef], bool], identities: Identities, numbers: dict[Task, int]
-    ) -> None:
-        self._numbers = numbers
-        own = Comparer(lambda value: value.field.positional is not True and wanted(value))
-        self._own = cache(lambda kinds: tuple(own.changes(list(map(identities.task, kinds)))))
-        self._position = Comparer(lambda value: bool(value.field.positional) and wanted(value))
-
-    def own_changes(self, row: Row) -> tuple[Change, ...]:
-        """A field with a positional part still counts for the rest."""
-        kinds = tuple([self._numbers[task] for task in row if task])
-        return _widened(self._own(kinds), row) if len(set(kinds)) > 1 else ()
-
-    def changes(self, row: Row) -> tuple[Change, ...]:
-        tasks = [descriptor_of(task) for task in row if task]
-        if len({(task.layout, task.bits) for task in tasks}) == 1:
-            return ()
-        schemas = [task.layout.schema for task in tasks]
-        fixed = (c for c in self.own_changes(row) if not _is_positional(c.name, schemas))
-        return (*fixed, *_widened(tuple(self._position.changes(tasks)), row))
-
-
-def _is_positional(name: str, schemas: Sequence[RegisterMap]) -> bool:
-    return any(value.field.positional for each in schemas if (value := each.find(name)))
-
-
-def _widened(changes: tuple[Change, ...], row: Row) -> tuple[Change, ...]:
-    """With None for the programs that lack the task."""
-
-    def widen(values: tuple[int | None, ...]) -> tuple[int | None, ...]:
-        remaining = iter(values)
-        return tuple(next(remaining) if task else None for task in row)
-
-    return tuple(Change(name, widen(each)) for name, each in changes) if None in row else changes
+    container = _container_changes(programs)
+    return Diff(
+        tuple(programs), tuple(differing), tuple(splits), container, left_out, profile, options
+    )
 
 
 def _two_sided(changes: Sequence[Change]) -> tuple[Change, ...]:
     return tuple(change for change in changes if len(set(change.values) - {None}) > 1)
+
+
+def _container_changes(programs: Sequence[Program]) -> tuple[ContainerChange, ...]:
+    facts = [_facts(program) for program in programs]
+    names = dict.fromkeys(name for each in facts for name in each)
+    changes = (ContainerChange(name, tuple(each.get(name) for each in facts)) for name in names)
+    return tuple(change for change in changes if len(set(change.values)) > 1)
+
+
+def _facts(program: Program) -> dict[str, str | int | None]:
+    facts: dict[str, str | int | None] = {
+        "target": program.target,
+        "compiler": program.compiler,
+        "procedures": ", ".join(procedure.name for procedure in program.procedures),
+        "weight bytes": program.weight_bytes,
+    }
+    flags: dict[str, list[str]] = {}
+    for flag in program.flags:
+        name, _, argument = flag.partition("=" if flag.startswith("--") else " ")
+        flags.setdefault(f"flag {name}", []).append(argument or "given")
+    facts |= {name: ", ".join(arguments) for name, arguments in flags.items()}
+    for tensor in program.tensors:
+        owner = f" of {tensor.procedure}" if len(program.procedures) > 1 else ""
+        name = f"{tensor.direction} {tensor.name}{owner}"
+        facts[name] = f"{tensor.element_type} {'x'.join(map(str, tensor.shape))}"
+        facts[f"{name}, strides"] = ",".join(map(str, tensor.strides))
+    return facts
+
+
+def _summarise(diff: Diff) -> Summary:
+    # Where sizes change anyway, channels that add up do not show that a layer was split.
+    splits = diff.splits if len(diff.programs) == 2 and not diff.options.is_sweep else ()
+    in_splits = {task for split in splits for task in (split.whole, *split.pieces)}
+    entries = [entry for entry in diff.tasks if in_splits.isdisjoint(entry.tasks)]
+    unpaired = sum(None in entry.tasks for entry in entries)
+    changed = len(entries) - unpaired
+    shifted = sum(set(entry.changes) != set(entry.own_changes) for entry in entries)
+    if diff.options.everything or shifted <= _MOST_SHIFTED:
+        shifted = 0
+    else:
+        entries = [entry._replace(changes=entry.own_changes) for entry in entries]
+    task_groups = _grouped(
+        (entry for entry in entries if entry.changes or None in entry.tasks),
+        lambda entry: (tuple(map(_outline, entry.tasks)), entry.changes, entry.one_sided),
+    )
+    split_groups = _grouped(
+        splits, lambda s: (diff.file_of(s.whole), *map(_outline, (s.whole, *s.pieces)))
+    )
+    one_sided = sum(entry.one_sided for entry in diff.tasks)
+    return Summary(task_groups, split_groups, changed, len(splits), unpaired, shifted, one_sided)
+
+
+def _grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    groups: dict[Hashable, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+def _outline(task: Task | None) -> Hashable:
+    """Return what a group's heading and rows say of a task, and so what its members must share."""
+    if task is None:
+        return None
+    sizes = tuple([lane.size for lane in task.lanes])
+    return task.procedure, signature_of(descriptor_of(task)), sizes

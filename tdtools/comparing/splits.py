@@ -24,13 +24,13 @@ class Split(NamedTuple):
 def find_splits(
     ours: Sequence[Task], theirs: Sequence[Task], pairs: Sequence[tuple[int, int]]
 ) -> Iterator[tuple[range, range, Split]]:
-    """Splits among two lists of layers, with the positions that each covers on both sides.
+    """Yield the splits among two lists of layers, with the positions that each covers in both.
 
     `pairs` aligns the layers of equal shape, but may take a piece for a neighbour that has its
     shape. So both lists are walked in step, and `pairs` only finds the step again when it is lost.
     """
     sides = ours, theirs
-    works = [[signature_of(descriptor_of(task)) for task in side] for side in sides]
+    signatures = [[signature_of(descriptor_of(task)) for task in side] for side in sides]
     paired = [{pair[side] for pair in pairs} for side in (0, 1)]
     anchors = iter([*pairs, (len(ours), len(theirs))])
 
@@ -38,7 +38,7 @@ def find_splits(
         for whole, cut in ((0, 1), (1, 0)):
             if at[whole] in paired[whole]:
                 continue
-            if found := _pieces(works[whole][at[whole]], works[cut], at[cut]):
+            if found := _pieces(signatures[whole][at[whole]], signatures[cut], at[cut]):
                 span, axis = found
                 spans = {whole: range(at[whole], at[whole] + 1), cut: span}
                 pieces = tuple(sides[cut][span.start : span.stop])
@@ -48,7 +48,7 @@ def find_splits(
     i = j = 0
     anchor = next(anchors)
     while i < len(ours) and j < len(theirs):
-        if works[0][i] == works[1][j]:
+        if signatures[0][i] == signatures[1][j]:
             i, j = i + 1, j + 1
             continue
         while anchor[0] < i or anchor[1] < j or anchor == (i, j):
@@ -65,7 +65,7 @@ def find_splits(
 def _pieces(
     whole: Signature, candidates: Sequence[Signature], start: int
 ) -> tuple[range, Axis] | None:
-    """The candidates from `start` on that make up `whole`, if two or more do."""
+    """Return the candidates from `start` on that make up `whole`, if two or more do."""
     channels = whole.input.channels, whole.output.channels
     axis: Axis = "out" if candidates[start].input.channels == channels[0] else "in"
     cut, kept = (1, 0) if axis == "out" else (0, 1)
@@ -74,13 +74,13 @@ def _pieces(
         piece = candidates[position]
         sizes = piece.input.channels, piece.output.channels
         missing -= sizes[cut] or 0
-        if sizes[kept] != channels[kept] or missing < 0 or _rest(piece) != _rest(whole):
+        if sizes[kept] != channels[kept] or missing < 0 or _shared(piece) != _shared(whole):
             return None
         if missing == 0:
             return (range(start, position + 1), axis) if position > start else None
     return None
 
 
-def _rest(work: Signature) -> object:
-    """All but the channels, and the activation, which may move to the sum of the pieces."""
-    return work.operator, work.input[1:], work.output[1:], work.weight_format
+def _shared(layer: Signature) -> object:
+    """Return what pieces share with their whole. An activation may move to their sum."""
+    return layer.operator, layer.input[1:], layer.output[1:], layer.weight_format

@@ -8,7 +8,7 @@ import pytest
 import tdtools
 from fixtures.build import dense, relu
 from tdtools.registers.fields import Field
-from tdtools.render.html.bits import marked_bits
+from tdtools.render.html.diff import marked_digits
 
 HTML = ("--format", "html")
 LIMIT = 2_000_000
@@ -118,7 +118,7 @@ def test_many_files_put_the_worst_first(cli, save, layers):
 
 def test_negative_values_are_in_twos_complement():
     field = Field("offset", 0xF0, unit="signed")
-    assert marked_bits(field, [None, -1, 7]) == [
+    assert marked_digits(field, [None, -1, 7]) == [
         [],
         [("1", True), ("111", False)],
         [("0", True), ("111", False)],

@@ -7,9 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tdtools.comparing.sweeps.crossings import crossings, period
-from tdtools.comparing.sweeps.fits import Formula, fit
-from tdtools.comparing.sweeps.growth import Growth
+from tdtools.comparing.sweeps.forecasts import LaneSize, crossings
+from tdtools.comparing.sweeps.formulas import Formula, fit
 
 MIB = 1 << 20
 sizes = st.lists(st.integers(0, 5000), min_size=3, max_size=24, unique=True).map(sorted)
@@ -18,7 +17,7 @@ sizes = st.lists(st.integers(0, 5000), min_size=3, max_size=24, unique=True).map
 @given(sizes, st.integers(-99, 99), st.integers(-(10**6), 10**6), st.integers(1, 12))
 def test_a_line_is_found_in_lowest_terms(steps, slope, intercept, divisor):
     ds = [divisor * step + 1 for step in steps]
-    found = fit(ds, [slope * step + intercept for step in steps])
+    found = fit(tuple(ds), tuple(slope * step + intercept for step in steps))
     assert (found.points, found.exceptions) == (tuple(ds), ())
     assert Fraction(found.formula.slope, found.formula.divisor) == Fraction(slope, divisor)
     assert found.formula.at(1) == intercept
@@ -28,7 +27,7 @@ def test_a_line_is_found_in_lowest_terms(steps, slope, intercept, divisor):
 @given(sizes, st.data())
 def test_up_to_a_quarter_of_the_points_may_be_exceptions(ds, data):
     wrong = data.draw(st.sets(st.sampled_from(ds), max_size=len(ds) // 4))
-    found = fit(ds, [7 * d + 3 + 64 * (d in wrong) for d in ds])
+    found = fit(tuple(ds), tuple(7 * d + 3 + 64 * (d in wrong) for d in ds))
     assert found.formula == (7, 3, 1)
     assert found.exceptions == tuple(sorted(wrong))
 
@@ -46,7 +45,7 @@ def test_up_to_a_quarter_of_the_points_may_be_exceptions(ds, data):
     ],
 )
 def test_no_formula(ds, values):
-    assert fit(ds, values) is None
+    assert fit(tuple(ds), tuple(values)) is None
 
 
 def lines_off(formula, d):
@@ -71,7 +70,7 @@ def lines_off(formula, d):
 def test_crossings_match_a_search_of_every_size(lanes):
     formulas = [Formula(*lane) for lane in lanes]
     last = 40 if lanes[0][0] > 10_000 else 4000
-    found = list(crossings(Growth(formulas[0]), (1, 2, last), list(map(Growth, formulas))))
+    found = list(crossings(LaneSize(formulas[0]), (1, 2, last), list(map(LaneSize, formulas))))
     searched = range(1, last + 1)
     for lines, what in ((1, "on"), (256, "inside")):
         expected = [d for d in searched if lines_off(formulas[0], d) < lines]
@@ -87,7 +86,7 @@ def test_crossings_match_a_search_of_every_size(lanes):
 
 
 def test_lanes_of_whole_laps_are_never_clear():
-    lane = Growth(Formula(MIB, 0, 1))
+    lane = LaneSize(Formula(MIB, 0, 1))
     found = list(crossings(lane, (1, 2, 200), [lane]))
     assert [(c.on[0], c.clear_below, c.clear_above) for c in found] == [
         (d, None, None) for d in range(1, 202)
@@ -99,4 +98,4 @@ def test_the_period_is_that_of_the_whole_laps(slope, intercept, divisor):
     formula = Formula(1024 * slope, 512 * intercept, divisor)
     numerators = ((d, formula.slope * d + formula.intercept) for d in range(1, 12_000))
     hits = [d for d, size in numerators if size > 0 and size % (MIB * divisor) == 0]
-    assert period(formula) == ((hits[0], hits[1] - hits[0]) if hits else None)
+    assert LaneSize(formula).period == ((hits[0], hits[1] - hits[0]) if hits else None)

@@ -1,8 +1,10 @@
-import sys
-from typing import TYPE_CHECKING, Annotated
+"""`tdtools diff`."""
+
+from typing import Annotated
 
 import typer
 
+from tdtools import notch
 from tdtools.cli import common
 from tdtools.cli.common import (
     FieldOption,
@@ -11,15 +13,17 @@ from tdtools.cli.common import (
     ReportFormatOption,
     SchemaOption,
 )
-from tdtools.comparing.differences import Diff, diff
+from tdtools.comparing.differences import Options, compare
 from tdtools.errors import UsageError
 from tdtools.files import STDIN
 from tdtools.program.selection import unmatched
-from tdtools.render.diff import diff_text
-from tdtools.render.diff_json import diff_json
 
-if TYPE_CHECKING:
-    from tdtools.comparing.sweeps import Sweep
+# The view of a diff, and that of a sweep.
+_VIEWS = {
+    ReportFormat.TEXT: ("diff.text:diff_text", "sweep.text:sweep_text"),
+    ReportFormat.JSON: ("diff.json:diff_json", "sweep.json:sweep_json"),
+    ReportFormat.HTML: ("html.diff:diff_html", "html.sweep:sweep_html"),
+}
 
 
 def run(
@@ -63,43 +67,17 @@ def run(
     if task is not None and spec is None:
         raise UsageError("--task chooses the task of a sweep, so it needs --sweep")
     programs = [common.open_program(path, raw, overlays) for path in paths]
-    chosen, ignored = common.split_commas(fields), common.split_commas(ignore)
-    for complaint in unmatched(programs, ignored):
+    options = Options(common.split_commas(fields), common.split_commas(ignore), everything)
+    for complaint in unmatched(programs, options.ignore):
         common.warn(f"--ignore: {complaint}")
-    view = {"everything": everything, "filtered": bool(fields or ignore)}
+    diff_view, sweep_view = (common.lazy_view(f"tdtools.render.{name}") for name in _VIEWS[output])
     if spec is None:
-        result = diff(*programs, fields=chosen, ignore=ignored, everything=everything)
-        _show_diff(result, output, view)
+        result = compare(programs, options, notch.M3)
+        common.show(diff_view(result))
     else:
         from tdtools.comparing.sweeps import sweep
 
-        swept = sweep(programs, spec, task, fields=chosen, ignore=ignored, everything=everything)
+        swept = sweep(programs, spec, task, options, notch.M3)
         result = swept.diff
-        _show_sweep(swept, output, view)
+        common.show(sweep_view(swept))
     common.finish(*programs, found=bool(result))
-
-
-def _show_diff(result: Diff, output: ReportFormat, view: dict[str, bool]) -> None:
-    if output is ReportFormat.HTML:
-        from tdtools.render.html.diff import diff_html
-
-        sys.stdout.write(diff_html(result, **view))
-    elif output is ReportFormat.JSON:
-        common.show(diff_json(result))
-    else:
-        common.show(diff_text(result, **view))
-
-
-def _show_sweep(result: "Sweep", output: ReportFormat, view: dict[str, bool]) -> None:
-    if output is ReportFormat.HTML:
-        from tdtools.render.html.sweep import sweep_html
-
-        sys.stdout.write(sweep_html(result, **view))
-    elif output is ReportFormat.JSON:
-        from tdtools.render.sweep_json import sweep_json
-
-        common.show(sweep_json(result))
-    else:
-        from tdtools.render.sweep import sweep_text
-
-        common.show(sweep_text(result, **view))

@@ -1,106 +1,226 @@
-"""Follows the sizes of a task's lanes through a sweep, and on to sizes that no file has."""
+"""Follows the sizes of a task's lanes through a sweep, and finds where they cross the notch."""
 
-from collections.abc import Callable, Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from fractions import Fraction
+from functools import cached_property, lru_cache
+from math import ceil, gcd
 from typing import NamedTuple
 
 from tdtools import notch
 from tdtools.comparing.differences import TaskDiff
-from tdtools.comparing.sweeps.crossings import Crossing, crossings
-from tdtools.comparing.sweeps.fits import Fit
-from tdtools.comparing.sweeps.growth import Growth, steps_of
+from tdtools.comparing.sweeps.formulas import Fit, Formula, Values, fit
+from tdtools.comparing.sweeps.variables import LIMIT
 from tdtools.program.lanes import Lane
 
-# In each file, the size of each active lane by its core; None if the file lacks the task.
+_EVERY_D = range(1, LIMIT)
+# Lanes that grow by whole laps are never clear, so the search must end.
+_MOST_NOTCHES_IN_A_ROW = 64
+
+# In each file, the core and size of each active lane; None if the file lacks the task.
 _Sizes = tuple[tuple[tuple[int, int], ...] | None, ...]
-# In each file, the task's output channels; empty if they do not change.
-_Channels = tuple[int | None, ...]
-_Fitter = Callable[[tuple[int | None, ...]], Fit | None]
 
 
-class Trend(NamedTuple):
-    """Lanes that are of one size in each file, or inactive (None). `growth` goes with `fit`."""
+class Rounding(NamedTuple):
+    """A core takes whole output channels, so their count is rounded up to a multiple of `cores`.
+
+    `padding` is what that adds at the files' points, which the lane's formula already includes.
+    """
+
+    channels: Formula
+    cores: int
+    padding: Fraction
+
+
+class LaneSize(NamedTuple):
+    """A lane's size as a function of D, also where no file has that D."""
+
+    formula: Formula
+    rounding: Rounding | None = None
+    profile: notch.Profile = notch.M3
+
+    def bytes_at(self, d: int) -> int:
+        if self.rounding is None:
+            return ceil(self.formula.at(d))
+        channels, cores, padding = self.rounding
+        added = -channels.at(d) % cores - padding
+        return ceil(self.formula.at(d + added * channels.divisor / channels.slope))
+
+    def standing_at(self, d: int) -> notch.Standing:
+        return notch.standing(self.bytes_at(d), self.profile)
+
+    @property
+    def period(self) -> tuple[int, int] | None:
+        """The first D at which a growing lane is a whole number of laps, and the step from it."""
+        slope, intercept, divisor = self.formula
+        lap = self.profile.period_bytes * divisor
+        common = gcd(slope, lap)
+        if slope <= 0 or intercept % common:
+            return None
+        step = lap // common
+        solution = -intercept // common * pow(slope // common, -1, step)
+        least = max(1, -((intercept - lap) // slope))  # an empty lane is no lap
+        return least + (solution - least) % step, step
+
+
+class Crossing(NamedTuple):
+    """The values of D at which a lane is on and inside the notch at `laps`.
+
+    A value of D is clear if no lane of the task is inside any notch. The nearest on each side are
+    None if none was found.
+    """
+
+    laps: int
+    on: range
+    inside: range
+    clear_below: int | None
+    clear_above: int | None
+
+
+class LaneGroup(NamedTuple):
+    """These lanes are of one size in each file, or inactive (None). `size` follows from `fit`."""
 
     cores: tuple[int, ...]
-    sizes: tuple[int | None, ...]
+    sizes: Values
     fit: Fit | None
-    growth: Growth | None
+    size: LaneSize | None
 
 
 @dataclass(frozen=True, eq=False)
 class Forecast:
-    """For tasks whose lanes change in the same way. The first of `entries` stands for all."""
+    """The lanes of these tasks change in the same way. The first of `entries` stands for all."""
 
     entries: Sequence[TaskDiff]
-    trends: tuple[Trend, ...]
+    groups: tuple[LaneGroup, ...]
+    profile: notch.Profile
 
     @property
-    def complete(self) -> bool:
+    def has_every_formula(self) -> bool:
         """Whether every lane has a formula. If not, no size can be called clear."""
-        return all(trend.fit for trend in self.trends)
+        return all(group.fit for group in self.groups)
 
     @cached_property
-    def crossings(self) -> dict[Trend, list[Crossing]]:
-        """For each trend whose formula depends on D."""
-        lanes = [trend.growth for trend in self.trends if trend.growth] if self.complete else None
+    def crossings(self) -> dict[LaneGroup, list[Crossing]]:
+        """The crossings of each group whose formula depends on D."""
+        lanes = [g.size for g in self.groups if g.size] if self.has_every_formula else None
         return {
-            trend: list(crossings(trend.growth, trend.fit.points, lanes))
-            for trend in self.trends
-            if trend.fit and trend.growth and trend.fit.formula.slope
+            group: list(crossings(group.size, group.fit.points, lanes))
+            for group in self.groups
+            if group.fit and group.size and group.fit.formula.slope
         }
 
+    @property
+    def notches_reached(self) -> list[range]:
+        """The values of D inside each notch, up to the one nearest the files' largest lane."""
+        return [
+            crossing.inside
+            for group, found in self.crossings.items()
+            for crossing in found
+            if crossing.laps <= notch.standing(max(n or 0 for n in group.sizes), self.profile).laps
+        ]
+
     def lanes_at(self, d: int) -> tuple[Lane, ...]:
-        """As the formulas have them."""
+        """Return the lanes that the formulas give."""
         return tuple(
             Lane(core, 0, size)
-            for trend in self.trends
-            if trend.growth and (size := trend.growth.bytes_at(d)) > 0
-            for core in trend.cores
+            for group in self.groups
+            if group.size and (size := group.size.bytes_at(d)) > 0
+            for core in group.cores
         )
 
+    def bandwidth(self, lanes: tuple[Lane, ...]) -> float:
+        """Return the estimated GB/s of a model of this one task, which is how layers get timed."""
+        estimate = notch.estimate(lanes, self.profile)
+        time_us = self.profile.call_us + (estimate.time_us if estimate else 0)
+        return sum(lane.size for lane in lanes) / time_us / 1000 if time_us else 0
 
-def forecasts(entries: Iterable[TaskDiff], fit: _Fitter) -> list[Forecast]:
-    """For the tasks whose lanes change size. Those that stream the most come first."""
-    alike: dict[tuple[_Sizes, _Channels], list[TaskDiff]] = {}
+
+def forecasts(
+    entries: Iterable[TaskDiff], ds: tuple[int, ...], profile: notch.Profile
+) -> list[Forecast]:
+    """Return a forecast for the tasks whose lanes change size, the heaviest first."""
+    alike: dict[tuple[_Sizes, Values], list[TaskDiff]] = {}
     for entry in entries:
-        sizes = tuple(_sizes(task.lanes) if task else None for task in entry.tasks)
+        sizes = tuple(t and tuple([(x.core, x.size) for x in t.lanes]) for t in entry.tasks)
         if len(set(sizes) - {None}) > 1:
-            alike.setdefault((sizes, _channels(entry)), []).append(entry)
+            counts = tuple(task and task.get("common.out_channels") for task in entry.tasks)
+            channels = counts if len(set(counts) - {None}) > 1 else ()
+            alike.setdefault((sizes, channels), []).append(entry)
 
-    def streamed(kind: tuple[_Sizes, _Channels]) -> int:
-        return len(alike[kind]) * sum(size for lanes in kind[0] for _, size in lanes or ())
+    def streamed(key: tuple[_Sizes, Values]) -> int:
+        return len(alike[key]) * sum(size for lanes in key[0] for _, size in lanes or ())
 
-    heaviest_first = sorted(alike, key=streamed, reverse=True)
-    return [Forecast(alike[kind], _trends(*kind, fit)) for kind in heaviest_first]
-
-
-def call_bandwidth(lanes: tuple[Lane, ...]) -> float:
-    """The estimated GB/s of a model that is this one task, which is how bandwidth gets timed."""
-    estimate = notch.estimate(lanes)
-    time_us = notch.CALL_US + (estimate.time_us if estimate else 0)
-    return sum(lane.size for lane in lanes) / time_us / 1000
+    return [
+        Forecast(alike[key], tuple(_lane_groups(*key, ds, profile)), profile)
+        for key in sorted(alike, key=streamed, reverse=True)
+    ]
 
 
-def _sizes(lanes: tuple[Lane, ...]) -> tuple[tuple[int, int], ...]:
-    return tuple([(lane.core, lane.size) for lane in lanes])
-
-
-def _channels(entry: TaskDiff) -> _Channels:
-    counts = tuple(task.get("common.out_channels") if task else None for task in entry.tasks)
-    return counts if len(set(counts) - {None}) > 1 else ()
-
-
-def _trends(sizes: _Sizes, channels: _Channels, fit: _Fitter) -> tuple[Trend, ...]:
+def _lane_groups(
+    sizes: _Sizes, channels: Values, ds: tuple[int, ...], profile: notch.Profile
+) -> Iterator[LaneGroup]:
     files = [dict(lanes or ()) for lanes in sizes]
-    cores: dict[tuple[int | None, ...], list[int]] = {}
+    cores: dict[Values, list[int]] = {}
     for core in sorted(set().union(*files)):
         cores.setdefault(tuple(lanes.get(core) for lanes in files), []).append(core)
     # How lanes of different sizes share the channels is not known.
-    shared = fit(channels) if channels and len(cores) == 1 else None
-    trends = []
+    shared = fit(ds, channels) if channels and len(cores) == 1 else None
     for each, members in cores.items():
-        line = fit(each)
-        growth = line and Growth(line.formula, steps_of(line, shared, len(members)))
-        trends.append(Trend(tuple(members), each, line, growth))
-    return tuple(trends)
+        line = fit(ds, each)
+        size = line and LaneSize(line.formula, _rounding(line, shared, len(members)), profile)
+        yield LaneGroup(tuple(members), each, line, size)
+
+
+def _rounding(lane: Fit, channels: Fit | None, cores: int) -> Rounding | None:
+    """Return the rounding if all files are padded alike, since then a staircase looks straight."""
+    if channels is None or not channels.formula.slope:
+        return None
+    paddings = {-channels.formula.at(d) % cores for d in lane.points}
+    return Rounding(channels.formula, cores, paddings.pop()) if len(paddings) == 1 else None
+
+
+def crossings(
+    lane: LaneSize, points: Sequence[int], all_lanes: Sequence[LaneSize] | None
+) -> Iterator[Crossing]:
+    """Yield each crossing from that nearest the smallest lane at `points` to one past the largest.
+
+    Nothing is clear unless `all_lanes` of the task have a formula.
+    """
+    first, last = sorted(lane.standing_at(d).laps for d in (points[0], points[-1]))
+    for laps in range(first, last + 2):
+        if inside := _within(lane, laps, lane.profile.notch_lines):
+            below = _nearest_clear(all_lanes, inside[0], -1)
+            above = _nearest_clear(all_lanes, inside[-1], 1)
+            yield Crossing(laps, _within(lane, laps, 1), inside, below, above)
+
+
+# Where notches follow in a row, each search for a clear D crosses the same ones.
+@lru_cache(1 << 10)
+def _within(lane: LaneSize, laps: int, lines: int) -> range:
+    """Return the values of D whose lane is less than `lines` from `laps`."""
+
+    def position(d: int) -> tuple[int, int]:
+        standing = lane.standing_at(d)
+        return standing.laps, standing.distance_lines
+
+    direction = 1 if lane.formula.slope > 0 else -1
+    by_size = _EVERY_D[::direction]
+    start, stop = (bisect_left(by_size, (laps, edge), key=position) for edge in (1 - lines, lines))
+    return by_size[start:stop][::direction]
+
+
+def _nearest_clear(lanes: Sequence[LaneSize] | None, d: int, direction: int) -> int | None:
+    if lanes is None:
+        return None
+    for _ in range(_MOST_NOTCHES_IN_A_ROW):
+        standings = [lane.standing_at(d) for lane in lanes]
+        if d not in _EVERY_D or any(each.lane_bytes <= 0 for each in standings):
+            break
+        caught = [(f, s.laps) for f, s in zip(lanes, standings, strict=True) if s.in_notch]
+        if not caught:
+            return d
+        lane, laps = caught[0]
+        inside = _within(lane, laps, lane.profile.notch_lines)
+        d = inside[-1] + 1 if direction > 0 else inside[0] - 1
+    return None

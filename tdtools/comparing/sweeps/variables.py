@@ -1,4 +1,4 @@
-"""What D is in each file of a sweep: given, or read from a field."""
+"""Finds what D is in each file of a sweep: it is given, or read from a field."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _NUMBER = re.compile(r"0[xX][0-9a-fA-F]{1,16}|[0-9]{1,20}")
 
 
 class Variable(NamedTuple):
-    """One value a file, in rising order. If they were read, `tasks` has the index in each file."""
+    """D has one value per file, ascending. If they were read, `tasks` says from which tasks."""
 
     name: str
     values: tuple[int, ...]
@@ -29,7 +29,7 @@ class Variable(NamedTuple):
 def in_order(
     programs: Sequence[Program], spec: str, task: int | None = None
 ) -> tuple[list[Program], Variable]:
-    """The programs, ordered by what `spec` says: "D=2044,2048,2052", or a field's name.
+    """Return the programs in the order that `spec` gives: "D=2044,2048,2052", or a field's name.
 
     The field is that of `task`, or else of each program's task that streams the most weights.
     """
@@ -38,7 +38,7 @@ def in_order(
         values = _given(name, numbers.split(","), len(programs))
         if task is not None:
             for program in programs:
-                _source(program, task)
+                _task_to_read(program, task)
         variable = Variable(name, values)
     else:
         variable = _read(name, programs, task)
@@ -60,7 +60,7 @@ def _given(name: str, texts: Sequence[str], files: int) -> tuple[int, ...]:
     values = tuple(_number(text.strip()) for text in texts)
     if len(values) != files:
         raise UsageError(
-            f"--sweep has {wording.count(len(values), 'value')} for {files:,} files; give one a"
+            f"--sweep has {wording.count(len(values), 'value')} for {files:,} files; give one per"
             " file, in the order of the files"
         )
     return values
@@ -78,7 +78,7 @@ def _read(field: str, programs: Sequence[Program], index: int | None) -> Variabl
         raise UsageError(
             "--sweep takes values, as in D=2044,2048,2052, or a field such as common.in_channels"
         )
-    tasks = [_source(program, index) for program in programs]
+    tasks = [_task_to_read(program, index) for program in programs]
     values = []
     for program, task in zip(programs, tasks, strict=True):
         if program.schema.find(field) is None:
@@ -92,7 +92,7 @@ def _read(field: str, programs: Sequence[Program], index: int | None) -> Variabl
     return Variable("D", tuple(values), field, tuple(task.index for task in tasks))
 
 
-def _source(program: Program, index: int | None) -> Task:
+def _task_to_read(program: Program, index: int | None) -> Task:
     if (index or 0) >= len(program.tasks) and program.errors:
         raise program.errors[0]  # the reason why the task is missing
     if not program.tasks:

@@ -10,10 +10,12 @@ _MOST_TICKS = 6
 # Dots closer than this, in percent of the plot, would hide each other.
 _FINEST_CELL = 0.4
 _THINNEST_BAND = 1.6
+# The styles of dots, in the order of drawing. Only the zones of the notch get a legend.
+_STYLES = ("value", "exception", *ZONES)
 
 
 class Axis(NamedTuple):
-    """Ticks are at round multiples of `unit`."""
+    """An axis has its ticks at round multiples of `unit`."""
 
     title: str
     low: float
@@ -31,14 +33,14 @@ class Axis(NamedTuple):
         return [(self.percent(value), self.label(value)) for value in values]
 
     def band(self, low: float, high: float) -> tuple[float, float]:
-        """Its start and its width, which is never too thin to see."""
+        """Return a band's start and its width, which is never too thin to see."""
         start, end = max(self.percent(low), 0), min(self.percent(high), 100)
         width = max(end - start, _THINNEST_BAND)
         return round((start + end - width) / 2, 2), round(width, 2)
 
 
 class Point(NamedTuple):
-    """`style` is a key of ZONES, which has them in the order of drawing."""
+    """A point's `style` is a key of ZONES, or else "value" or "exception"."""
 
     x: float
     y: float
@@ -47,7 +49,7 @@ class Point(NamedTuple):
 
 
 class Chart(NamedTuple):
-    """In percent from the bottom left. `merged` counts the points that share another's dot."""
+    """A chart is in percent from the bottom left. `merged` points share another's dot."""
 
     title: str
     x: Axis
@@ -65,7 +67,7 @@ class Chart(NamedTuple):
 
 
 def around(title: str, values: Iterable[float], label: Callable[[int], str] = str) -> Axis:
-    """An axis for these values, with a margin so that no dot sits on its end."""
+    """Return an axis for these values, with a margin so that no dot sits on its end."""
     ordered = sorted(values)
     margin = (ordered[-1] - ordered[0]) / 25 or 0.5
     return Axis(title, ordered[0] - margin, ordered[-1] + margin, label)
@@ -83,7 +85,7 @@ def chart(
     y_bands: Iterable[tuple[float, float]] = (),
 ) -> Chart:
     placed = [Point(x.percent(p.x), y.percent(p.y), p.style, p.title) for p in points]
-    dots = sorted(_thinned(placed, most_dots), key=lambda dot: list(ZONES).index(dot.style))
+    dots = sorted(_thinned(placed, most_dots), key=lambda dot: _STYLES.index(dot.style))
     return Chart(
         title,
         x,
@@ -97,7 +99,7 @@ def chart(
 
 
 def _thinned(dots: Sequence[Point], most: int) -> Sequence[Point]:
-    """One dot of each style in each cell of a grid, so that a lone finding is never dropped."""
+    """Return one dot per style and cell of a grid, so that a lone finding is never dropped."""
     cell = _FINEST_CELL
     while len(dots) > max(most, len(ZONES)):
         dots = list({(dot.x // cell, dot.y // cell, dot.style): dot for dot in dots}.values())

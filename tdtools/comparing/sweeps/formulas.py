@@ -1,8 +1,8 @@
 """Finds the straight line that a value follows, exactly or not at all."""
 
 from collections import Counter
-from collections.abc import Sequence
 from fractions import Fraction
+from functools import lru_cache
 from itertools import pairwise
 from math import gcd
 from typing import NamedTuple
@@ -12,9 +12,12 @@ FEWEST_POINTS = 3
 # With more exceptions than this, a formula hides a curve or a staircase.
 _MOST_EXCEPTIONS = Fraction(1, 4)
 
+# One number per file, or None where it is not known.
+Values = tuple[int | None, ...]
+
 
 class Formula(NamedTuple):
-    """(slope × D + intercept) / divisor, in lowest terms and with a positive divisor."""
+    """A value is (slope × D + intercept) / divisor, in lowest terms with a positive divisor."""
 
     slope: int
     intercept: int
@@ -28,15 +31,16 @@ class Formula(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """The distinct values of D, in order, at which `formula` is exact, and those where it fails."""
+    """`formula` is exact at `points` and wrong at `exceptions`. Both are distinct Ds, in order."""
 
     formula: Formula
     points: tuple[int, ...]
     exceptions: tuple[int, ...]
 
 
-def fit(ds: Sequence[int], values: Sequence[int | None]) -> Fit | None:
-    """A file without a value is no point. Where files share a D, all of them must agree."""
+@lru_cache(1 << 12)
+def fit(ds: tuple[int, ...], values: Values) -> Fit | None:
+    """Return the line through the known values, if any. Files that share a D must all agree."""
     known = sorted({(d, value) for d, value in zip(ds, values, strict=True) if value is not None})
     distinct = dict(known)
     # A line with so few exceptions joins more neighbours than any other does, but for a tie

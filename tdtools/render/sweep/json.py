@@ -1,13 +1,12 @@
-"""`tdtools diff --sweep` as JSON: the diff's, with more keys."""
+"""Shows a sweep as JSON, which is the diff's with more keys."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tdtools.comparing.sweeps import Sweep
-from tdtools.comparing.sweeps.crossings import Crossing, period
-from tdtools.comparing.sweeps.fits import Fit
-from tdtools.comparing.sweeps.forecasts import Forecast
-from tdtools.render.diff_json import diff_json
+from tdtools.comparing.sweeps.forecasts import Crossing, Forecast
+from tdtools.comparing.sweeps.formulas import Fit, Formula
+from tdtools.render.diff.json import diff_json
 
 
 def sweep_json(sweep: Sweep) -> dict[str, Any]:
@@ -25,8 +24,8 @@ def sweep_json(sweep: Sweep) -> dict[str, Any]:
 
 
 def _fit(fit: Fit | None) -> dict[str, Any]:
-    """A script must be able to trust "fit", so a formula with exceptions goes by another name."""
-    formula = fit and fit.formula._asdict()
+    # A script must be able to trust "fit", so a formula with exceptions goes by another name.
+    formula = fit and _formula(fit.formula)
     exceptions = fit.exceptions if fit else ()
     return {
         "fit": None if exceptions else formula,
@@ -37,20 +36,30 @@ def _fit(fit: Fit | None) -> dict[str, Any]:
     }
 
 
+def _formula(formula: Formula) -> dict[str, int]:
+    return {"slope": formula.slope, "intercept": formula.intercept, "divisor": formula.divisor}
+
+
 def _predictions(forecast: Forecast) -> Iterator[dict[str, Any]]:
-    for trend in forecast.trends:
-        repeats = trend.fit and period(trend.fit.formula)
+    for group in forecast.groups:
+        period = group.size and group.size.period
         yield {
             "tasks": [entry.indices for entry in forecast.entries],
-            "lanes": trend.cores,
-            **_fit(trend.fit),
-            "period": repeats and repeats._asdict(),
-            "notches": list(map(_notch, forecast.crossings.get(trend, ()))),
+            "lanes": group.cores,
+            **_fit(group.fit),
+            "period": period and {"first": period[0], "step": period[1]},
+            "notches": list(map(_notch, forecast.crossings.get(group, ()))),
         }
 
 
 def _notch(crossing: Crossing) -> dict[str, Any]:
-    return crossing._asdict() | {"on": _ends(crossing.on), "inside": _ends(crossing.inside)}
+    return {
+        "laps": crossing.laps,
+        "on": _ends(crossing.on),
+        "inside": _ends(crossing.inside),
+        "clear_below": crossing.clear_below,
+        "clear_above": crossing.clear_above,
+    }
 
 
 def _ends(ds: Sequence[int]) -> tuple[int, int] | None:

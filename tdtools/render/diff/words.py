@@ -1,0 +1,144 @@
+"""The labels, cells and sentences that the text and the page of a diff share."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+
+from tdtools import wording
+from tdtools.comparing.differences import Diff, TaskDiff
+from tdtools.program.tasks import Task, descriptor_of
+from tdtools.render.terminal import Span, Styled
+from tdtools.render.values import (
+    Run,
+    fold,
+    offset_of,
+    offsets_text,
+    standing_text,
+    value_text,
+)
+
+
+def file_labels(paths: Sequence[str]) -> list[str]:
+    """Return the files' names if those differ, and otherwise the parts of their paths that do."""
+    parts = [PurePath(path).parts or (path,) for path in paths]
+    for names in ([PurePath(p[-1]).stem for p in parts], [p[-1] for p in parts]):
+        if len(set(names)) == len(set(parts)):
+            return _numbered(names)
+    for end, rest in ((-1, slice(-1)), (0, slice(1, None))):
+        while min(map(len, parts)) > 1 and len({each[end] for each in parts}) == 1:
+            parts = [each[rest] for each in parts]
+    return _numbered([str(PurePath(*each)) for each in parts])
+
+
+def _numbered(labels: list[str]) -> list[str]:
+    """Tell apart the labels of a file that is given twice."""
+    return [f"{x}#{n}" if labels.count(x) > 1 else x for n, x in enumerate(labels, 1)]
+
+
+def tasks_title(diff: Diff, tasks: Sequence[Task]) -> str:
+    title = wording.tasks([task.index for task in tasks])
+    if all(len(program.procedures) == 1 for program in diff.programs):
+        return title
+    names = {task.procedure for task in tasks}
+    return f"{wording.count(len(names), 'procedure') if len(names) > 1 else names.pop()}: {title}"
+
+
+def entries_title(diff: Diff, entries: Sequence[TaskDiff]) -> str:
+    """Return a group's title. Tasks go by their index in the first file that has them."""
+    return tasks_title(diff, [next(filter(None, entry.tasks)) for entry in entries])
+
+
+def operations_text(entry: TaskDiff) -> str:
+    return " / ".join(dict.fromkeys(task.operation for task in entry.tasks if task))
+
+
+def runs_of(entry: TaskDiff) -> list[Run]:
+    """Return the changes with arrays folded, in the order of their offsets."""
+    schemas = [descriptor_of(task).layout.schema for task in entry.tasks if task]
+    items = [
+        (next(filter(None, (schema.find(name) for schema in schemas))), values)
+        for name, values in entry.changes
+    ]
+    return sorted(fold(items), key=lambda run: next(iter(_offsets(run, entry)), [1 << 32]))
+
+
+def _offsets(run: Run, entry: TaskDiff) -> list[list[int]]:
+    """Return a run's offsets in each task that writes any of it."""
+    found = ([offset_of(t, value.name) for value in run.values] for t in entry.tasks if t)
+    return list(filter(None, ([at for at in each if at is not None] for each in found)))
+
+
+def run_offsets_text(run: Run, entry: TaskDiff) -> str:
+    """Return each distinct offset of a run, such as "TD+0x134 / 0x0f8"."""
+    texts = list(dict.fromkeys(map(offsets_text, _offsets(run, entry))))
+    others = [text.removeprefix("TD+") for text in texts[1:]]
+    return " / ".join(texts[:1] + (others if len(others) < 3 else ["..."]))
+
+
+def cell_text(run: Run, column: int, task: Task | None) -> Span:
+    if task is None:
+        return "-"
+    value, number = descriptor_of(task).layout.schema.find(run.values[0].name), run.rows[0][column]
+    if value is None:
+        return Styled("no such field", "dim")
+    if number is None:
+        return Styled("none" if value.in_head else "not written", "dim")
+    if all(offset_of(task, each.name) is None for each in run.values):
+        return Styled(f"{value_text(value.field, number)} by default", "dim")
+    return run.formula(column) or value_text(value.field, number)
+
+
+def standings_of(diff: Diff, entry: TaskDiff) -> list[Span]:
+    """Return where each file's task stands to the notch, or nothing if none has weights."""
+    if not any(task and task.lanes for task in entry.tasks):
+        return []
+    return [standing_text(diff.estimate_of(task)) if task else "-" for task in entry.tasks]
+
+
+def fact_text(value: str | int | None) -> str:
+    return "-" if value is None else f"{value:,}" if isinstance(value, int) else value
+
+
+def omissions(diff: Diff) -> Iterator[str]:
+    """Yield a sentence for each kind of value that only --all lists."""
+    one_sided, shifted = diff.summary.one_sided, diff.summary.shifted
+    left_out = {
+        f"{wording.count(one_sided, 'value')} that only some files have or know": one_sided,
+        "ids, links and weight addresses, since tasks have moved": diff.positional_left_out,
+        f"ids, links or weight addresses that differ in {shifted:,} tasks": shifted,
+    }
+    return (f"Not shown: {what}; --all lists them." for what, some in left_out.items() if some)
+
+
+def outcome_text(diff: Diff) -> str:
+    summary, scope = diff.summary, " in the chosen fields" if diff.options.is_filtered else ""
+    tasks = wording.count(len(diff.programs[0].tasks), "task")
+    if summary.split or summary.unpaired:
+        counts = {
+            "split": summary.split,
+            f"changed{scope}": summary.changed,
+            "not in every file": summary.unpaired,
+        }
+        parts = [f"{wording.count(n, 'task')} {how}" for how, n in counts.items() if n]
+        text = wording.listing(parts)
+    elif summary.changed:
+        text = f"{summary.changed:,} of {tasks} changed{scope}"
+    elif diff.undecoded:
+        text = "No difference was found in the tasks that could be read"
+    else:
+        text = f"No difference{scope}, in {tasks}"
+    if diff.undecoded:
+        files = wording.count(diff.undecoded, "file")
+        return f"Incomplete: {files} could not be decoded in full. {text}."
+    return f"{text}."
+
+
+def estimate_rows(diff: Diff) -> dict[str, list[str]]:
+    """Return each file's notch findings and times, or nothing if the notch plays no part."""
+    if not diff.involves_notch:
+        return {}
+    return {
+        "kernel-dma-notch": [f"{each.tasks_on_notch:,}" for each in diff.estimates],
+        "kernel-dma-near-notch": [f"{each.tasks_near_notch:,}" for each in diff.estimates],
+        "time streaming weights": [wording.duration(each.time_us) for each in diff.estimates],
+        "of which lost": [wording.duration(each.lost_us) for each in diff.estimates],
+    }
