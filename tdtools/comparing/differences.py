@@ -1,5 +1,6 @@
 """The diff of two or more programs, with the groups, totals and estimates that its views show."""
 
+import os
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -27,6 +28,7 @@ class Options(NamedTuple):
     fields: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     everything: bool = False
+    chip: notch.Profile | None = None
     is_sweep: bool = False
 
     @property
@@ -82,7 +84,6 @@ class Diff:
     splits: tuple[Split, ...] = field(repr=False)
     container: tuple[ContainerChange, ...] = field(repr=False)
     positional_left_out: bool
-    profile: notch.Profile = field(default=notch.M3, repr=False)
     options: Options = field(default=Options(), repr=False)
 
     def __bool__(self) -> bool:
@@ -92,6 +93,11 @@ class Diff:
         """Return the position in `programs` of the one that has this task."""
         own = slice(task.index, task.index + 1)
         return next(n for n, program in enumerate(self.programs) if task in program.tasks[own])
+
+    @property
+    def profile(self) -> notch.Profile:
+        """The chip that the estimates are for."""
+        return notch.profile_for(self.options.chip)
 
     @property
     def undecoded(self) -> int:
@@ -123,19 +129,22 @@ def diff(
     fields: Iterable[str] = (),
     ignore: Iterable[str] = (),
     everything: bool = False,
+    chip: str | os.PathLike[str] | notch.Profile | None = None,
 ) -> Diff:
     """Compare the values that match a pattern of `fields` (or all) and none of `ignore`.
 
     Unless `everything` is set, values that follow from position are left out if tasks have moved,
-    and values that only some generations have or know are only counted.
+    and values that only some generations have or know are only counted. `chip` is the name or
+    the profile of the chip that the estimates are for.
     """
     if len(programs) < 2 or not all(isinstance(program, Program) for program in programs):
         raise UsageError("a diff needs two or more programs, as tdtools.load returns them")
     chosen, ignored = ((each,) if isinstance(each, str) else (*each,) for each in (fields, ignore))
-    return compare(programs, Options(chosen, ignored, everything), notch.M3)
+    profile = notch.profile_for(chip) if chip else None
+    return compare(programs, Options(chosen, ignored, everything, profile))
 
 
-def compare(programs: Sequence[Program], options: Options, profile: notch.Profile) -> Diff:
+def compare(programs: Sequence[Program], options: Options) -> Diff:
     """Pair the programs' tasks, and return what differs."""
     comparer = RowComparer(programs, selector(programs, options.fields, options.ignore))
     rows, splits = align(programs, comparer.kinds.__getitem__, options.is_sweep)
@@ -150,9 +159,7 @@ def compare(programs: Sequence[Program], options: Options, profile: notch.Profil
             listed = shown(changes)
             differing.append(TaskDiff(row, listed, len(changes) - len(listed), shown(own)))
     container = _container_changes(programs)
-    return Diff(
-        tuple(programs), tuple(differing), tuple(splits), container, left_out, profile, options
-    )
+    return Diff(tuple(programs), tuple(differing), tuple(splits), container, left_out, options)
 
 
 def _two_sided(changes: Sequence[Change]) -> tuple[Change, ...]:

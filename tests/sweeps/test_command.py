@@ -180,7 +180,7 @@ def test_a_bias_moves_the_notch_off_every_whole_size(cli, files):
         return [dense("h15", d, 4096) | sizes]
 
     text = words(cli("diff", *files((1024, 2048, 3000), tasks), *BY_CHANNELS).out)
-    assert "No D makes that a whole number of MiB" in text
+    assert "No D makes that a multiple of 1 MiB" in text
     assert "1 MiB - 2016–2079 2015 2080" in text
 
 

@@ -7,6 +7,7 @@ import typer
 from tdtools import notch
 from tdtools.cli import common
 from tdtools.cli.common import (
+    ChipOption,
     FieldOption,
     RawOption,
     ReportFormat,
@@ -55,6 +56,7 @@ def run(
             help="In a sweep: the task to read FIELD from, and to predict the notch for.",
         ),
     ] = None,
+    chip: ChipOption = None,
     raw: RawOption = None,
     overlays: SchemaOption = None,
     output: ReportFormatOption = ReportFormat.TEXT,
@@ -66,18 +68,19 @@ def run(
         raise UsageError("standard input can be read only once")
     if task is not None and spec is None:
         raise UsageError("--task chooses the task of a sweep, so it needs --sweep")
+    profile = notch.profile_for(chip) if chip else None
     programs = [common.open_program(path, raw, overlays) for path in paths]
-    options = Options(common.split_commas(fields), common.split_commas(ignore), everything)
+    options = Options(common.split_commas(fields), common.split_commas(ignore), everything, profile)
     for complaint in unmatched(programs, options.ignore):
         common.warn(f"--ignore: {complaint}")
     diff_view, sweep_view = (common.lazy_view(f"tdtools.render.{name}") for name in _VIEWS[output])
     if spec is None:
-        result = compare(programs, options, notch.M3)
+        result = compare(programs, options)
         common.show(diff_view(result))
     else:
         from tdtools.comparing.sweeps import sweep
 
-        swept = sweep(programs, spec, task, options, notch.M3)
+        swept = sweep(programs, spec, task, options)
         result = swept.diff
         common.show(sweep_view(swept))
     common.finish(*programs, found=bool(result))

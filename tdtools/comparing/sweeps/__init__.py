@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tdtools import notch
 from tdtools.comparing.differences import Diff, Options, compare
 from tdtools.comparing.sweeps.forecasts import Forecast, forecasts
 from tdtools.comparing.sweeps.formulas import Fit, Values, fit
@@ -24,15 +23,9 @@ class Sweep:
         return fit(self.variable.values, values)
 
 
-def sweep(
-    programs: Sequence[Program],
-    spec: str,
-    task: int | None,
-    options: Options,
-    profile: notch.Profile,
-) -> Sweep:
+def sweep(programs: Sequence[Program], spec: str, task: int | None, options: Options) -> Sweep:
     """Compare programs in the order that `spec` gives. With `task`, no other gets a forecast."""
     ordered, variable = in_order(programs, spec, task)
-    diff = compare(ordered, options._replace(is_sweep=True), profile)
+    diff = compare(ordered, options._replace(is_sweep=True))
     entries = [entry for entry in diff.tasks if task is None or task in entry.indices]
-    return Sweep(variable, diff, forecasts(entries, variable.values, profile))
+    return Sweep(variable, diff, forecasts(entries, variable.values, diff.profile))

@@ -9,6 +9,7 @@ from tdtools.render.jsonout import errors_json, exposure_json
 
 
 def diff_json(diff: Diff) -> dict[str, Any]:
+    chip = diff.options.chip
     return {
         "files": [program.path for program in diff.programs],
         "task_counts": [len(program.tasks) for program in diff.programs],
@@ -16,6 +17,7 @@ def diff_json(diff: Diff) -> dict[str, Any]:
         "tasks": map(_entry, diff.tasks),
         "splits": (_split(diff, split) for split in diff.splits),
         "container": ({"name": name, "values": values} for name, values in diff.container),
+        "chip": chip and {"name": chip.name, "verdict": chip.verdict},
         "estimates_for": diff.profile.estimates_for,
         "estimates": map(exposure_json, diff.estimates),
         "errors": errors_json(diff.programs),

@@ -43,6 +43,7 @@ def diff_text(diff: Diff) -> Iterator[Line]:
         yield ""
         head = headings(f"findings and estimates, {diff.profile.estimates_on}", *labels)
         yield from table([head, *rows], right=range(1, len(head)))
+    yield from paragraph(words.chip_text(diff))
 
 
 def _task_group(diff: Diff, entries: Sequence[TaskDiff], labels: list[str]) -> Iterator[Line]:

@@ -132,6 +132,21 @@ def outcome_text(diff: Diff) -> str:
     return f"{text}."
 
 
+def chip_text(diff: Diff) -> str:
+    """Return what is known of the chosen chip, or "" if none was chosen."""
+    if (chip := diff.options.chip) is None:
+        return ""
+    text = {
+        "affected": f"The {chip.title} is known to be affected by the notch.",
+        "reported unaffected": (
+            f"The {chip.title} is reported unaffected, so a task in the notch is only a note."
+            f" {chip.evidence}"
+        ),
+        "unknown": f"It is unknown whether the {chip.title} is affected by the notch.",
+    }[chip.verdict]
+    return f"{text} {chip.caveat}".rstrip()
+
+
 def estimate_rows(diff: Diff) -> dict[str, list[str]]:
     """Return each file's notch findings and times, or nothing if the notch plays no part."""
     if not diff.involves_notch:

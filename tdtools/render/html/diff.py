@@ -89,6 +89,7 @@ def shared_contents(
     warnings = [f"{p.path}: {warning}" for p in diff.programs for warning in p.warnings]
     return {
         "profile": diff.profile,
+        "chip": words.chip_text(diff),
         "verdict": words.outcome_text(diff),
         "mood": "trouble" if diff.undecoded else "note" if diff else "good",
         "errors": excerpt(errors, budget // 16),

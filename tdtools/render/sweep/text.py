@@ -65,6 +65,7 @@ def _notes(sweep: Sweep) -> Iterator[str]:
         yield words.no_forecast_text(sweep)
     if sweep.diff.tasks:
         yield words.CAVEAT
+    yield diff_words.chip_text(sweep.diff)
     yield f"{diff_words.outcome_text(sweep.diff)} Weights are not compared."
     if facts := len(sweep.diff.container):
         what = wording.count(facts, "difference")

@@ -152,7 +152,8 @@ def _period_text(name: str, size: LaneSize) -> str:
         standing = size.standing_at(0)
         zone = "on" if standing.on_notch else "inside"
         return f"That is {zone} the notch, so no {name} is clear." if standing.in_notch else ""
-    return f"No {name} makes that a whole number of MiB." if size.formula.slope > 0 else ""
+    lap = size.profile.laps_text(1)
+    return f"No {name} makes that a multiple of {lap}." if size.formula.slope > 0 else ""
 
 
 def _notch_row(crossing: Crossing, fit: Fit, profile: notch.Profile) -> tuple[str, ...]:
