@@ -1,11 +1,13 @@
 """Reading a file that may be a pipe, and writing one atomically."""
 
+import filecmp
 import io
 import os
+import stat
 import sys
 import tomllib
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,6 +18,10 @@ Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 STDIN = "-"
 CHUNK = 1 << 20
 MAX_TOML_BYTES = 16 << 20
+COMPILE_COMMANDS = (
+    '`xcrun coremlc compile X.mlpackage .` and `mil_to_hwx -a h15 -i "$PWD/X.mlmodelc/" -o ./ X`'
+)
+_ANOTHER_NAME = "give the output another name"
 _PROTECTED_CACHE = "com.apple.aned"
 
 
@@ -32,15 +38,28 @@ class Input:
 
     def __init__(self, name: str, file: IO[bytes], spool: IO[bytes] | None) -> None:
         self.name = name
+        self._source = file
         self._pipe = None if spool is None else file
         self._file = file if spool is None else spool
 
     def is_at(self, path: Path) -> bool:
-        """Whether `path` is this very file, under any name."""
-        try:
-            return os.path.samestat(os.fstat(self._file.fileno()), path.stat())
-        except OSError:
+        """Return whether `path` is this very file, under any name."""
+        status = self._status()
+        return status is not None and path.exists() and os.path.samestat(status, path.stat())
+
+    def may_come_from(self, path: Path) -> bool:
+        """Return whether these are nameless bytes, as from a pipe, that `path` begins with."""
+        status = self._status()
+        if status is not None and stat.S_ISREG(status.st_mode):
             return False
+        with path.open("rb") as other:
+            return all(chunk == other.read(len(chunk)) for chunk in self.chunks(0, self.size()))
+
+    def _status(self) -> os.stat_result | None:
+        try:
+            return os.fstat(self._source.fileno())
+        except (OSError, AttributeError):
+            return None
 
     def size(self, at_most: int = sys.maxsize) -> int:
         size = self._file.seek(0, os.SEEK_END)
@@ -63,6 +82,9 @@ class Input:
         """The bytes from `start` up to `end`, a little at a time."""
         for offset in range(start, end, CHUNK):
             yield self.read(offset, min(CHUNK, end - offset))
+
+
+Inputs = Sequence[Input | str | os.PathLike[str]]
 
 
 @contextmanager
@@ -104,7 +126,7 @@ def unreadable(path: str, error: OSError) -> FormatError:
     if isinstance(error, PermissionError) and _PROTECTED_CACHE in os.path.realpath(path):
         cause += (
             "; System Integrity Protection hides Core ML's cache, even from root."
-            " Compile the model to a .hwx yourself, with coremlc and mil_to_hwx"
+            f" Compile the model to a .hwx yourself, with {COMPILE_COMMANDS}"
         )
     return FormatError(cause, path=path)
 
@@ -119,23 +141,48 @@ def draft_for(target: Path) -> Path:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that appears at `path` whole, or not at all."""
+def writing(path: Path, inputs: Inputs = ()) -> Iterator[IO[bytes]]:
+    """Yield a file that appears at `path` whole, or not at all.
+
+    It never replaces one of `inputs`, which are the paths and open files that the command reads.
+    A pipe does not tell where its bytes come from, so a file that holds them counts as that input.
+    """
     target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():
-        raise UsageError(f"{path}: cannot write it: it exists and is not a regular file")
     draft = draft_for(target)
     try:
+        if target.exists():
+            _check_replaceable(path, inputs)
         with draft.open("xb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if target.exists():
+            _check_not_piped_in(path, draft, inputs)
         draft.replace(target)
     except OSError as error:
         raise unwritable(path, error) from error
     finally:
-        if draft.exists():
+        with suppress(OSError):  # it has been renamed, or was never made
             draft.unlink()
+
+
+def _check_replaceable(path: Path, inputs: Inputs) -> None:
+    if not path.is_file():
+        raise UsageError(f"{path}: cannot write it: it exists and is not a regular file")
+    for source in inputs:
+        if isinstance(source, Input):
+            same = source.is_at(path)
+        else:
+            same = Path(source).exists() and path.samefile(source)
+        if same:
+            raise UsageError(f"{path}: this is the input, which would be lost; {_ANOTHER_NAME}")
+
+
+def _check_not_piped_in(path: Path, draft: Path, inputs: Inputs) -> None:
+    piped = any(isinstance(source, Input) and source.may_come_from(path) for source in inputs)
+    if piped and not filecmp.cmp(path, draft, shallow=False):
+        cause = "it holds the same bytes as the input, which may be lost"
+        raise UsageError(f"{path}: {cause}; {_ANOTHER_NAME}")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -5,12 +5,10 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
-from tdtools import filetypes
-from tdtools.containers import bare, hwx
-from tdtools.containers.hwx.stripping import copy_without_weights
+from tdtools import containers, filetypes
 from tdtools.containers.streams import Contents
-from tdtools.descriptors.generations import checked_catalog, schema_in
-from tdtools.errors import FormatError, UsageError
+from tdtools.descriptors.generations import checked_catalog
+from tdtools.errors import FormatError
 from tdtools.files import Input, Source, reading, writing
 from tdtools.program import IncompleteError, Procedure, Program
 from tdtools.program.coverage import check_map_fits
@@ -28,13 +26,17 @@ def load(source: Source, *, raw: str | None = None, schema: Overlays = ()) -> Pr
 
 
 def strip(source: Source, output: str | os.PathLike[str], *, schema: Overlays = ()) -> None:
-    """Write a copy of a .hwx without its weights. It diffs and lints as the original does."""
+    """Write a copy of a program without its weights. It diffs and lints as the original does."""
+    overlays = overlay_paths(schema)
     with reading_program(source) as file:
-        if file.is_at(Path(output)):
-            raise UsageError(f"{output}: this is the input, whose weights would be lost")
-        require_complete(decode(file, schema=schema))
-        with writing(Path(output)) as copy:
-            copy_without_weights(file, copy)
+        require_complete(decode(file, schema=overlays))
+        with writing(Path(output), [file, *overlays]) as copy:
+            containers.container_of(file).copy_without_weights(file, copy)
+
+
+def overlay_paths(schema: Overlays) -> list[str | os.PathLike[str]]:
+    """Return the files that a `schema` argument names."""
+    return [schema] if isinstance(schema, str | os.PathLike) else list(schema)
 
 
 def require_complete(program: Program) -> Program:
@@ -46,19 +48,23 @@ def require_complete(program: Program) -> Program:
     return program
 
 
-def load_partial(source: Source, *, raw: str | None = None, schema: Overlays = ()) -> Program:
-    """As `load`, but the caller must look at the program's errors."""
+def load_partial(
+    source: Source, *, raw: str | None = None, schema: Overlays = (), raw_if_bare: bool = False
+) -> Program:
+    """Decode as much of a file as can be decoded. The caller must look at the program's errors.
+
+    With `raw_if_bare`, a container is read as such, and `raw` applies only to other files.
+    """
     with reading_program(source) as file:
+        if raw_if_bare and containers.recognise(file):
+            raw = None
         return decode(file, raw=raw, schema=schema)
 
 
 def decode(file: Input, *, raw: str | None = None, schema: Overlays = ()) -> Program:
+    """Decode as much of an open file as can be decoded."""
     known = checked_catalog(schema)
-    if raw is None:
-        contents = hwx.read(file, known)
-    else:
-        contents = bare.read(file, schema_in(known, known.resolve(raw)))
-    program = _assemble(file.name, contents)
+    program = _assemble(file.name, containers.read(file, known, raw))
     amended = {target: overlay for overlay, target in known.amendments()}
     if amended and program.target not in amended:
         unused = ", ".join(f"{overlay.path} is for {target}" for target, overlay in amended.items())

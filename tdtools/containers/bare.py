@@ -12,16 +12,15 @@ from tdtools.containers.streams import (
 )
 from tdtools.descriptors import linked, packed
 from tdtools.descriptors.framing import TaskSection
-from tdtools.descriptors.generations import Schema
+from tdtools.descriptors.generations import Schema, schema_in
 from tdtools.errors import FormatError
 from tdtools.files import Input
-from tdtools.registers.fields import WORD_BYTES
+from tdtools.registers.catalog import Catalog
 
 
-def read(file: Input, schema: Schema) -> Contents:
-    """Decode a stream of the given generation."""
-    if file.read(0, WORD_BYTES) == filetypes.HWX_MAGIC:
-        raise FormatError("this is a whole .hwx file, not a bare stream; leave out --raw", 0)
+def read(file: Input, known: Catalog, raw: str) -> Contents:
+    """Decode a stream of the target that `raw` names."""
+    schema = schema_in(known, known.resolve(raw))
     if mistake := filetypes.by_content(file):
         raise FormatError(mistake, 0)
     if file.size(MAX_TASK_BYTES + 1) > MAX_TASK_BYTES:

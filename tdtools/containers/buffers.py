@@ -3,7 +3,20 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-_TASK_SECTIONS = (("__TEXT", "__text"), ("__INIT", "__text"))
+Place = Literal["input", "output", "scratch", "weights", "tasks"]
+
+# The usual segment and section of each place.
+SECTION_NAMES: dict[Place, tuple[str, str]] = {
+    "tasks": ("__TEXT", "__text"),
+    "weights": ("__TEXT", "__const"),
+    "scratch": ("__DATA", "__bss"),
+    "input": ("__FVMLIB", "__const"),
+    "output": ("__FVMLIB", "__data"),
+}
+_PLACES: dict[tuple[str, str], Place] = {
+    ("__INIT", "__text"): "tasks",
+    **{names: place for place, names in SECTION_NAMES.items()},
+}
 
 
 @dataclass(frozen=True)
@@ -21,12 +34,18 @@ class Section:
 
     @property
     def holds_tasks(self) -> bool:
-        return (self.segment, self.name) in _TASK_SECTIONS
+        return place_of(self) == "tasks"
 
     @property
     def holds_weights(self) -> bool:
-        in_kernel_segment = self.segment.startswith("__KERN") and self.name.startswith("__kern")
-        return in_kernel_segment or (self.segment, self.name) == ("__TEXT", "__const")
+        return place_of(self) == "weights"
+
+
+def place_of(section: Section) -> Place | None:
+    """Return what a section holds, or None if its name does not tell."""
+    if section.segment.startswith("__KERN") and section.name.startswith("__kern"):
+        return "weights"
+    return _PLACES.get((section.segment, section.name))
 
 
 @dataclass(frozen=True)
@@ -42,9 +61,12 @@ class Tensor:
 
 
 class Buffer(NamedTuple):
-    """The memory that a base slot points into. The slot points `offset` bytes into `section`."""
+    """The memory that a base slot points into. The slot points `offset` bytes into `section`.
 
-    place: Literal["input", "output", "scratch", "weights", "tasks"]
+    `name` is the tensor's, for an input or output of a container that names them.
+    """
+
+    place: Place
     name: str | None
     section: Section
     offset: int

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 from tdtools.containers.buffers import Buffer, Section, Tensor
 from tdtools.descriptors import packed
@@ -72,6 +71,13 @@ class DecodedStreams:
                     cause = f"its tasks write more than {MAX_ADDRESSES} addresses, the limit"
                     raise FormatError(cause, stream.offset)
 
+    def check_weights_present(self, sections: Sequence[Section], file_size: int) -> None:
+        """Warn if the file ends before its weights do. The tasks can be read without them."""
+        if any(s.holds_weights and s.offset and s.offset + s.size > file_size for s in sections):
+            self.warnings.append(
+                f"it is cut off at offset {file_size:#x}, before the end of its weights"
+            )
+
     def account(self, section: TaskSection, start: int, end: int | None = None) -> None:
         """Outside the streams there may be only zeros and openers."""
         end = len(section.words) + 1 if end is None else end  # a last, partial word too
@@ -86,7 +92,7 @@ class DecodedStreams:
 class Contents:
     """What a file holds, whichever kind of container it is."""
 
-    container: Literal["hwx", "anec", "bare"]
+    container: str
     schema: Schema
     decoded: DecodedStreams
     sections: tuple[Section, ...] = ()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from tdtools.descriptors.layouts import Layout
 from tdtools.registers.fields import WORD_BYTES
@@ -29,7 +29,7 @@ class Descriptor:
         self.start = start
 
     @classmethod
-    def from_bits(cls, layout: Layout, bits: int) -> Descriptor:
+    def from_bits(cls, layout: Layout, bits: int) -> Self:
         return cls(layout, words_of(bits.to_bytes(layout.size * WORD_BYTES, "little")), 0)
 
     @property
@@ -73,12 +73,28 @@ def decode_word(word: Word, raw: int) -> tuple[tuple[FieldRef, int], ...]:
     return tuple((value, value.read(raw)) for value in word.fields + unnamed)
 
 
+class _MaskedDescriptor(Descriptor):
+    """A task of which only some fields are left. The others would read as 0, so they raise."""
+
+    __slots__ = ("declared",)
+    declared: frozenset[str]
+
+    def read(self, value: FieldRef) -> int | None:
+        if not value.in_head and value.array not in self.declared:
+            raise AssertionError(f"{value.array} is read, but depends_on does not declare it")
+        return super().read(value)
+
+    def written(self) -> Iterator[tuple[FieldRef, int]]:
+        raise AssertionError("every field is read, but depends_on declares only some")
+
+
 def depends_on(
     names: Iterable[str],
 ) -> Callable[[Callable[[Descriptor], Result]], Callable[[Descriptor], Result]]:
     """Cache a function of a task by the only fields that it reads (arrays without an index).
 
-    Layers repeat with other ids, tags and addresses, so it then runs once for each kind of layer.
+    Layers repeat with other ids, tags and addresses, so it then runs once per kind of layer.
+    Reading a field that `names` lacks raises AssertionError.
     """
     wanted = frozenset(names)
 
@@ -89,7 +105,9 @@ def depends_on(
 
         @lru_cache(1 << 12)
         def compute_from(layout: Layout, bits: int) -> Result:
-            return compute(Descriptor.from_bits(layout, bits))
+            task = _MaskedDescriptor.from_bits(layout, bits)
+            task.declared = wanted
+            return compute(task)
 
         def cached(task: Descriptor) -> Result:
             mask = mask_of(task.layout)

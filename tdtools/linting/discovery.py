@@ -1,13 +1,15 @@
-"""Finds programs in folders and bundles by their magic number."""
+"""Finds programs in folders and bundles by their content."""
 
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tdtools import filetypes
+from tdtools import containers, filetypes
 from tdtools.errors import FormatError
-from tdtools.files import unreadable
+from tdtools.files import Input, unreadable
+
+_SUFFIXES = {suffix for container in containers.CONTAINERS for suffix in container.SUFFIXES}
 
 
 @dataclass
@@ -68,9 +70,9 @@ def _programs_in(top: str, search: Search) -> Iterator[str]:
 def _is_program(path: Path) -> bool:
     # By its name too, so that an LFS pointer or an empty model.hwx is reported, not passed over.
     # "._model.hwx" holds the Finder's attributes.
-    if path.suffix.lower() == ".hwx" and not path.name.startswith("._"):
+    if path.suffix.lower() in _SUFFIXES and not path.name.startswith("._"):
         return path.is_file() or not path.exists()
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(len(filetypes.HWX_MAGIC)) == filetypes.HWX_MAGIC
+        return containers.recognise(Input(str(path), file, None)) is not None

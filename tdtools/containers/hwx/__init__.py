@@ -1,17 +1,26 @@
 """Apple's container: a Mach-O file with tasks, weights and tensors."""
 
-from collections.abc import Sequence
-
-from tdtools.containers.buffers import Buffer, Section
 from tdtools.containers.hwx.commands import read_container
-from tdtools.containers.hwx.metadata import read_compiler, read_tensors
+from tdtools.containers.hwx.debug_info import read_layers
+from tdtools.containers.hwx.metadata import read_buffers, read_compiler, read_tensors
 from tdtools.containers.hwx.procedures import read_sections
 from tdtools.containers.hwx.strings import check_symbol_table
+from tdtools.containers.hwx.stripping import copy_without_weights
 from tdtools.containers.streams import Contents
 from tdtools.descriptors.generations import schema_in
 from tdtools.errors import FormatError
 from tdtools.files import Input
+from tdtools.filetypes import HWX_MAGIC
 from tdtools.registers.catalog import Catalog
+
+__all__ = ["SUFFIXES", "copy_without_weights", "read", "recognises"]
+
+SUFFIXES: tuple[str, ...] = (".hwx",)
+
+
+def recognises(file: Input) -> bool:
+    """Return whether a file begins with the magic number."""
+    return file.read(0, len(HWX_MAGIC)) == HWX_MAGIC
 
 
 def read(file: Input, known: Catalog) -> Contents:
@@ -29,22 +38,9 @@ def read(file: Input, known: Catalog) -> Contents:
     check_symbol_table(container, file)
     sections = tuple(section for section, _ in container.sections)
     decoded = read_sections(schema, container, file)
-    size = file.size()
-    if any(s.holds_weights and s.offset and s.offset + s.size > size for s in sections):
-        decoded.warnings.append(f"it is cut off at offset {size:#x}, before the end of its weights")
+    decoded.check_weights_present(sections, file.size())
     compiler, flags = read_compiler(container)
     tensors = read_tensors(container, file, decoded.warnings.append)
-    for stream in decoded.streams:
-        stream.buffers = _buffers(stream.slots, sections)
+    read_buffers(container, decoded.streams, tensors, decoded.warnings.append)
+    read_layers(container, file, decoded)
     return Contents("hwx", schema, decoded, sections, tensors, compiler, flags)
-
-
-def _buffers(slots: Sequence[int], sections: Sequence[Section]) -> dict[int, Buffer]:
-    weights = [section for section in sections if section.holds_weights]
-    return {
-        slot: Buffer("weights", None, section, address - section.address)
-        for slot, address in enumerate(slots)
-        if address
-        for section in weights
-        if 0 <= address - section.address < section.size
-    }

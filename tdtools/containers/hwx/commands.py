@@ -58,6 +58,7 @@ class Container:
     segments: list[Record] = field(default_factory=list)
     sections: list[tuple[Section, Record]] = field(default_factory=list)
     threads: dict[int, list[Command]] = field(default_factory=dict)  # by flavor
+    bindings: list[Command] = field(default_factory=list)
     symbol_table: Record | None = None
     identity: str = ""
 
@@ -90,6 +91,8 @@ def read_container(file: Input) -> Container:
         elif command.kind == macho.LC_THREAD:
             flavor = command.parse(macho.THREAD.flavor).fields
             container.threads.setdefault(flavor, []).append(command)
+        elif command.kind in macho.BINDINGS:
+            container.bindings.append(command)
         elif command.kind == macho.LC_SYMTAB:
             container.symbol_table = command.parse(macho.SYMBOL_TABLE)
         elif command.kind == macho.LC_IDENT:

@@ -22,6 +22,7 @@ from tdtools.filetypes import HWX_MAGIC
 
 CPU_TYPE = 0x80
 LC_SYMTAB, LC_THREAD, LC_IDENT, LC_SEGMENT = 0x2, 0x4, 0x8, 0x19
+LC_BINDING_32, LC_BINDING_64 = 0x6, 0x40
 LINKED_PROCEDURE_FLAVOR, TENSOR_FLAVOR, PACKED_PROCEDURE_FLAVOR = 1, 3, 4
 NAME_BYTES = 16
 SLOT_COUNTS = {"linked": 256, "packed": 128}
@@ -81,6 +82,12 @@ SYMBOL = Struct(
     "value" / Int64ul,
 )
 RELOCATION_BYTES = 8
+# A binding ties an input or output, by name, to the address of its section.
+BINDINGS = {
+    LC_BINDING_32: Struct("name_offset" / Int32ul, Padding(4), "address" / Int32ul),
+    LC_BINDING_64: Struct("name_offset" / Int32ul, Padding(4), "address" / Int64ul),
+}
+OUTPUT_SUFFIX = "@output"
 
 # Thread commands are never rebuilt from a parse, so Padding may stand for what is not understood.
 THREAD = Struct("flavor" / Int32ul, "word_count" / Int32ul)

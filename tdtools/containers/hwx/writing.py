@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from construct import Construct
 
-from tdtools.containers.buffers import Tensor
-from tdtools.containers.hwx import macho
+from tdtools.containers.buffers import SECTION_NAMES, Tensor
+from tdtools.containers.hwx import debug_info, macho
 from tdtools.descriptors import linked, packed
 from tdtools.descriptors.generations import Schema
 from tdtools.errors import BuildError
 from tdtools.registers.fields import WORD_BYTES
 
 BUILDER = "built by tdtools, not by Apple's compiler"
-WEIGHT_SLOT = 1
+WEIGHT_SLOT, SCRATCH_SLOT, FIRST_TENSOR_SLOT = 1, 3, 4
 
 _BASE_ADDRESS = 0x30000000
 _PAGE = 0x4000
@@ -47,21 +47,51 @@ def write_container(
     weight_bytes: int = 0,
     *,
     weights_follow: bool = False,
-    weight_section: tuple[str, str] = ("__TEXT", "__const"),
+    weight_section: tuple[str, str] = SECTION_NAMES["weights"],
+    scratch_bytes: int = 0,
+    layers: Mapping[str, debug_info.TaskLayers] | None = None,
 ) -> bytes:
-    """A file, up to its weights. With `weights_follow`, it says that they come right after."""
+    """Return a file, up to its weights. With `weights_follow`, it says that they come right after.
+
+    Slot 1 is the weights and slot 3 the scratch memory. A procedure's tensors are in slots 4, 5
+    and so on, in the order given. `layers` becomes debug info: it maps a procedure's name to the
+    layer names of its tasks, by their number in the procedure.
+    """
+    tensor_commands = [_tensor(tensor) for tensor in tensors]
     texts = {stream.segment: _Region(stream.segment, "__text") for stream in streams}
     placed = [(stream, *_append(schema, texts[stream.segment], stream)) for stream in streams]
     weights = _Region(*weight_section, weight_bytes)
-    regions = [*texts.values(), weights]
+    scratch = _Region(*SECTION_NAMES["scratch"], scratch_bytes)
+    bound = [(tensor, _tensor_region(tensor)) for tensor in tensors]
+    stored = list(texts.values())
+    if layers:
+        records = debug_info.encode(layers)
+        stored.append(_Region(*debug_info.SECTION_NAME, len(records), records))
+    regions = [
+        *stored,
+        weights,
+        *([scratch] if scratch_bytes else []),
+        *(region for _, region in bound),
+    ]
     address = _BASE_ADDRESS
     for region in regions:
         region.address = address
         address += _round_up(region.size + 1, _PAGE)
     starts = [(stream, texts[stream.segment].address + at, size) for stream, at, size in placed]
     named = [] if schema.procedure_commands else starts
-    fixed = [_procedure(schema, *s, weights.address) for s in starts if schema.procedure_commands]
-    fixed += map(_tensor, tensors)
+    procedures = {stream.name for stream in streams}
+
+    def slots_of(stream: StreamPlan) -> dict[int, int]:
+        # A tensor that names none of the procedures belongs to them all.
+        others = procedures - {stream.name}
+        own = (region.address for tensor, region in bound if tensor.procedure not in others)
+        slots = {WEIGHT_SLOT: weights.address, SCRATCH_SLOT: scratch.address}
+        return slots | dict(enumerate(own, FIRST_TENSOR_SLOT))
+
+    fixed = [_binding(tensor, region.address) for tensor, region in bound]
+    if schema.procedure_commands:
+        fixed += [_procedure(schema, s, start, size, slots_of(s)) for s, start, size in starts]
+    fixed += tensor_commands
     fixed.append(_command(macho.LC_IDENT, f"ANEC v1\n{BUILDER}\n\t-t {schema.target}\n\0".encode()))
     symbols, strings = _symbols({macho.STREAM_SYMBOL + s.name: start for s, start, _ in named})
 
@@ -80,7 +110,7 @@ def write_container(
     # Offsets do not change the commands' length, so a first pass tells where the rest begins.
     symbols_at = len(head(0))
     body = bytearray(symbols + strings)
-    for region in regions if weights_follow else texts.values():
+    for region in [*stored, weights] if weights_follow else stored:
         body += bytes(-(symbols_at + len(body)) % _FILE_ALIGNMENT)
         region.offset = symbols_at + len(body)
         body += region.data
@@ -110,12 +140,12 @@ def _segment(region: _Region) -> bytes:
     return _command(macho.LC_SEGMENT, segment + section)
 
 
-def _procedure(schema: Schema, stream: StreamPlan, address: int, size: int, weights: int) -> bytes:
+def _procedure(
+    schema: Schema, stream: StreamPlan, address: int, size: int, slots: dict[int, int]
+) -> bytes:
     flavor, struct = macho.PROCEDURES[schema.framing]
-    slots = [0] * macho.SLOT_COUNTS[schema.framing]
-    slots[0], slots[WEIGHT_SLOT] = address, weights
     fields = {
-        "slots": slots,
+        "slots": [address, *(slots.get(i, 0) for i in range(1, macho.SLOT_COUNTS[schema.framing]))],
         "address": address,
         "task_count": len(stream.tasks),
         "first_words_minus_one": len(stream.tasks[0]) // WORD_BYTES - 1,
@@ -123,6 +153,18 @@ def _procedure(schema: Schema, stream: StreamPlan, address: int, size: int, weig
         "stream_words": size // WORD_BYTES,
     }
     return _thread(flavor, struct, fields, {"name_offset": stream.name})
+
+
+def _tensor_region(tensor: Tensor) -> _Region:
+    names = SECTION_NAMES["input" if tensor.direction == "input" else "output"]
+    size = max(count * stride for count, stride in zip(tensor.shape, tensor.strides, strict=True))
+    return _Region(*names, size)
+
+
+def _binding(tensor: Tensor, address: int) -> bytes:
+    struct = macho.BINDINGS[macho.LC_BINDING_64]
+    fields = {"name_offset": macho.COMMAND.sizeof() + struct.sizeof(), "address": address}
+    return _command(macho.LC_BINDING_64, struct.build(fields) + tensor.name.encode() + b"\0")
 
 
 def _tensor(tensor: Tensor) -> bytes:

@@ -1,0 +1,148 @@
+"""The debug info of a debug build, which says which layers of the model each task computes.
+
+It is a flat list of records. A tag has no payload, and the attributes that follow describe it.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from struct import Struct
+
+from tdtools.containers.buffers import Section
+from tdtools.containers.hwx import macho
+from tdtools.containers.hwx.commands import Container
+from tdtools.containers.streams import DecodedStreams, Stream
+from tdtools.errors import BuildError, FormatError
+from tdtools.files import Input
+
+# The layer names of a procedure's tasks, by their number in the procedure.
+TaskLayers = Mapping[int, Sequence[str]]
+_Layers = dict[str, dict[int, tuple[str, ...]]]
+
+SECTION_NAME = "__DEBUG", "__debug_info"
+MAX_DEBUG_BYTES = 64 << 20
+MAX_LAYER_NAMES = 1 << 24  # summed over all tasks
+
+_UNIT, _PROCEDURE, _LAYER, _TASK, _STRINGS, _GROUP = 0, 1, 3, 5, 8, 9
+_FIRST_ATTRIBUTE = 0x800
+_NAME, _NUMBER, _TEXT, _VERSION = 0x800, 0x802, 0x803, 0x80D
+_LATEST_VERSION = 1
+_MAX_PADDING = 64
+
+# There are about ten records per task and no two are alike, which is too many for Construct.
+_RECORD, _U64 = Struct("<II"), Struct("<Q")
+
+
+def read_layers(container: Container, file: Input, decoded: DecodedStreams) -> None:
+    """Give the streams their layer names. No task depends on them, so damage is only a warning."""
+    for section, _ in container.sections:
+        if (section.segment, section.name) == SECTION_NAME and section.offset:
+            try:
+                _assign(_decode(_section_bytes(section, file), section.offset), decoded)
+            except FormatError as error:
+                decoded.warnings.append(f"its layer names are left out: {error.message}")
+            return
+
+
+def _section_bytes(section: Section, file: Input) -> bytes:
+    if section.size > MAX_DEBUG_BYTES:
+        raise FormatError(f"the debug info is larger than {MAX_DEBUG_BYTES >> 20} MiB, the limit")
+    data = file.read(section.offset, section.size)
+    if len(data) < section.size:
+        raise FormatError("the debug info is cut off", file.size())
+    return data
+
+
+def _records(data: bytes, offset: int) -> Iterator[tuple[int, int, bytes]]:
+    """Yield each record's file offset, kind and payload."""
+    start = 0
+    while len(data) - start > _MAX_PADDING or any(data[start:]):
+        whole = start + _RECORD.size <= len(data)
+        kind, size = _RECORD.unpack_from(data, start) if whole else (0, 0)
+        if not _RECORD.size <= size <= len(data) - start:
+            raise FormatError(f"a debug record cannot be {size} bytes long", offset + start)
+        yield offset + start, kind, data[start + _RECORD.size : start + size]
+        start += size
+
+
+def _decode(data: bytes, offset: int) -> _Layers:
+    layers: _Layers = {}
+    strings: list[bytes] = []
+    tasks: dict[int, tuple[str, ...]] | None = None
+    group: dict[str, None] = {}  # an ordered set
+    tag, total = None, 0
+
+    def number() -> int:
+        if len(payload) != _U64.size:
+            raise FormatError(f"a debug attribute cannot have {len(payload)} bytes", at)
+        return int.from_bytes(payload, "little")
+
+    def name() -> str:
+        if number() >= len(strings):
+            raise FormatError(f"the debug info has no string {number()}", at)
+        return macho.text(strings[number()])
+
+    for at, kind, payload in _records(data, offset):
+        if kind < _FIRST_ATTRIBUTE:
+            tag = kind
+            if tag in (_PROCEDURE, _GROUP):
+                group = {}
+            elif tag == _STRINGS:
+                strings = []
+        elif (tag, kind) == (_UNIT, _VERSION) and number() > _LATEST_VERSION:
+            raise FormatError(f"version {number()} of the debug info is unknown", at)
+        elif (tag, kind) == (_STRINGS, _TEXT):
+            strings += filter(None, payload.split(b"\0"))
+        elif (tag, kind) == (_PROCEDURE, _NAME):
+            tasks = layers.setdefault(name(), {})
+        elif (tag, kind) == (_LAYER, _NAME):
+            group[name()] = None
+        elif (tag, kind) == (_TASK, _NUMBER):
+            if tasks is None:
+                raise FormatError("the debug info has a task outside any procedure", at)
+            task = number()
+            tasks[task] = tuple(dict.fromkeys(tasks.get(task, ())) | group)
+            total += len(tasks[task])
+            if total > MAX_LAYER_NAMES:
+                raise FormatError(f"its tasks name more than {MAX_LAYER_NAMES} layers, the limit")
+    return layers
+
+
+def _assign(layers: _Layers, decoded: DecodedStreams) -> None:
+    counts = Counter[str]()
+    firsts: list[tuple[Stream, int]] = []  # a long procedure may take several streams
+    for stream in decoded.streams:
+        firsts.append((stream, counts[stream.name]))
+        counts[stream.name] += len(stream.tasks)
+    if not decoded.faults:  # or else the tasks are missing for a reason that has been given
+        for name, tasks in layers.items():
+            if tasks and max(tasks) >= counts[name]:
+                cause = f"the debug info names task {max(tasks)} of {name}, which the file lacks"
+                raise FormatError(cause)
+    for stream, first in firsts:
+        tasks = layers.get(stream.name, {})
+        positions = range(len(stream.tasks))
+        stream.layers = {at: tasks[first + at] for at in positions if first + at in tasks}
+
+
+def encode(layers: Mapping[str, TaskLayers]) -> bytes:
+    """Return the debug info for the layer names of each procedure's tasks."""
+    strings: dict[str, int] = {}
+
+    def record(kind: int, payload: bytes = b"") -> bytes:
+        return _RECORD.pack(kind, _RECORD.size + len(payload)) + payload
+
+    def named(tag: int, name: str) -> bytes:
+        if not name or "\0" in name:
+            raise BuildError(f"debug info cannot hold the name {name!r}")
+        return record(tag) + record(_NAME, _U64.pack(strings.setdefault(name, len(strings))))
+
+    body = []
+    for procedure, tasks in layers.items():
+        body.append(named(_PROCEDURE, procedure))
+        for task, names in tasks.items():
+            body += [record(_GROUP), *(named(_LAYER, name) for name in names)]
+            body += [record(_TASK), record(_NUMBER, _U64.pack(task))]
+    text = "".join(f"{string}\0" for string in strings).encode()
+    text += bytes(-len(text) % _U64.size)
+    head = record(_UNIT), record(_VERSION, _U64.pack(_LATEST_VERSION))
+    return b"".join([*head, record(_STRINGS), record(_TEXT, text), *body])
