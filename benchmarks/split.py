@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tdtools.coreml.folders import size_of, write_folder
+from tdtools.models.coreml.folders import size_of, write_folder
 
 RUNS = 3
 # Pairs of layers, out to 8192 channels and back. Every one is on the notch.

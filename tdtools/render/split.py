@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from tdtools import notch, wording
-from tdtools.coreml.splitting import Outcome
-from tdtools.coreml.summaries import kinds_of
 from tdtools.planning.plans import streaming_us
+from tdtools.planning.splitting import Outcome
+from tdtools.planning.summaries import kinds_of
 from tdtools.render.plan import advice_json, caveat, channels_text
 from tdtools.render.terminal import Line, Span, Styled, headings, paragraph, table
 

@@ -12,7 +12,7 @@ ct = pytest.importorskip("coremltools")
 
 import numpy as np  # noqa: E402
 
-from tdtools.coreml.blobs import BlobWriter  # noqa: E402
+from tdtools.models.coreml.blobs import BlobWriter  # noqa: E402
 from tests.coreml import models  # noqa: E402
 from tests.coreml.evaluation import DATA, assert_same_results, evaluate, size_of, spec_of  # noqa: E402
 from tests.coreml.models import build, fp16, mb, tensor  # noqa: E402

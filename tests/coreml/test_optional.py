@@ -25,7 +25,7 @@ def test_nothing_else_imports_it(arguments):
     report = "import atexit; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
     result = run(report, *arguments)
     modules = set(result.stderr.split())
-    assert result.returncode == 0 and "tdtools.coreml.library" in modules
+    assert result.returncode == 0 and "tdtools.models.coreml.library" in modules
     assert not modules & {"coremltools", "numpy"}
 
 

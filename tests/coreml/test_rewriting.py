@@ -7,7 +7,7 @@ ct = pytest.importorskip("coremltools")
 
 import numpy as np  # noqa: E402
 
-from tdtools.coreml import survey  # noqa: E402
+from tdtools.planning import survey  # noqa: E402
 from tdtools.planning.plans import Advice  # noqa: E402
 from tests.coreml import models  # noqa: E402
 from tests.coreml.evaluation import assert_same_results, evaluate, program_of  # noqa: E402

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tdtools.coreml.blobs import BlobWriter, find_blob
-from tdtools.coreml.slices import Slice
 from tdtools.files import reading
+from tdtools.models.coreml.blobs import BlobWriter, find_blob
+from tdtools.models.coreml.slices import Slice
 
 
 def packed(numbers, bits):

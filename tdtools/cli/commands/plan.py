@@ -6,12 +6,12 @@ import typer
 
 from tdtools.cli import common
 from tdtools.cli.common import Format, FormatOption
-from tdtools.coreml.packages import is_package
-from tdtools.coreml.summaries import plan_package
 from tdtools.errors import UsageError
+from tdtools.models.coreml.packages import is_package
 from tdtools.notch.splits import MOST_CHANNELS, Axis, Layer
 from tdtools.planning.configs import plan_config
 from tdtools.planning.plans import Plan, plan_shape
+from tdtools.planning.summaries import plan_package
 from tdtools.render.plan import plan_json, plan_text
 
 

@@ -7,8 +7,8 @@ import typer
 from tdtools.cli import common
 from tdtools.cli.commands.plan import Along, AxisOption
 from tdtools.cli.common import Format, FormatOption
-from tdtools.coreml.splitting import split_package
 from tdtools.errors import UsageError
+from tdtools.planning.splitting import split_package
 from tdtools.render.split import split_json, split_text
 
 

@@ -9,9 +9,9 @@ from typing import IO, NamedTuple
 from construct import Bytes, Const, ConstructError, Int32ul, Int64ul, Padding, Struct
 
 from tdtools import filetypes
-from tdtools.coreml.slices import Slice
 from tdtools.errors import FormatError
 from tdtools.files import Input
+from tdtools.models.coreml.slices import Slice
 
 _ALIGNMENT = 64
 _HEADER = Struct("count" / Int32ul, Const(2, Int32ul), Padding(56))

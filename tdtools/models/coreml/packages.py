@@ -7,9 +7,9 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from tdtools import filetypes
-from tdtools.coreml.library import Message, proto
 from tdtools.errors import FormatError
 from tdtools.files import reading
+from tdtools.models.coreml.library import Message, proto
 
 SUFFIX = ".mlpackage"
 _MANIFEST = "Manifest.json"

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from tdtools.coreml.packages import open_package
-from tdtools.coreml.survey import Place, Site, survey
 from tdtools.errors import FormatError
+from tdtools.models.coreml.packages import open_package
 from tdtools.notch.splits import Axis
 from tdtools.planning.plans import Advice, Kind, Plan
+from tdtools.planning.survey import Place, Site, survey
 
 
 def plan_package(path: str, axis: Axis) -> Plan:

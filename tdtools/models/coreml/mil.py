@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from tdtools.coreml.library import Message, proto
+from tdtools.models.coreml.library import Message, proto
 
 Shape = tuple[int, ...]
 

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from tdtools.coreml import mil
-from tdtools.coreml.blobs import BlobWriter, find_blob
-from tdtools.coreml.folders import entries_in
-from tdtools.coreml.library import Message
-from tdtools.coreml.packages import Package
-from tdtools.coreml.rewriting import UNSAVED, Cut
 from tdtools.errors import FormatError
 from tdtools.files import Input, reading
+from tdtools.models.coreml import mil
+from tdtools.models.coreml.blobs import BlobWriter, find_blob
+from tdtools.models.coreml.folders import entries_in
+from tdtools.models.coreml.library import Message
+from tdtools.models.coreml.packages import Package
+from tdtools.planning.rewriting import UNSAVED, Cut
 
 # Passes on the items of a long job, of which it is told the number.
 Progress = Callable[[Iterable[Any], int], Iterable[Any]]

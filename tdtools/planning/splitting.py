@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tdtools.coreml.folders import size_of, write_folder
-from tdtools.coreml.packages import SUFFIX, open_package
-from tdtools.coreml.rewriting import rewrite
-from tdtools.coreml.saving import Progress, gather_weights, save
-from tdtools.coreml.survey import Site, Unsized, survey
 from tdtools.errors import UsageError
 from tdtools.files import unreadable
+from tdtools.models.coreml.folders import size_of, write_folder
+from tdtools.models.coreml.packages import SUFFIX, open_package
 from tdtools.notch.splits import Axis
+from tdtools.planning.rewriting import rewrite
+from tdtools.planning.saving import Progress, gather_weights, save
+from tdtools.planning.survey import Site, Unsized, survey
 
 
 class Outcome(NamedTuple):

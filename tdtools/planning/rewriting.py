@@ -7,11 +7,11 @@ from fractions import Fraction
 from itertools import accumulate, count, groupby, pairwise
 from typing import NamedTuple
 
-from tdtools.coreml import constants, mil
-from tdtools.coreml.constants import Computed, Literal
-from tdtools.coreml.library import Message
-from tdtools.coreml.slices import Slice
-from tdtools.coreml.survey import Site
+from tdtools.models.coreml import constants, mil
+from tdtools.models.coreml.constants import Computed, Literal
+from tdtools.models.coreml.library import Message
+from tdtools.models.coreml.slices import Slice
+from tdtools.planning.survey import Site
 
 # A part of an axis, from 0 to 1, so that it fits a weight and its scales alike.
 Span = tuple[Fraction, Fraction]

@@ -5,8 +5,8 @@ from fractions import Fraction
 from math import gcd, prod
 from typing import NamedTuple
 
-from tdtools.coreml import mil
-from tdtools.coreml.library import Message
+from tdtools.models.coreml import mil
+from tdtools.models.coreml.library import Message
 
 # The operands that lie along the same axes as the result. The first has the weights themselves,
 # and the others one entry for each block of them.

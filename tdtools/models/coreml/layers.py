@@ -5,9 +5,9 @@ from math import prod
 from typing import NamedTuple
 
 from tdtools import notch
-from tdtools.coreml import constants, mil
-from tdtools.coreml.constants import Computed, Constant
-from tdtools.coreml.library import Message
+from tdtools.models.coreml import constants, mil
+from tdtools.models.coreml.constants import Computed, Constant
+from tdtools.models.coreml.library import Message
 from tdtools.notch.splits import CLEARANCE_BYTES, Axis, Layer
 
 _SIZED = ("conv", "conv_transpose", "linear", "matmul")

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from math import lcm
 from typing import NamedTuple
 
-from tdtools.coreml import constants, mil
-from tdtools.coreml.constants import Constant, UncuttableError
-from tdtools.coreml.layers import Dense, UnsizedError, recognise
-from tdtools.coreml.library import Message
-from tdtools.coreml.packages import Package
+from tdtools.models.coreml import constants, mil
+from tdtools.models.coreml.constants import Constant, UncuttableError
+from tdtools.models.coreml.layers import Dense, UnsizedError, recognise
+from tdtools.models.coreml.library import Message
+from tdtools.models.coreml.packages import Package
 from tdtools.notch.splits import Axis
 from tdtools.planning.plans import Advice, advise
 

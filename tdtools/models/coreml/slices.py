@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from math import prod
 from typing import NamedTuple
 
-from tdtools.coreml.mil import Shape
+from tdtools.models.coreml.mil import Shape
 
 
 class Slice(NamedTuple):
