@@ -168,7 +168,7 @@ def measurements(folder):
 
 
 def report(rows):
-    """Print rows as `measurements` yields them, and return 1 if any missed its target, or else 0."""
+    """Print rows as `measurements` yields them, and return 1 if any missed its target."""
     status = 0
     for name, cost, figure, unit, target in rows:
         missed = target is not None and figure > target

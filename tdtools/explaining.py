@@ -1,13 +1,14 @@
-"""Looks up what a name, an address or an offset in a task stands for."""
+"""Looks up what a name, an address, an offset in a task or a chip stands for."""
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from tdtools.descriptors.generations import Schema
 from tdtools.descriptors.packets import Head
 from tdtools.errors import UsageError, did_you_mean
 from tdtools.linting.rules import Rule
+from tdtools.notch.profiles import PROFILES, Profile, chip_name, is_path, profile_for
 from tdtools.program.tasks import Task, descriptor_of
 from tdtools.registers.fields import WORD_BYTES, Field, Register
 from tdtools.registers.names import UNKNOWN, Word
@@ -17,9 +18,11 @@ from tdtools.registers.patterns import name_matcher
 USUAL_TARGET = "h15"
 
 _NUMBER = r"(0x[0-9a-f]{1,8}|[0-9]{1,10})"
+_PROGRAM_SUFFIXES = (".hwx", ".anec", ".ane", ".bin")
+_CHIP = r"auto|[am]-?[0-9]{1,2}(-?[xz])?(-(pro|max|ultra|bionic))?"
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """Where one generation keeps a register, or a field of it."""
 
     target: str
@@ -28,12 +31,12 @@ class Place(NamedTuple):
 
 
 class RegisterEntry(NamedTuple):
-    """`field` is the one that was asked for, if not all were. `raw` is the word in a task."""
+    """A register that matched, with the one `field` that was asked for and a task's `raw` word."""
 
     schema: Schema
     word: Word
     field: Field | None
-    places: list[Place]
+    locations: list[Location]
     raw: int | None = None
     extra: Field | None = None  # asked for, but in no table: the slot, unnamed or head bits
 
@@ -46,7 +49,13 @@ class HeadEntry(NamedTuple):
     words: list[Word]
 
 
-Entry = Rule | RegisterEntry | HeadEntry
+class ChipTable(NamedTuple):
+    """All the chips of which something is known."""
+
+    profiles: list[Profile]
+
+
+Entry = Rule | RegisterEntry | HeadEntry | Profile | ChipTable
 
 
 def explain(
@@ -56,7 +65,10 @@ def explain(
     chosen: Schema | None,
     task: Task | None,
 ) -> list[Entry]:
-    """`chosen` is the generation to search, or None for all. An offset needs a `task`."""
+    """Return what `what` stands for, in the generation `chosen` or else in any.
+
+    An offset needs a `task`. A rule, register or field comes before a chip of the same name.
+    """
     if match := re.fullmatch(rf"td\+{_NUMBER}", what.lower()):
         if task is None:
             raise UsageError(f"an offset differs from task to task; try: explain {what} FILE")
@@ -81,9 +93,17 @@ def explain(
     matches = name_matcher([what])
     entries: list[Entry] = [rule for rule in rules if matches(rule.name)]
     entries += _by_name(what, [chosen] if chosen else usual_first, schemas, task)
-    if not entries:
-        raise UsageError(_not_found(what, schemas, rules, chosen))
-    return entries
+    return entries or [_chip(what, schemas) or _refuse(what, schemas, rules, chosen)]
+
+
+def _chip(what: str, schemas: Sequence[Schema]) -> Profile | ChipTable | None:
+    if what.lower() == "chips":
+        return ChipTable(list(PROFILES.values()))
+    if any(what.lower() == schema.target for schema in schemas):  # m10 looks like a chip
+        raise UsageError(f"{what} is a target, not a chip; `schema {what}` prints its registers")
+    is_name = re.fullmatch(_CHIP, chip_name(what)) and not re.search(r"[*?\[]", what)
+    is_profile = is_path(what) and not what.lower().endswith(_PROGRAM_SUFFIXES)
+    return profile_for(what) if is_name or is_profile else None
 
 
 def _integer(text: str) -> int:
@@ -116,14 +136,14 @@ def _at_address(schema: Schema, address: int) -> Word:
 def _by_name(
     pattern: str, searched: Sequence[Schema], schemas: Sequence[Schema], task: Task | None
 ) -> Iterator[RegisterEntry]:
-    """Each register once, in the first generation that has what was asked for."""
+    """Yield each register once, in the first generation that has what was asked for."""
     matches, seen = name_matcher([pattern]), set[str]()
     for schema in searched:
         for word in schema.words:
             named = [v for v in word.fields if any(map(matches, (v.name, *v.aliases)))]
             whole = matches(word.name)
             names = {value.array for value in (word.fields if whole else named)}
-            # Another generation's register of this name is listed among the places.
+            # Another generation's register of this name is listed among the locations.
             is_repeat = whole and word.name.partition("[")[0] in seen
             if names - seen and not is_repeat:
                 field = named[0].field if len(names) == 1 and named else None
@@ -136,31 +156,33 @@ def _entry(
 ) -> RegisterEntry:
     if field is None and len(word.fields) == 1 and word.named:
         field = word.fields[0].field
-    places = [place for each in schemas for place in _places(each, word.register, field)]
+    locations = [found for each in schemas for found in _locations(each, word.register, field)]
     position = descriptor_of(task).layout.positions.get(word) if task else None
     raw = descriptor_of(task).words[position] if task and position is not None else None
-    return RegisterEntry(schema, word, field, places, raw)
+    return RegisterEntry(schema, word, field, locations, raw)
 
 
-def _places(schema: Schema, like: Register, field: Field | None) -> Iterator[Place]:
+def _locations(schema: Schema, like: Register, field: Field | None) -> Iterator[Location]:
     for register in schema.registers.values():
         if register.block != like.block:
             continue
         if field is None and register.name == like.name:
-            yield Place(schema.target, register, None)
+            yield Location(schema.target, register, None)
         for each in register.fields:
             if field and each.name == field.name:
-                yield Place(schema.target, register, each)
+                yield Location(schema.target, register, each)
 
 
-def _not_found(
+def _refuse(
     what: str, schemas: Sequence[Schema], rules: Sequence[Rule], chosen: Schema | None
-) -> str:
+) -> NoReturn:
     if others := [each.target for each in schemas if any(_by_name(what, [each], [], None))]:
-        return f"{chosen.target if chosen else 'it'} has no {what}; {', '.join(others)} have it"
-    names = {rule.name for rule in rules}
+        lacking = chosen.target if chosen else "it"
+        raise UsageError(f"{lacking} has no {what}; {', '.join(others)} have it")
+    names = {"chips", *PROFILES, *(rule.name for rule in rules)}
     for schema in [chosen] if chosen else schemas:
         full = {value.array for value in schema.values.values()} | set(schema.registers)
         names |= full if "." in what else {name.partition(".")[2] for name in full}
     hint = did_you_mean(what.partition("[")[0], sorted(names))
-    return f"no rule, register or field is named {what}{hint or '; try a pattern such as *stride*'}"
+    hint = hint or "; try a pattern such as *stride*"
+    raise UsageError(f"no rule, register, field or chip is named {what}{hint}")

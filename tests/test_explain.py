@@ -47,6 +47,11 @@ def test_a_glob_and_a_packet_head(cli):
     [
         (["coef_size"], "did you mean coeff_size"),
         (["kernel-dma-noch"], "did you mean kernel-dma-notch"),
+        (["m4-mx"], "did you mean m4-max"),
+        (["m10"], "m10 is a target, not a chip"),
+        (["m4*"], "no rule, register, field or chip"),
+        (["fixtures/h15.hwx"], "no rule, register, field or chip"),
+        (["missing.toml"], "cannot read it"),
         (["0x55a0"], "--target"),
         (["0x7000", "--target=h15"], "no known register"),
         (["TD+0x1f0"], "FILE"),
@@ -92,3 +97,56 @@ def test_the_registers_that_people_meet_first_are_described(target):
     ]
     assert values
     assert [value.name for value in values if not value.field.description] == []
+
+
+def chips(cli, *arguments):
+    return cli("explain", *arguments, "--format", "json").json["chips"]
+
+
+@pytest.mark.parametrize("spelling", ["m4-max", "M4 Max", "m4max", "Apple M4 Max", "M4_MAX"])
+def test_a_chip_in_any_spelling(cli, spelling):
+    (chip,) = chips(cli, spelling)
+    assert (chip["name"], chip["verdict"], chip["bandwidth_gb_s"]) == ("m4-max", "affected", 112)
+    assert chip["own_figures"] == ["bandwidth_gb_s", "lap_us"]
+    assert (chip["most_in_channels"], chip["call_us"]) == (65_536, 110)
+
+
+def test_the_text_of_a_chip_says_whose_each_figure_is(cli):
+    text = cli("explain", "m4-max").out
+    assert re.search(r"112 GB/s +its own", text)
+    assert re.search(r"110 µs +the M3's", text)
+    assert re.search(r"per lap +\S+ µs +scaled from the M3's", text)
+
+
+def test_the_table_of_chips(cli):
+    verdicts = {chip["name"]: chip["verdict"] for chip in chips(cli, "chips")}
+    affected = {name for name, verdict in verdicts.items() if verdict == "affected"}
+    assert affected == {"m3", "m4", "m4-max"}
+    assert set(verdicts) - affected == {"m1", "m2", "m3-pro", "m3-max", "m5-pro", "m5-max"}
+    assert re.search(
+        r"m3-max +reported unaffected +117 GB/s .* no dip", cli("explain", "chips").out
+    )
+
+
+@pytest.mark.parametrize("name", ["m7", "M2 Ultra", "A17 Pro", "a12z"])
+def test_an_unknown_chip_has_the_figures_of_the_m3(cli, name):
+    (chip,) = chips(cli, name)
+    assert (chip["verdict"], chip["estimates_for"], chip["own_figures"]) == ("unknown", "m3", [])
+    assert "so the M3's are used" in cli("explain", name).out
+
+
+def test_a_profile_by_its_path(cli, save):
+    text = 'format_version = 1\nverdict = "affected"\nperiod_bytes = 0x200000\nlap_us = 900\n'
+    path = save(text, "mine.toml")
+    (chip,) = chips(cli, path)
+    assert (chip["name"], chip["period_bytes"], chip["lap_us"]) == ("mine", 2 << 20, 900)
+    assert re.search(r"2 MiB +its own", cli("explain", path).out)
+
+
+def test_a_field_comes_before_a_chip_of_its_name(cli, save):
+    overlay = save('extends = "h15"\n[ne]\nm4.at = 0x80\nchips.at = 0x84\n', "mine.toml")
+    for name in ("m4", "chips"):
+        assert [each["name"] for each in registers(cli, name, "--schema", overlay)] == [
+            f"ne.{name}"
+        ]
+        assert chips(cli, name, "--schema", overlay) == []

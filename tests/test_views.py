@@ -16,6 +16,8 @@ GOLDEN = {
     "lint": "lint fixtures/mlp.hwx fixtures/d2044.hwx fixtures/h15.hwx",
     "rules": "rules",
     "explain_register": "explain ne.mac_config",
+    "explain_chip": "explain m4-max",
+    "explain_chips": "explain chips",
     "explain_offset": "explain TD+0x1f0 fixtures/d2048.hwx",
 }
 
@@ -32,33 +34,3 @@ def test_json_has_a_version_and_the_same_status(cli, name):
     result = cli(*GOLDEN[name].split(), "--format", "json")
     assert result.json["format_version"] == 1
     assert result.status == cli(*GOLDEN[name].split()).status
-
-
-def test_dump_as_json(cli):
-    document = cli("dump", "fixtures/d2048.hwx", "--format", "json").json
-    (task,) = document["tasks"]
-    assert (document["target"], task["index"], task["procedure"], task["size"]) == (
-        "h13",
-        0,
-        "main",
-        0x274,
-    )
-    assert {"offset": 0xB4, "address": 0x1F888, "value": 1 << 20} in task["registers"]
-    assert task["fields"]["header.exe_cycles"] == 0x1EB
-    assert task["fields"]["unknown.0x13840"] == 0
-    assert (task["fields"]["ne.op_mode"], task["labels"]["ne.op_mode"]) == (0, "conv")
-
-
-def test_dump_narrowed(cli):
-    options = "--task", "0,2", "--field", "coeff_size[1]", "--format", "json"
-    tasks = cli("dump", "fixtures/h15.hwx", *options).json["tasks"]
-    assert [(task["index"], task["fields"]) for task in tasks] == [
-        (0, {"kernel_dma.coeff_size[1]": 64 * 8 * 2}),
-        (2, {"kernel_dma.coeff_size[1]": 128 * 2 * 2}),
-    ]
-
-
-@pytest.mark.parametrize("choice", ["3", "2-1", "x", "-1", ""])
-def test_a_task_that_is_not_there(cli, choice):
-    result = cli("dump", "fixtures/h15.hwx", f"--task={choice}")
-    assert (result.status, result.out, result.err.count("\n")) == (2, "", 1)

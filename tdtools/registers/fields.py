@@ -96,8 +96,14 @@ class Register:
     default_word: int | None = None
     reserved: bool = False
 
+    @property
+    def full_name(self) -> str:
+        """The name with its block, as in `ne.mac_config`."""
+        return f"{self.block}.{self.name}"
+
     @cached_property
     def named_mask(self) -> int:
+        """The bits that some field names."""
         return sum(field.mask for field in self.fields)
 
     @cached_property

@@ -64,6 +64,11 @@ class RegisterMap:
     def lane_count(self) -> int:
         return self.values["kernel_dma.coeff_size[0]"].word.register.count
 
+    @cached_property
+    def reserved(self) -> tuple[int, ...]:
+        """The addresses that real tasks write, but at which the map has no register."""
+        return tuple(address for address, word in self._by_address.items() if not word.named)
+
     def word_at(self, address: int) -> Word:
         """The word that a packet writes at `address`; `unknown.0x…` if no register is there."""
         word = self._by_address.get(address) or self._unknown_words.get(address)

@@ -1,28 +1,35 @@
-"""`tdtools explain`."""
+"""The text and JSON views of `tdtools explain`."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
 from tdtools import wording
-from tdtools.explaining import Entry, HeadEntry, Place, RegisterEntry
+from tdtools.explaining import ChipTable, Entry, HeadEntry, Location, RegisterEntry
 from tdtools.linting.rules import Rule
-from tdtools.registers.fields import HEADER, WORD_BITS, Field, Register
+from tdtools.notch import Profile
+from tdtools.registers.fields import WORD_BITS, Field
+from tdtools.render.chips import chip_json, chip_text, chips_text
 from tdtools.render.rules import rule_heading, rule_json
+from tdtools.render.schema import (
+    EVIDENCE,
+    address_text,
+    bits_json,
+    enum_text,
+    field_json,
+    register_json,
+    target_title,
+    unit_text,
+)
 from tdtools.render.terminal import Line, Span, Styled, headings, paragraph, table
 from tdtools.render.values import bit_range, head_text, value_text
 
 _MOST_IN_FULL = 4
 _KEYS = "abcdefghijklmnopqrstuvwxyzABCDEF"
-_EVIDENCE = {
-    "file": "real values fit it",
-    "reported": "a public source says so",
-    "inferred": "taken from a neighbouring generation",
-    "disputed": "sources disagree",
-}
 
 
 def explain_text(entries: Sequence[Entry]) -> Iterator[Line]:
+    """Yield each entry in full, or an index of them if there are many."""
     if len(entries) > _MOST_IN_FULL:
         yield from table([row for entry in entries for row in _index_rows(entry)])
         yield Styled(f"{len(entries)} matches. Name one to see it in full.", "dim")
@@ -32,6 +39,10 @@ def explain_text(entries: Sequence[Entry]) -> Iterator[Line]:
             yield ""
         if isinstance(entry, Rule):
             yield from _rule(entry)
+        elif isinstance(entry, Profile):
+            yield from chip_text(entry)
+        elif isinstance(entry, ChipTable):
+            yield from chips_text(entry.profiles)
         elif isinstance(entry, HeadEntry):
             yield Styled(f"{entry.raw:#010x} is the head of a {head_text(entry.head)}", "heading")
             yield from (f"  @{word.address:#07x}  {word.name}" for word in entry.words)
@@ -46,7 +57,7 @@ def _index_rows(entry: Entry) -> Iterator[list[Span]]:
         register = entry.word.register
         names = [field.name for field in register.fields]
         about = entry.field.description if entry.field else wording.listing(names)
-        where = f"{entry.schema.target} {_address(register)}"
+        where = f"{entry.schema.target} {address_text(register)}"
         yield [f"{register.block}.{(entry.field or register).name}", where, about]
 
 
@@ -59,7 +70,6 @@ def _rule(rule: Rule) -> Iterator[Line]:
 
 def _register(entry: RegisterEntry) -> Iterator[Line]:
     register, schema = entry.word.register, entry.schema
-    chips = f" ({', '.join(schema.chips)})" if schema.chips else ""
     subject = entry.field or register
     yield Styled(f"{register.block}.{subject.name}", "heading")
     if entry.field and entry.field.description:
@@ -67,7 +77,7 @@ def _register(entry: RegisterEntry) -> Iterator[Line]:
     if entry.extra:
         yield from paragraph(f"Its .{entry.extra.name}: {entry.extra.description}.", indent="  ")
     yield ""
-    yield f"  On {schema.target}{chips}: register {register.name}, at {_address(register)}"
+    yield f"  On {target_title(schema)}: register {register.name}, at {address_text(register)}"
     if entry.word.index or (entry.raw is not None and entry.word.index is not None):
         yield f"  {entry.word.name} is at {entry.word.address:#x}"
     yield ""
@@ -75,20 +85,20 @@ def _register(entry: RegisterEntry) -> Iterator[Line]:
     yield from _drawing(keys, entry.raw)
     yield ""
     yield from _fields(entry, keys)
-    if entry.places:
+    if entry.locations:
         yield ""
-        yield from _places(entry.places)
+        yield from _locations(entry.locations)
     used = {f.evidence for f in register.fields} | {
-        p.field.evidence for p in entry.places if p.field
+        p.field.evidence for p in entry.locations if p.field
     }
-    legend = "; ".join(f"{level}: {text}" for level, text in _EVIDENCE.items() if level in used)
+    legend = "; ".join(f"{level}: {text}" for level, text in EVIDENCE.items() if level in used)
     if entry.word.named:
         yield ""
         yield from (Styled(line, "dim") for line in paragraph(f"Evidence. {legend}.", indent="  "))
 
 
 def _drawing(keys: dict[Field, str], raw: int | None) -> Iterator[Line]:
-    """A column a bit, from 31 down, marked with its field's letter, or a dot if it has none."""
+    """Draw one column per bit, from 31 down, with its field's letter or else a dot."""
     bits = range(WORD_BITS - 1, -1, -1)
     owners = [next((key for f, key in keys.items() if f.mask >> bit & 1), ".") for bit in bits]
     spans = [len(list(run)) for _, run in groupby(owners)]
@@ -113,7 +123,7 @@ def _fields(entry: RegisterEntry, keys: dict[Field, str]) -> Iterator[Line]:
         default_text = "not known" if default is None else value_text(field, default)
         evidence = field.evidence if entry.word.named else "none"
         bits = bit_range(field.lsb, field.width)
-        rows.append([key, bits, name, _unit(field), default_text, evidence])
+        rows.append([key, bits, name, unit_text(field) or "-", default_text, evidence])
         if entry.raw is not None:
             rows[-1].append(value_text(field, register.reader(field)(entry.raw)))
     if entry.raw is not None:
@@ -124,34 +134,27 @@ def _fields(entry: RegisterEntry, keys: dict[Field, str]) -> Iterator[Line]:
         yield line
         notes = [f"{field.description}."] if field.description and field is not entry.field else []
         if field.enum:
-            notes.append(", ".join(f"{n} = {name}" for name, n in field.enum.items()) + ".")
+            notes.append(f"{enum_text(field)}.")
         if field.positional:
             part = "It" if field.positional is True else "The part common to all lanes"
             notes.append(f"{part} follows from the task's position.")
         yield from paragraph(" ".join(notes), indent=" " * 12)
 
 
-def _places(places: Sequence[Place]) -> Iterator[Line]:
+def _locations(locations: Sequence[Location]) -> Iterator[Line]:
     rows: dict[tuple[str, ...], list[str]] = {}
-    for target, register, field in places:
+    for target, register, field in locations:
         details = (bit_range(field.lsb, field.width), field.evidence) if field else ()
-        rows.setdefault((register.name, _address(register), *details), []).append(target)
+        rows.setdefault((register.name, address_text(register), *details), []).append(target)
     names = ["generation", "register", "at", "bits", "evidence"][: 1 + len(next(iter(rows)))]
     body: list[list[Span]] = [[", ".join(targets), *row] for row, targets in rows.items()]
     yield from table([headings(*names), *body], indent="  ")
 
 
-def _address(register: Register) -> str:
-    start = f"TD+{register.address:#05x}" if register.block == HEADER else f"{register.address:#x}"
-    array = f" + {register.stride:#x}*i, i < {register.count}" if register.count > 1 else ""
-    return start + array
-
-
-def _unit(field: Field) -> str:
-    return f"{field.unit}, in steps of {field.scale}" if field.scale > 1 else field.unit or "-"
-
-
 def explain_json(entries: Sequence[Entry]) -> dict[str, Any]:
+    """Return the document, with one list per kind of entry."""
+    profiles = [entry for entry in entries if isinstance(entry, Profile)]
+    profiles += [each for e in entries if isinstance(e, ChipTable) for each in e.profiles]
     return {
         "rules": (rule_json(e) for e in entries if isinstance(e, Rule)),
         "registers": (_register_json(e) for e in entries if isinstance(e, RegisterEntry)),
@@ -160,33 +163,24 @@ def explain_json(entries: Sequence[Entry]) -> dict[str, Any]:
             for e in entries
             if isinstance(e, HeadEntry)
         ),
+        "chips": map(chip_json, profiles),
     }
 
 
 def _register_json(entry: RegisterEntry) -> dict[str, Any]:
-    register = entry.word.register
-
-    def placed(target: str, register: Register) -> dict[str, Any]:
-        name = f"{register.block}.{register.name}"
-        where = {key: getattr(register, key) for key in ("address", "count", "stride")}
-        return {"target": target, "name": name, **where}
-
-    def bits(field: Field | None) -> dict[str, Any]:
-        return {key: getattr(field, key) for key in ("lsb", "width", "evidence") if field}
-
-    fields = [
-        {
-            "name": f"{register.block}.{field.name}",
-            **bits(field),
-            **{key: getattr(field, key) for key in ("scale", "unit", "enum", "description")},
-            "default": register.default(field),
-            "value": None if entry.raw is None else register.reader(field)(entry.raw),
-        }
-        for field in register.fields
-    ]
-    return placed(entry.schema.target, register) | {
+    register, raw = entry.word.register, entry.raw
+    return {
+        "target": entry.schema.target,
+        **register_json(register),
         "index": entry.word.index,
-        "word": entry.raw,
-        "fields": fields,
-        "generations": [placed(p.target, p.register) | bits(p.field) for p in entry.places],
+        "word": raw,
+        "fields": [
+            field_json(register, field)
+            | {"value": None if raw is None else register.reader(field)(raw)}
+            for field in register.fields
+        ],
+        "generations": [
+            {"target": target, **register_json(other), **(bits_json(field) if field else {})}
+            for target, other, field in entry.locations
+        ],
     }

@@ -17,7 +17,8 @@ def run(
         str,
         typer.Argument(
             metavar="WHAT",
-            help="A rule, a field or register (or a glob), an address, or an offset like TD+0x1f0.",
+            help="A rule, a field or register (or a glob), an address, an offset like TD+0x1f0,"
+            " a chip like m4-max or its profile, or the word chips.",
         ),
     ],
     path: Annotated[
@@ -35,7 +36,7 @@ def run(
     overlays: SchemaOption = None,
     output: FormatOption = Format.TEXT,
 ) -> None:
-    """Explain a rule, a register, a field, an address or an offset."""
+    """Explain a rule, a register, a field, an address, an offset or a chip."""
     if path is None and (raw or index is not None):
         raise UsageError("--raw and --task need a FILE")
     programs = [] if path is None else [common.open_program(path, raw, overlays)]
