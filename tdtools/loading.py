@@ -12,6 +12,7 @@ from tdtools.errors import FormatError
 from tdtools.files import Input, Source, reading, writing
 from tdtools.program import IncompleteError, Procedure, Program
 from tdtools.program.coverage import check_map_fits
+from tdtools.program.reopening import reopenable
 from tdtools.program.tasks import Task, tasks_of
 from tdtools.registers.catalog import Overlays
 
@@ -55,10 +56,10 @@ def load_partial(
 
     With `raw_if_bare`, a container is read as such, and `raw` applies only to other files.
     """
-    with reading_program(source) as file:
+    with reopenable(source, reading_program(source)) as (file, reopen):
         if raw_if_bare and containers.recognise(file):
             raw = None
-        return decode(file, raw=raw, schema=schema)
+        return replace(decode(file, raw=raw, schema=schema), reopen=reopen)
 
 
 def decode(file: Input, *, raw: str | None = None, schema: Overlays = ()) -> Program:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from tdtools.containers.buffers import Section, Tensor
 from tdtools.descriptors.generations import Schema
 from tdtools.errors import FormatError
+from tdtools.program.reopening import Reopen
 from tdtools.program.tasks import Task
 
 
@@ -31,6 +32,7 @@ class Program:
     warnings: tuple[str, ...] = ()
     errors: tuple[FormatError, ...] = ()
     container: str = "hwx"
+    reopen: Reopen | None = None
 
     def __repr__(self) -> str:
         return f"<Program {self.path!r}: {self.target}, {len(self.tasks)} tasks>"
