@@ -1,4 +1,4 @@
-"""Register fields, read from the arm64 accessors in Apple's compiler.
+"""Recovers register fields from the arm64 accessors in Apple's compiler.
 
 LIEF and Capstone are slow to load, so import these modules late.
 """

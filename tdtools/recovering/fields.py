@@ -1,14 +1,14 @@
-"""From what an accessor leaves behind on its paths to the one field that it sets or gets."""
+"""Finds the one field that an accessor sets or gets, from what its paths leave behind."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from tdtools.recovering import bits
-from tdtools.recovering.bits import Bit, Bits, Contents, Copy, Merge, Result
-from tdtools.recovering.instructions import CannotFollowError, Code, Instruction, Register
-from tdtools.recovering.machine import Machine
-from tdtools.recovering.paths import Ending, endings
-from tdtools.recovering.symbols import Accessor
+from tdtools.recovering.accessors import Accessor
+from tdtools.recovering.arm64 import bits
+from tdtools.recovering.arm64.bits import Bit, Computed, Copy, Merge, ObjectMemory, TracedValue
+from tdtools.recovering.arm64.instructions import CannotFollowError, Code, Instruction, Register
+from tdtools.recovering.arm64.machine import Machine
+from tdtools.recovering.arm64.paths import Ending, endings
 from tdtools.registers.fields import WORD_BITS, WORD_BYTES, bit_mask
 
 _GETTER_LEAD = 8  # how many bytes into the object a getter's pointer lies
@@ -31,13 +31,16 @@ class _Access(NamedTuple):
     """What one path does with a field."""
 
     field: ObjectField
-    value: Bits
+    value: TracedValue
     deciders: frozenset[Copy]
     instruction: Instruction
 
 
 def field_of(accessor: Accessor, code: Code) -> ObjectField:
-    """Raises CannotFollowError unless all paths that touch the object agree on one field."""
+    """Return the field that an accessor sets or gets.
+
+    Raises CannotFollowError unless all paths that touch the object agree on one field.
+    """
     paths = list(endings(accessor.extent, Machine.on_entry(code, accessor.object_registers)))
     if not paths:
         raise CannotFollowError("never returns", code.at(accessor.extent.start))
@@ -58,14 +61,14 @@ def field_of(accessor: Accessor, code: Code) -> ObjectField:
 
 
 def _writes(path: Ending) -> list[_Access]:
-    """The field is the bits whose old value is gone."""
+    """Return the field that a path writes, which is the bits whose old value is gone."""
     machine = path.machine
     replaced: dict[int, Bit] = {}
     # Having checked a range, or for a bool, a compiler does not mask what it ORs into the word.
     overhang: dict[int, Bit] = {}
     for byte, store in sorted(machine.stores.items()):
         for position, bit in enumerate(machine.memory[byte], 8 * byte.offset):
-            old = Copy(Contents(byte.base), position)
+            old = Copy(ObjectMemory(byte.base), position)
             if isinstance(bit, Merge) and bit.kept == old:
                 overhang[position] = bit.added
             elif not bits.object_inputs([bit]):
@@ -91,8 +94,8 @@ def _writes(path: Ending) -> list[_Access]:
     return [_Access(field, value, machine.deciders, store)]
 
 
-def _unwidened(value: Bits) -> Bits:
-    """Without the filling above a value whose type is narrower than its field.
+def _unwidened(value: TracedValue) -> TracedValue:
+    """Return a value without the filling that a type narrower than its field leaves above it.
 
     Zeros above a masked value stay, as they may be a neighbouring field that is cleared.
     """
@@ -104,7 +107,7 @@ def _unwidened(value: Bits) -> Bits:
 
 
 def _check_constants(accesses: Sequence[_Access]) -> None:
-    """Constants show a field's edges only if one input chooses among them."""
+    """Refuse constants unless one input chooses among them, as only then do they show edges."""
     first, values = accesses[0], {bits.as_number(access.value) for access in accesses}
     choosers = {bit.origin for access in accesses for bit in access.deciders}
     if first.field.width > 1 and None not in values and (len(values) < 2 or len(choosers) > 1):
@@ -112,7 +115,7 @@ def _check_constants(accesses: Sequence[_Access]) -> None:
 
 
 def _reads(path: Ending) -> list[_Access]:
-    """The field is the bits that the result is made of."""
+    """Return the fields that a path reads, which are the bits that its result is made of."""
     machine, last = path
     accesses = []
     for name in _RESULT_REGISTERS:  # a mangled name does not tell the result's type
@@ -122,7 +125,7 @@ def _reads(path: Ending) -> list[_Access]:
         unsigned = _without_sign(value)
         leads = [bits.lead(bit) for bit in unsigned if not isinstance(bit, int)]
         for origin, _ in leads:
-            if isinstance(origin, Result):
+            if isinstance(origin, Computed):
                 raise CannotFollowError("computes its result", origin.instruction)
         pure = used == bits.inputs(value) and leads[0].position == min(b.position for b in used)
         if not pure or not _in_order(dict(enumerate(unsigned))):
@@ -134,7 +137,7 @@ def _reads(path: Ending) -> list[_Access]:
 
 
 def _flag_reads(paths: Sequence[Ending]) -> list[_Access]:
-    """A getter that chooses among constants by one bit reads that bit."""
+    """Return the one bit by which a getter chooses among constants, if it does."""
     results = {bits.as_number(path.machine.read(Register("x0", WORD_BITS))) for path in paths}
     deciders = frozenset().union(*(path.machine.deciders for path in paths))
     if None in results or len(results) < 2 or len(deciders) > 1 or not bits.object_inputs(deciders):
@@ -143,15 +146,15 @@ def _flag_reads(paths: Sequence[Ending]) -> list[_Access]:
     return [_Access(_getter_field(deciders, last), (), deciders, last)]
 
 
-def _without_sign(value: Bits) -> Bits:
-    """Without the copies of its top bit that extending it has added."""
+def _without_sign(value: TracedValue) -> TracedValue:
+    """Return a value without the copies of its top bit that extending it has added."""
     while len(value) > 1 and value[-1] == value[-2]:
         value = value[:-1]
     return value
 
 
 def _in_order(value: Mapping[int, Bit]) -> bool:
-    """Whether the bits that are not constant come from one value, and moved all alike."""
+    """Return whether the bits that are not constant come from one value, and moved all alike."""
     leads = {at: bits.lead(bit) for at, bit in value.items() if not isinstance(bit, int)}
     return len({(bit.origin, at - bit.position) for at, bit in leads.items()}) <= 1
 

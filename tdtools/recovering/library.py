@@ -1,4 +1,4 @@
-"""The accessors and the code of a Mach-O library, as LIEF reads them."""
+"""Reads the accessors and the code of a Mach-O library, with LIEF."""
 
 import os
 import warnings
@@ -11,8 +11,8 @@ from tdtools import filetypes, wording
 from tdtools.containers.hwx import macho
 from tdtools.errors import FormatError
 from tdtools.files import Input, reading
-from tdtools.recovering.instructions import Code
-from tdtools.recovering.symbols import Accessor, accessor
+from tdtools.recovering.accessors import Accessor, accessor
+from tdtools.recovering.arm64.instructions import Code
 
 _MAX_BYTES = 1 << 30
 _CPU_ARM64, _SUBTYPE_ARM64E, _SUBTYPE_MASK = 0x0100000C, 2, 0xFFFFFF
@@ -22,7 +22,7 @@ _EXTRACT = (
     "extract ANECompiler, with its symbols, from the arm64e dyld shared cache"
     " (ipsw and dyld-shared-cache-extractor can) and pass that file"
 )
-_MISTAKES = {
+_OTHER_FILES = {
     b"dyld_v": f"this is a whole dyld shared cache; {_EXTRACT}",
     b"--- !tapi": f"this is a linker's stub, which has no code; {_EXTRACT}",
     filetypes.HWX_MAGIC: "this is a .hwx program; pass Apple's ANECompiler library",
@@ -30,12 +30,15 @@ _MISTAKES = {
 
 
 class Library(NamedTuple):
+    """The accessors of one architecture of a library, and the code that they may run."""
+
     architecture: str
     accessors: list[Accessor]
     code: Code
 
 
 def read_library(path: str) -> Library:
+    """Read a library. Raises FormatError, with what to pass instead, if it is not one."""
     if os.path.isdir(path):  # noqa: PTH112 (never raises)
         raise FormatError(f"this is a folder; {_EXTRACT}", path=path)
     if path.startswith("/System/") and not os.path.exists(path):  # noqa: PTH110
@@ -55,7 +58,7 @@ def read_library(path: str) -> Library:
 def _parse(file: Input) -> lief.MachO.FatBinary:
     start = file.read(0, 16)
     if not start.startswith(filetypes.THIN_MAGICS + filetypes.UNIVERSAL_MAGICS):
-        causes = (cause for magic, cause in _MISTAKES.items() if start.startswith(magic))
+        causes = (cause for magic, cause in _OTHER_FILES.items() if start.startswith(magic))
         raise FormatError(next(causes, f"this is not a Mach-O library; {_EXTRACT}"))
     if file.size(_MAX_BYTES + 1) > _MAX_BYTES:
         raise FormatError(f"it is over {wording.byte_size(_MAX_BYTES)}; {_EXTRACT}")
@@ -68,7 +71,7 @@ def _parse(file: Input) -> lief.MachO.FatBinary:
 
 
 def _arm64_slice(slices: lief.MachO.FatBinary) -> lief.MachO.Binary:
-    """arm64e if there are both, as that is the one macOS runs."""
+    """Return the arm64e slice, which is the one that macOS runs, or else the arm64 one."""
     found = {_architecture(binary): binary for binary in slices}
     for wanted in ("arm64e", "arm64"):
         if wanted in found:
@@ -84,7 +87,7 @@ def _architecture(binary: lief.MachO.Binary) -> str:
 
 
 def _text_segment(binary: lief.MachO.Binary, file: Input) -> lief.MachO.SegmentCommand:
-    """The code and its tables. LIEF accepts a file that is cut off, so that is checked here."""
+    """Return the segment of code. LIEF accepts a file that is cut off, so that is checked here."""
     for segment in binary.segments:
         if binary.fat_offset + segment.file_offset + segment.file_size > file.size():
             raise FormatError(f"it is cut off at offset {file.size():#x}; extract it again")
@@ -95,7 +98,7 @@ def _text_segment(binary: lief.MachO.Binary, file: Input) -> lief.MachO.SegmentC
 
 
 def _accessors(binary: lief.MachO.Binary, edges: set[int]) -> list[Accessor]:
-    """Each ends at the next symbol, or at the next of `edges`, where code without one begins."""
+    """Return the accessors. Each ends at the next symbol, or at the next of `edges`."""
     symbols = {
         (name if isinstance(name := symbol.name, str) else macho.text(name), symbol.value)
         for symbol in binary.symbols

@@ -6,11 +6,10 @@ from itertools import chain, count
 from typing import NamedTuple
 
 from tdtools.errors import UsageError
+from tdtools.recovering.accessors import Accessor
 from tdtools.recovering.fields import ObjectField
-from tdtools.recovering.placement import Place
-from tdtools.recovering.recovery import Recovery, Version
-from tdtools.recovering.symbols import Accessor
-from tdtools.recovering.verdicts import Verdict, field_name
+from tdtools.recovering.readings import Agreement, Placement, field_name
+from tdtools.recovering.recovery import Recovery, VersionReadings
 from tdtools.registers.fields import UNNAMED
 from tdtools.registers.maps import RegisterMap
 from tdtools.registers.names import UNKNOWN
@@ -20,6 +19,8 @@ _RESERVED = {UNKNOWN, UNNAMED, *FIELD_KEYS, *REGISTER_KEYS}
 
 
 class NewField(NamedTuple):
+    """A field that the schema lacks, with the names of the accessors that show it."""
+
     name: str
     bits: ObjectField
     evidence: str
@@ -36,10 +37,10 @@ class Addition(NamedTuple):
 
 
 class Overlay(NamedTuple):
-    """`contested` names the accessors that are left out because their new bits overlap."""
+    """The new fields of one version. `contested` names accessors left out for overlapping."""
 
     target: str
-    version: Version
+    version: VersionReadings
     additions: Sequence[Addition]
     contested: Sequence[str]
 
@@ -47,10 +48,11 @@ class Overlay(NamedTuple):
 class _Claim(NamedTuple):
     accessor: Accessor
     field: ObjectField
-    place: Place
+    placement: Placement
 
 
 def overlay_of(recovery: Recovery) -> Overlay:
+    """Return the new fields of a recovery, which must be of one version with known offsets."""
     version, *others = recovery.versions
     if others:
         numbers = ", ".join(str(version.number) for version in recovery.versions)
@@ -74,7 +76,7 @@ def overlay_of(recovery: Recovery) -> Overlay:
             else:
                 by_mask[mask].append(claim)
         if by_mask:
-            block, address, word, _ = claims[0].place
+            block, address, word, _ = claims[0].placement
             register = word.register.name if word else names.take(block.name, f"word_{address:x}")
             fields = [_new_field(same, names) for same in by_mask.values()]
             at = None if word else address - block.base
@@ -82,13 +84,15 @@ def overlay_of(recovery: Recovery) -> Overlay:
     return Overlay(schema.target, version, additions, contested)
 
 
-def _claims_by_register(version: Version) -> Iterable[list[_Claim]]:
-    """The elements of an array count as one register, as they share their fields."""
+def _claims_by_register(version: VersionReadings) -> Iterable[list[_Claim]]:
+    """Return the new fields by register. An array is one register, as its words share fields."""
     groups = defaultdict(list)
     for reading in version.readings:
-        if reading.verdict is Verdict.NEW and reading.field and (place := reading.place):
-            key = place.word.register if place.word else (place.block, place.address)
-            groups[key].append(_Claim(reading.accessor, reading.field, place))
+        if reading.verdict is Agreement.NEW and reading.field and (placement := reading.placement):
+            key = (
+                placement.word.register if placement.word else (placement.block, placement.address)
+            )
+            groups[key].append(_Claim(reading.accessor, reading.field, placement))
     return groups.values()
 
 
@@ -110,11 +114,11 @@ class _Names:
 
 
 def _new_field(claims: Sequence[_Claim], names: _Names) -> NewField:
-    accessor, field, place = claims[0]
-    in_array = place.word is not None and place.word.index is not None
+    accessor, field, placement = claims[0]
+    in_array = placement.word is not None and placement.word.index is not None
     return NewField(
-        names.take(place.block.name, field_name(accessor, place.block.name)),
+        names.take(placement.block.name, field_name(accessor, placement.block.name)),
         field,
-        "inferred" if place.extrapolated or in_array else "reported",
+        "inferred" if placement.extrapolated or in_array else "reported",
         list(dict.fromkeys(claim.accessor.name for claim in claims)),
     )

@@ -7,14 +7,13 @@ from tdtools import wording
 from tdtools.descriptors.generations import checked_catalog, schema_in
 from tdtools.errors import UsageError
 from tdtools.recovering.library import read_library
-from tdtools.recovering.placement import blocks_without_offset
-from tdtools.recovering.verdicts import Reading, Verdict, judge
+from tdtools.recovering.readings import Agreement, Reading, blocks_without_offset, read_accessor
 from tdtools.registers.catalog import Catalog, Overlays
 from tdtools.registers.maps import RegisterMap
 
 
 @dataclass(frozen=True)
-class Version:
+class VersionReadings:
     """The accessors of one descriptor version, in the order of their fields."""
 
     number: int
@@ -22,8 +21,8 @@ class Version:
     readings: Sequence[Reading]
 
     @property
-    def counts(self) -> dict[Verdict, int]:
-        return {verdict: sum(r.verdict is verdict for r in self.readings) for verdict in Verdict}
+    def counts(self) -> dict[Agreement, int]:
+        return {verdict: sum(r.verdict is verdict for r in self.readings) for verdict in Agreement}
 
     @property
     def missing_offsets(self) -> list[str]:
@@ -32,19 +31,21 @@ class Version:
 
 @dataclass(frozen=True)
 class Recovery:
+    """What was read from a library, for each descriptor version that was asked for."""
+
     path: str
     architecture: str
-    versions: Sequence[Version]
+    versions: Sequence[VersionReadings]
 
     @property
     def all_agree(self) -> bool:
-        return all(r.verdict is Verdict.AGREES for v in self.versions for r in v.readings)
+        return all(r.verdict is Agreement.AGREES for v in self.versions for r in v.readings)
 
 
 def recover(
     path: str, *, target: str | None = None, td_version: int | None = None, overlays: Overlays = ()
 ) -> Recovery:
-    """Of the version that `target` or `td_version` names; without either, of all in the library."""
+    """Read the accessors of the version that `target` or `td_version` names, or else of all."""
     known = checked_catalog(overlays)
     schemas = _schemas_by_version(known, target)
     wanted = next(iter(schemas)) if target is not None else td_version
@@ -56,20 +57,20 @@ def recover(
             f" only of {wording.listing([str(number) for number in present])}"
         )
 
-    def version(number: int) -> Version:
+    def version(number: int) -> VersionReadings:
         schema = schemas.get(number)
         readings = [
-            judge(a, library.code, schema) for a in library.accessors if a.version == number
+            read_accessor(a, library.code, schema) for a in library.accessors if a.version == number
         ]
         readings.sort(key=lambda r: (r.field is None, r.field or (), not r.accessor.sets))
-        return Version(number, schema, readings)
+        return VersionReadings(number, schema, readings)
 
     numbers = present if wanted is None else [wanted]
     return Recovery(path, library.architecture, [version(number) for number in numbers])
 
 
 def _schemas_by_version(known: Catalog, target: str | None) -> dict[int, RegisterMap]:
-    """The last file wins, so a user's generation outranks a shipped one of the same version."""
+    """Return each version's map. A user's generation outranks a shipped one of its version."""
     in_order = sorted(known.targets, key=lambda name: known.files.index(known.targets[name]))
     schemas = [
         schema_in(known, n) for n in (in_order if target is None else [known.resolve(target)])

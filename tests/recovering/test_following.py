@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tdtools.recovering.accessors import accessor
+from tdtools.recovering.arm64.instructions import CannotFollowError, Code
 from tdtools.recovering.fields import field_of
-from tdtools.recovering.instructions import CannotFollowError, Code
-from tdtools.recovering.symbols import accessor
 
 SETTER = "__ZN8ZinAneTdILj17EE16SetNEBinaryPointEi"
 GETTER = "__ZN25ZinGetRegisterProgrammingILj17EE6GetWinERK14ZinAneTdHw_v17"

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from enum import StrEnum
 from typing import Annotated
 
@@ -6,8 +7,6 @@ import typer
 from tdtools.cli import common
 from tdtools.cli.common import SchemaOption
 from tdtools.errors import UsageError
-from tdtools.render.recover import recover_json, recover_text
-from tdtools.render.recover_toml import overlay_toml
 
 
 class Format(StrEnum):
@@ -43,16 +42,18 @@ def run(
 
     Exit status 0: every accessor agrees. 1: some do not, or are unresolved. 2: trouble.
     """
+    # LIEF and Capstone are slow to load, and --help imports every command.
     from tdtools.recovering.overlay import overlay_of
-    from tdtools.recovering.recovery import recover
+    from tdtools.recovering.recovery import Recovery, recover
+    from tdtools.render.recover import overlay_toml, recover_json, recover_text
 
     if target is not None and td_version is not None:
         raise UsageError("give --target or --td-version, not both")
     recovery = recover(path, target=target, td_version=td_version, overlays=overlays or ())
-    if output is Format.JSON:
-        common.show(recover_json(recovery))
-    elif output is Format.TOML:
-        common.show(overlay_toml(overlay_of(recovery)))
-    else:
-        common.show(recover_text(recovery))
+    views: dict[Format, Callable[[Recovery], common.View]] = {
+        Format.TEXT: recover_text,
+        Format.JSON: recover_json,
+        Format.TOML: lambda recovery: overlay_toml(overlay_of(recovery)),
+    }
+    common.show(views[output](recovery))
     common.finish(found=not recovery.all_agree)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tdtools.recovering.instructions import STACK_POINTER, Instruction
+from tdtools.recovering.arm64.instructions import STACK_POINTER, Instruction
 
 POINTER_BITS = 64
 
@@ -22,27 +22,27 @@ class Pointer(NamedTuple):
         return self.base != STACK_POINTER
 
 
-class Contents(NamedTuple):
-    """What the object at the register `base` held on entry."""
+class ObjectMemory(NamedTuple):
+    """The memory of the object that the register `base` pointed to on entry."""
 
     base: str
 
 
 @dataclass(frozen=True, eq=False)
-class Result:
+class Computed:
     """A value that one step made, and whose bits are not traced to single bits before it."""
 
     instruction: Instruction
 
 
 # A string names a register, and means what it held on entry.
-Origin = str | Pointer | Contents | Result
+Provenance = str | Pointer | ObjectMemory | Computed
 
 
 class Copy(NamedTuple):
     """Exactly bit number `position` of `origin`."""
 
-    origin: Origin
+    origin: Provenance
     position: int
 
 
@@ -54,7 +54,7 @@ class Blend(NamedTuple):
 
 
 class Merge(NamedTuple):
-    """`kept | added`: a bit of the object, which survives if `added` is 0."""
+    """A bit of the object ORed with another, so that it survives if `added` is 0."""
 
     kept: Copy
     added: Copy | Blend
@@ -62,35 +62,38 @@ class Merge(NamedTuple):
 
 Unknown = Copy | Blend | Merge
 Bit = int | Unknown
-Bits = tuple[Bit, ...]
+TracedValue = tuple[Bit, ...]
 Gate = Callable[[Bit, Bit, Copy], Bit]
 
 
-def constant(number: int, width: int) -> Bits:
+def constant(number: int, width: int) -> TracedValue:
     return tuple(number >> position & 1 for position in range(width))
 
 
-def copy_of(origin: Origin, width: int, start: int = 0) -> Bits:
+def copy_of(origin: Provenance, width: int, start: int = 0) -> TracedValue:
     return tuple(Copy(origin, position) for position in range(start, start + width))
 
 
-def computed(instruction: Instruction, width: int, operands: Iterable[Bit]) -> Bits:
-    """A value of which any bit may depend on any bit of `operands`."""
-    result, used = Result(instruction), inputs(operands)
+def computed(instruction: Instruction, width: int, operands: Iterable[Bit]) -> TracedValue:
+    """Return a value of which any bit may depend on any bit of `operands`."""
+    result, used = Computed(instruction), inputs(operands)
     return tuple(Blend(Copy(result, position), used) for position in range(width))
 
 
-def as_number(bits: Bits) -> int | None:
+def as_number(bits: TracedValue) -> int | None:
+    """Return a value as a number, or None unless all its bits are constant."""
     known = [bit << position for position, bit in enumerate(bits) if isinstance(bit, int)]
     return sum(known) if len(known) == len(bits) else None
 
 
-def as_pointer(bits: Bits) -> Pointer | None:
+def as_pointer(bits: TracedValue) -> Pointer | None:
+    """Return the pointer that a value is an exact copy of, or None."""
     origin = bits[0].origin if isinstance(bits[0], Copy) else None
     return origin if isinstance(origin, Pointer) and bits == copy_of(origin, POINTER_BITS) else None
 
 
 def inputs(bits: Iterable[Bit]) -> frozenset[Copy]:
+    """Return the original bits that any of `bits` depends on."""
     found: set[Copy] = set()
     for bit in bits:
         if isinstance(bit, Copy):
@@ -101,24 +104,26 @@ def inputs(bits: Iterable[Bit]) -> frozenset[Copy]:
 
 
 def object_inputs(bits: Iterable[Bit]) -> set[Copy]:
-    return {bit for bit in inputs(bits) if isinstance(bit.origin, Contents)}
+    """Return the bits of the object that any of `bits` depends on."""
+    return {bit for bit in inputs(bits) if isinstance(bit.origin, ObjectMemory)}
 
 
 def pointers_in(bits: Iterable[Bit]) -> set[Pointer]:
-    """Also those that were only used to compute `bits`."""
+    """Return the pointers that `bits` hold, or were computed from."""
     return {bit.origin for bit in inputs(bits) if isinstance(bit.origin, Pointer)}
 
 
 def lead(bit: Unknown) -> Copy:
+    """Return the original bit whose place a bit takes."""
     return bit if isinstance(bit, Copy) else bit.lead if isinstance(bit, Blend) else bit.kept
 
 
-def extended(bits: Bits, width: int, *, signed: bool = False) -> Bits:
-    """Cut or filled to `width`."""
+def extended(bits: TracedValue, width: int, *, signed: bool = False) -> TracedValue:
+    """Return a value cut or filled to `width`."""
     return bits[:width] + (bits[-1] if signed else 0,) * (width - len(bits))
 
 
-def shifted(bits: Bits, kind: str, amount: int) -> Bits:
+def shifted(bits: TracedValue, kind: str, amount: int) -> TracedValue:
     if kind == "lsl":
         return (constant(0, amount) + bits)[: len(bits)]
     if kind == "ror":
@@ -126,27 +131,30 @@ def shifted(bits: Bits, kind: str, amount: int) -> Bits:
     return extended(bits[amount:], len(bits), signed=kind == "asr")
 
 
-def inserted(into: Bits, lsb: int, piece: Bits) -> Bits:
+def inserted(into: TracedValue, lsb: int, piece: TracedValue) -> TracedValue:
+    """Return `into` with the bits from `lsb` up replaced by `piece`."""
     return into[:lsb] + piece + into[lsb + len(piece) :]
 
 
-def inverted(bits: Bits) -> Bits:
+def inverted(bits: TracedValue) -> TracedValue:
     return tuple(map(_not, bits))
 
 
-def bitwise(gate: Gate, left: Bits, right: Bits, instruction: Instruction) -> Bits:
-    result = Result(instruction)
+def bitwise(
+    gate: Gate, left: TracedValue, right: TracedValue, instruction: Instruction
+) -> TracedValue:
+    result = Computed(instruction)
     pairs = enumerate(zip(left, right, strict=True))
     return tuple(gate(a, b, Copy(result, position)) for position, (a, b) in pairs)
 
 
-def and_gate(a: Bit, b: Bit, place: Copy) -> Bit:
+def and_gate(a: Bit, b: Bit, own: Copy) -> Bit:
     if a == 0 or b == 0:
         return 0
-    return b if a == 1 else a if b == 1 else Blend(place, inputs((a, b)))
+    return b if a == 1 else a if b == 1 else Blend(own, inputs((a, b)))
 
 
-def or_gate(a: Bit, b: Bit, place: Copy) -> Bit:
+def or_gate(a: Bit, b: Bit, own: Copy) -> Bit:
     if a == 1 or b == 1:
         return 1
     if a == 0 or b == 0:
@@ -154,28 +162,30 @@ def or_gate(a: Bit, b: Bit, place: Copy) -> Bit:
     for kept, other in ((a, b), (b, a)):
         if (
             isinstance(kept, Copy)
-            and isinstance(kept.origin, Contents)
+            and isinstance(kept.origin, ObjectMemory)
             and isinstance(other, Copy | Blend)
             and not object_inputs([other])
         ):
             return Merge(kept, other)
-    return Blend(place, inputs((a, b)))
+    return Blend(own, inputs((a, b)))
 
 
-def xor_gate(a: Bit, b: Bit, place: Copy) -> Bit:
+def xor_gate(a: Bit, b: Bit, own: Copy) -> Bit:
     if isinstance(a, int):
         return _not(b) if a else b
-    return xor_gate(b, a, place) if isinstance(b, int) else Blend(place, inputs((a, b)))
+    return xor_gate(b, a, own) if isinstance(b, int) else Blend(own, inputs((a, b)))
 
 
-def added(left: Bits, right: Bits, instruction: Instruction, *, subtract: bool = False) -> Bits:
-    """A sum, carry by carry, so that bits which no carry reaches stay what they were."""
+def added(
+    left: TracedValue, right: TracedValue, instruction: Instruction, *, subtract: bool = False
+) -> TracedValue:
+    """Return a sum, carry by carry, so that bits which no carry reaches stay what they were."""
     pointer, distance = as_pointer(left), as_number(right)
     if pointer and distance is not None:
         offset = pointer.offset + (-distance if subtract else distance)
         half = 1 << POINTER_BITS - 1
         return copy_of(Pointer(pointer.base, (offset + half) % (2 * half) - half), POINTER_BITS)
-    result = Result(instruction)
+    result = Computed(instruction)
     by_constant = distance is not None or as_number(left) is not None
     total: list[Bit] = []
     carry: Bit = int(subtract)
@@ -191,10 +201,10 @@ def added(left: Bits, right: Bits, instruction: Instruction, *, subtract: bool =
             carry, digit = ones // 2, unknown[0]
         else:
             # Adding a constant leaves each bit in its place; a sum of two values is a new value.
-            place = lead(unknown[0]) if by_constant else Copy(result, position)
-            digit = Blend(place, inputs(unknown))
+            own = lead(unknown[0]) if by_constant else Copy(result, position)
+            digit = Blend(own, inputs(unknown))
             settled = len(unknown) == 1 and ones != 1
-            carry = ones // 2 if settled else digit._replace(lead=_above(place))
+            carry = ones // 2 if settled else digit._replace(lead=_above(own))
         total.append(digit)
     return tuple(total)
 

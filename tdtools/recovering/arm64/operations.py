@@ -5,16 +5,16 @@ from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
-from tdtools.recovering import bits
-from tdtools.recovering.bits import POINTER_BITS, Bits
-from tdtools.recovering.instructions import (
+from tdtools.recovering.arm64 import bits
+from tdtools.recovering.arm64.bits import POINTER_BITS, TracedValue
+from tdtools.recovering.arm64.instructions import (
     Address,
     CannotFollowError,
     Immediate,
     Instruction,
     Register,
 )
-from tdtools.recovering.machine import EXTENSION_BITS, Machine
+from tdtools.recovering.arm64.machine import EXTENSION_BITS, Machine
 
 Operand = Register | Immediate
 Operation = Callable[..., list[Machine] | None]
@@ -23,7 +23,7 @@ _OPERATIONS: dict[re.Pattern[str], Operation] = {}
 
 
 def execute(machine: Machine, instruction: Instruction) -> list[Machine]:
-    """The machine after `instruction`; after a conditional select, one for each choice."""
+    """Return the machine after `instruction`, or one per choice after a conditional select."""
     if instruction.operands is not None:
         for pattern, operation in _OPERATIONS.items():
             if pattern.fullmatch(instruction.mnemonic):
@@ -37,12 +37,12 @@ def _models(mnemonics: str) -> Callable[[Operation], Operation]:
 
 @_models("nop|(pac|aut)i[ab](sp|z)|xpaclri")
 def _nothing(machine: Machine, step: Instruction) -> None:
-    """Pointer authentication changes only the return address."""
+    """Do nothing, since pointer authentication changes only the return address."""
 
 
 @_models("(pac|aut)[id]z?[ab]|xpac[id]")
 def _authenticate(machine: Machine, step: Instruction, to: Register, *salt: Register) -> None:
-    """The salt, usually sp, is left out: it says nothing of where the pointer leads."""
+    """Sign or check a pointer. The salt, usually sp, says nothing of where it leads."""
     _compute(machine, step, to, to)
 
 
@@ -84,7 +84,7 @@ def _negate(machine: Machine, step: Instruction, to: Register, source: Register)
     _add(machine, step, to, Immediate(0), source)
 
 
-def _finish(machine: Machine, step: Instruction, to: Register, value: Bits) -> None:
+def _finish(machine: Machine, step: Instruction, to: Register, value: TracedValue) -> None:
     machine.write(to, value)
     if step.mnemonic.endswith("s"):
         machine.compare(value)
@@ -127,8 +127,8 @@ def _move_field(
 
 
 @_models("bfc")
-def _clear_field(machine: Machine, step: Instruction, to: Register, *place: Immediate) -> None:
-    _move_field(machine, step, to, Immediate(0), *place)
+def _clear_field(machine: Machine, step: Instruction, to: Register, *at: Immediate) -> None:
+    _move_field(machine, step, to, Immediate(0), *at)
 
 
 @_models(
@@ -175,7 +175,7 @@ def _select(machine: Machine, step: Instruction, to: Register, *sources: Operand
 
 @_models("ldr([bh]|sw)")
 def _look_up(machine: Machine, step: Instruction, *operands: Any) -> list[Machine]:
-    """These loads also read a switch's table of jumps, which needs a path for each entry."""
+    """Load a value or, from a switch's table of jumps, take one path per entry."""
     address = operands[1]
     cases = [machine]
     indexed = isinstance(address, Address) and isinstance(address.offset, Register)
@@ -194,17 +194,17 @@ def _transfer(machine: Machine, step: Instruction, *operands: Any) -> None:
         _compute(machine, step, *registers)
         return
 
-    def plus(value: Bits, offset: Operand) -> Bits:
+    def plus(value: TracedValue, offset: Operand) -> TracedValue:
         return bits.added(value, machine.read(offset, POINTER_BITS), step)
 
     start = plus(machine.read(address.base), address.offset)
     width = EXTENSION_BITS.get(step.mnemonic[-1], registers[0].width)
     for number, register in enumerate(registers):
-        place = plus(start, Immediate(number * width // 8))
+        at = plus(start, Immediate(number * width // 8))
         if step.mnemonic.startswith("st"):
-            machine.store(place, machine.read(register, width), step)
+            machine.store(at, machine.read(register, width), step)
         else:
-            value = machine.load(place, width // 8, step)
+            value = machine.load(at, width // 8, step)
             machine.write(
                 register, bits.extended(value, register.width, signed="s" in step.mnemonic)
             )

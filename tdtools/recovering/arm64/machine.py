@@ -6,9 +6,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from tdtools.recovering import bits
-from tdtools.recovering.bits import POINTER_BITS, Bit, Bits, Contents, Copy, Pointer, Result
-from tdtools.recovering.instructions import (
+from tdtools.recovering.arm64 import bits
+from tdtools.recovering.arm64.bits import (
+    POINTER_BITS,
+    Bit,
+    Computed,
+    Copy,
+    ObjectMemory,
+    Pointer,
+    TracedValue,
+)
+from tdtools.recovering.arm64.instructions import (
     STACK_POINTER,
     ZERO_REGISTER,
     CannotFollowError,
@@ -32,22 +40,25 @@ _OPPOSITE = _PAIRS | {second: first for first, second in _PAIRS.items()}
 
 @dataclass
 class Machine:
+    """The traced registers, memory and flags of one path."""
+
     code: Code
-    registers: dict[str, Bits]
-    memory: dict[Pointer, Bits] = field(default_factory=dict)  # the bytes stored so far
+    registers: dict[str, TracedValue]
+    memory: dict[Pointer, TracedValue] = field(default_factory=dict)  # the bytes stored so far
     stores: dict[Pointer, Instruction] = field(default_factory=dict)  # which wrote the object's
     compared: frozenset[Copy] = frozenset()  # what the flags depend on
-    limit: tuple[Bits, int] | None = None  # the value and the constant, if they compare such
+    limit: tuple[TracedValue, int] | None = None  # the value and the constant, if they compare such
     conditions: dict[str, bool] = field(default_factory=dict)  # the flags, as this path has them
     deciders: frozenset[Copy] = frozenset()  # all that chose this path
 
     @classmethod
     def on_entry(cls, code: Code, object_registers: Iterable[str]) -> Machine:
+        """Return the machine as an accessor starts, with the object in `object_registers`."""
         names = (*object_registers, STACK_POINTER)
         return cls(code, {name: bits.copy_of(Pointer(name), POINTER_BITS) for name in names})
 
-    def read(self, operand: Register | Immediate, width: int | None = None) -> Bits:
-        """The operand's value at `width`; by default, at its own."""
+    def read(self, operand: Register | Immediate, width: int | None = None) -> TracedValue:
+        """Return the operand's value at `width`, or by default at its own."""
         if isinstance(operand, Immediate):
             return bits.constant(operand.value, width or POINTER_BITS)
         if operand.name == ZERO_REGISTER:
@@ -60,26 +71,28 @@ class Machine:
         value = bits.extended(value, width or operand.width, signed=signed)
         return bits.shifted(value, operand.shift, operand.amount) if operand.shift else value
 
-    def write(self, register: Register, value: Bits) -> None:
+    def write(self, register: Register, value: TracedValue) -> None:
         self.registers[register.name] = bits.extended(value, register.width)
 
-    def load(self, address: Bits, size: int, instruction: Instruction) -> Bits:
+    def load(self, address: TracedValue, size: int, instruction: Instruction) -> TracedValue:
+        """Return `size` bytes of the object, the stack or the library's constants."""
         fixed = bits.as_number(address)
         if fixed is not None and (number := self.code.number_at(fixed, size)) is not None:
             return bits.constant(number, 8 * size)
         start = bits.as_pointer(address)
         if start is None and bits.pointers_in(address):
             raise CannotFollowError("loads from a computed address", instruction)
-        foreign = bits.copy_of(Result(instruction), 8 * size)  # of a table or an argument, say
+        foreign = bits.copy_of(Computed(instruction), 8 * size)  # of a table or an argument, say
         if start is None:
             return foreign
-        before = bits.copy_of(Contents(start.base), 8 * size, 8 * start.offset)
+        before = bits.copy_of(ObjectMemory(start.base), 8 * size, 8 * start.offset)
         value = before if start.into_object else foreign
         for number, byte in enumerate(_bytes_from(start, size)):
             value = bits.inserted(value, 8 * number, self.memory.get(byte, ()))
         return value
 
-    def store(self, address: Bits, value: Bits, instruction: Instruction) -> None:
+    def store(self, address: TracedValue, value: TracedValue, instruction: Instruction) -> None:
+        """Write to the object or the stack. Raises CannotFollowError for any other address."""
         start = bits.as_pointer(address)
         if start is None:
             where = "a computed address" if bits.pointers_in(address) else "another pointer"
@@ -103,12 +116,14 @@ class Machine:
             self.registers[name] = bits.computed(instruction, _WIDEST, given)
         self.compare(given)
 
-    def compare(self, operands: Iterable[Bit], limit: tuple[Bits, int] | None = None) -> None:
+    def compare(
+        self, operands: Iterable[Bit], limit: tuple[TracedValue, int] | None = None
+    ) -> None:
         """Set the flags. What they say is left open: a path is taken for each answer."""
         self.compared, self.limit, self.conditions = bits.inputs(operands), limit, {}
 
     def outcomes(self, condition: str) -> list[tuple[bool, Machine]]:
-        """Whether `condition` holds, and the machine that goes on so, for each possible answer."""
+        """Return each possible answer to `condition`, with the machine that goes on from it."""
         if condition not in _OPPOSITE or condition in self.conditions:
             return [(self.conditions.get(condition, True), self)]
         outcomes = self.fork(self.compared)
@@ -117,7 +132,7 @@ class Machine:
         return outcomes
 
     def cases(self, index: Register) -> list[Machine]:
-        """One for each value of `index`, if a check has just shown that it is small."""
+        """Return one machine per value of `index`, if a check has just shown that it is small."""
         if self.limit is None or not (self.conditions.get("ls") or self.conditions.get("lo")):
             return [self]
         checked, limit = self.limit
@@ -131,6 +146,7 @@ class Machine:
         return cases
 
     def fork(self, deciders: frozenset[Copy]) -> list[tuple[bool, Machine]]:
+        """Return one copy of the machine for each side of a branch that `deciders` choose."""
         return [(True, self._twin(deciders)), (False, self._twin(deciders))]
 
     def _twin(self, deciders: frozenset[Copy]) -> Machine:

@@ -16,7 +16,7 @@ _SYNONYMS = {"fp": "x29", "lr": "x30"}
 
 
 def _names(prefix: str) -> dict[int, str]:
-    """Capstone's constants of one kind, such as {ARM64_SFT_LSL: "lsl"}."""
+    """Return Capstone's constants that have a prefix, such as {ARM64_SFT_LSL: "lsl"}."""
     return {
         number: name.removeprefix(prefix).lower()
         for name, number in vars(arm64).items()
@@ -53,7 +53,7 @@ class Address(NamedTuple):
 
 @dataclass(frozen=True)
 class Instruction:
-    """`operands` is None if one of them is of a kind not modelled here, such as a vector's lane."""
+    """A decoded instruction. `operands` is None if one is not modelled, such as a vector's lane."""
 
     address: int
     mnemonic: str
@@ -74,7 +74,7 @@ class Instruction:
 
 
 class CannotFollowError(Exception):
-    """Why an accessor stays unresolved, and the instruction at fault."""
+    """An accessor cannot be followed, for this reason and at this instruction."""
 
     def __init__(self, reason: str, instruction: Instruction) -> None:
         super().__init__(reason)
@@ -97,6 +97,7 @@ class Code:
         return self._decoded[address]
 
     def number_at(self, address: int, size: int) -> int | None:
+        """Return the number of `size` bytes at an address, or None if no section holds it."""
         for start, content in self._sections.items():
             if 0 <= (offset := address - start) <= len(content) - size:
                 return int.from_bytes(content[offset : offset + size], "little")

@@ -1,4 +1,4 @@
-"""Which symbols are accessors, by their mangled names."""
+"""Tells which symbols are accessors, by their mangled names."""
 
 import re
 from typing import NamedTuple
@@ -27,6 +27,7 @@ class Accessor(NamedTuple):
 
 
 def accessor(symbol: str, extent: range) -> Accessor | None:
+    """Return the accessor that a symbol names, or None if it names something else."""
     match = _METHOD.fullmatch(symbol)
     if not match:
         return None

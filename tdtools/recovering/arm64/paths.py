@@ -6,10 +6,10 @@ from enum import Enum
 from functools import cache
 from typing import NamedTuple
 
-from tdtools.recovering import bits
-from tdtools.recovering.instructions import CannotFollowError, Code, Instruction
-from tdtools.recovering.machine import Machine
-from tdtools.recovering.operations import execute
+from tdtools.recovering.arm64 import bits
+from tdtools.recovering.arm64.instructions import CannotFollowError, Code, Instruction
+from tdtools.recovering.arm64.machine import Machine
+from tdtools.recovering.arm64.operations import execute
 
 _MAX_STEPS = 5000  # over all of an accessor's paths
 _LONGEST_HELPER = 32
@@ -44,7 +44,10 @@ class _Path(NamedTuple):
 
 
 def endings(extent: range, machine: Machine) -> Iterator[Ending]:
-    """Raises CannotFollowError unless each path is followed to its end, or can only abort."""
+    """Yield the end of each path through the code at `extent`.
+
+    Raises CannotFollowError unless each path is followed to its end, or can only abort.
+    """
     pending = [_Path(machine, extent.start)]
     for _ in range(_MAX_STEPS):
         if not pending:
@@ -64,7 +67,7 @@ def endings(extent: range, machine: Machine) -> Iterator[Ending]:
 def _advance(
     extent: range, machine: Machine, step: Instruction, callers: tuple[int, ...]
 ) -> Iterator[tuple[Machine, int | None, tuple[int, ...]]]:
-    """Each machine after `step`, its next address (None at the end) and its open calls."""
+    """Yield each machine after `step`, its next address (None at the end) and its open calls."""
     code, flow = machine.code, _flow(step.mnemonic)
     returned = machine, callers[-1] if callers else None, callers[:-1]
     if flow is Flow.RETURN:
@@ -123,7 +126,7 @@ def _decide(machine: Machine, branch: Instruction) -> list[tuple[bool, Machine]]
 
 
 def _may_return(code: Code, extent: range, start: int) -> bool:
-    """False for the failing side of a check: all ways on end in a trap or in a final call."""
+    """Return False if every way on ends in a trap or a final call, as after a failed check."""
     pending, seen = [start], set()
     while pending:
         address = pending.pop()
@@ -144,7 +147,7 @@ def _may_return(code: Code, extent: range, start: int) -> bool:
 
 
 def _is_helper(code: Code, address: int) -> bool:
-    """Whether a function is short and straight, as those that a compiler outlines are.
+    """Return whether a function is short and straight, as those that a compiler outlines are.
 
     Such a one must be followed, as it need not keep to the calling convention.
     """
