@@ -1,9 +1,11 @@
 import csv
+import shutil
 
 import pytest
 
 import tdtools
 from fixtures.build import TARGETS, dense
+from tdtools.registers import catalog
 
 SCALES = {"16B": 16, "64B lines": 64, "4GiB": 1 << 32}
 HAS_LANES = "kernel_dma.master_has_lanes"
@@ -167,6 +169,13 @@ def test_a_register_struct_parses_and_builds():
         ("header_words = 9", "header: needs a register for each of its 9 words"),
         ("format_version = 2", "needs a later tdtools"),
         ("[ne", "not TOML"),
+        ("[ne]\nreserved = [3]", "ne.reserved: must be a list of offsets"),
+        pytest.param("chips = " + "[" * 5000, "nested too deeply", id="deep array"),
+        pytest.param("[ne]\nx = " + "{a=" * 5000, "nested too deeply", id="deep table"),
+        pytest.param("[ne.op_mode.enum" + ".a" * 3000 + "]", "must be a table", id="long key"),
+        pytest.param("subtype = " + "9" * 5000, "5000 digits", id="long number"),
+        pytest.param("[ne]\nx.at = 0x" + "f" * 5000, "digits", id="long address"),
+        pytest.param("[ne]\nop_mode.default = 0x" + "f" * 5000, "digits", id="long default"),
     ],
 )
 def test_a_faulty_map_is_refused_by_entry(save, cli, text, message):
@@ -176,6 +185,16 @@ def test_a_faulty_map_is_refused_by_entry(save, cli, text, message):
     assert result.err.startswith(f"tdtools: error: {path}: ")
     assert message in result.err
     assert result.err.count("\n") == 1
+
+
+@pytest.mark.parametrize("kept", [[], ["h11.toml", "h15.toml"]])
+def test_missing_maps_are_called_a_broken_installation(cli, monkeypatch, tmp_path, kept):
+    for name in kept:
+        shutil.copy(catalog._SHIPPED / name, tmp_path)
+    monkeypatch.setattr(catalog, "_SHIPPED", tmp_path)
+    monkeypatch.setattr(catalog, "_shipped", catalog._shipped.__wrapped__)
+    result = cli("tasks", "fixtures/h15.hwx")
+    assert (result.status, "installation of tdtools is broken" in result.err) == (2, True)
 
 
 # Version 1 of the format. Users have stored such files, so this text must always load.

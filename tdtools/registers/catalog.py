@@ -12,7 +12,7 @@ from pathlib import Path
 from tdtools.errors import SchemaError
 from tdtools.registers.inheritance import Draft
 from tdtools.registers.syntax import TOP_KEYS, Table, split_table
-from tdtools.registers.validation import Map, finish
+from tdtools.registers.validation import Map, build_map
 
 _SHIPPED = Path(__file__).parent.parent / "schemas"
 _MAX_BYTES = 1 << 24
@@ -22,6 +22,8 @@ Overlays = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 @dataclass(frozen=True)
 class SchemaFile:
+    """The text of one schema file."""
+
     path: Path
     text: str = field(repr=False)
 
@@ -45,11 +47,11 @@ class Catalog:
         return {f.path.stem.lower(): f for f in sorted(defining, key=_subtype)}
 
     def target_of(self, subtype: int) -> str | None:
-        """The last file wins, so a user's map outlives the release that ships the same chip."""
+        """Return a subtype's target. The last file wins, so a user's map outlives a shipped one."""
         return {_subtype(file): name for name, file in self.targets.items()}.get(subtype)
 
     def resolve(self, name: str) -> str:
-        """The target that `name` means. Variants such as h15g share their base target's map."""
+        """Return the target that `name` means. Variants such as h15g share their base's map."""
         names = {
             alias: t for t, f in self.targets.items() for alias in f.settings.get("aliases", ())
         }
@@ -64,10 +66,11 @@ class Catalog:
         return found
 
     def amendments(self) -> Iterator[tuple[SchemaFile, str]]:
-        """The files that amend a generation, each with that generation."""
+        """Return the files that amend a generation, each with that generation."""
         return ((f, self._parent(f)) for f in self.files if "subtype" not in f.settings)
 
-    def load(self, target: str, kind: type[Map]) -> Map:
+    def load(self, target: str, map_class: type[Map]) -> Map:
+        """Return a target's map, made from its ancestors' files, its own and its amendments."""
         draft = Draft()
         lineage = [self.targets[target]]
         while "extends" in lineage[0].settings:
@@ -83,7 +86,7 @@ class Catalog:
             with _naming(file.path):
                 draft.lay(_parse(file.text))
         with _naming(lineage[-1].path):
-            return finish(target, draft, kind)
+            return build_map(target, draft, map_class)
 
     def _parent(self, file: SchemaFile) -> str:
         with _naming(file.path):
@@ -91,7 +94,7 @@ class Catalog:
 
 
 def catalog(overlays: Overlays = ()) -> Catalog:
-    """The shipped files, then the user's."""
+    """Return the catalog of the shipped files, followed by the user's."""
     paths = [overlays] if isinstance(overlays, str | os.PathLike) else overlays
     result = _shipped()
     for file in map(_read, map(Path, paths)):
@@ -103,7 +106,14 @@ def catalog(overlays: Overlays = ()) -> Catalog:
 
 @cache
 def _shipped() -> Catalog:
-    return Catalog(tuple(map(_read, sorted(_SHIPPED.glob("*.toml")))))
+    files = {path.stem: _read(path) for path in sorted(_SHIPPED.glob("*.toml"))}
+    parents = {file.settings["extends"] for file in files.values() if "extends" in file.settings}
+    if not files or not parents <= files.keys():
+        raise SchemaError(
+            f"this installation of tdtools is broken: register maps are missing from {_SHIPPED};"
+            " install it again"
+        )
+    return Catalog(tuple(files.values()))
 
 
 def _subtype(file: SchemaFile) -> int:
@@ -124,11 +134,16 @@ _parse = cache(tomllib.loads)
 
 @contextmanager
 def _naming(path: Path) -> Iterator[None]:
+    """Turn whatever is wrong with a file into a SchemaError that names it."""
     try:
         yield
     except OSError as error:
         raise SchemaError(f"{path}: cannot read it: {error.strerror}") from error
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise SchemaError(f"{path}: not TOML: {error}") from error
+    except RecursionError as error:
+        raise SchemaError(f"{path}: cannot read it as TOML: it is nested too deeply") from error
+    except UnicodeDecodeError as error:
+        raise SchemaError(f"{path}: not TOML: it is not UTF-8; save it as UTF-8") from error
+    except ValueError as error:  # tomllib's own, or Python's limit on the digits of a number
+        raise SchemaError(f"{path}: not TOML: {str(error).partition('; use sys.')[0]}") from error
     except SchemaError as error:
         raise SchemaError(f"{path}: {error}") from None

@@ -59,7 +59,7 @@ class Field:
         return range(lowest * self.scale, (lowest + (1 << self.width)) * self.scale, self.scale)
 
     def label(self, value: int) -> str | None:
-        """The name of an enum value, if it has one."""
+        """Return the name of an enum value, or None if it has none."""
         return self._labels.get(value)
 
     @cached_property
@@ -67,7 +67,7 @@ class Field:
         return {number: name for name, number in reversed(list(self.enum.items()))}
 
     def number(self, value: int | str) -> int:
-        """`value`, or the number of that enum name. Raises BuildError unless it fits."""
+        """Return `value`, or the number of that enum name. Raises BuildError unless it fits."""
         if isinstance(value, str) and value in self.enum:
             return self.enum[value]
         if not isinstance(value, int):
@@ -118,7 +118,7 @@ class Register:
 
     @cached_property
     def struct(self) -> Construct[Any, Any]:
-        """Four bytes to and from {field: value, ..., "unnamed": other bits}.
+        """The Construct struct between four bytes and {field: value, ..., "unnamed": bits}.
 
         When building, a missing field takes its default, or else 0.
         """
@@ -150,9 +150,9 @@ class Register:
         return ExprAdapter(ByteSwapped(bits), decode, encode)
 
     def reader(self, field: Field) -> Callable[[int], int]:
-        """A function from this register's word to the value of `field`.
+        """Return a function from this register's word to the value of `field`.
 
-        The struct takes tens of microseconds a word, and ids and addresses never repeat. But a
+        The struct takes tens of microseconds per word, and ids and addresses never repeat. But a
         field's value is the sum of what its bytes give on their own, and bytes do repeat.
         """
         masks = [mask for lsb in range(0, WORD_BITS, 8) if (mask := field.mask & 0xFF << lsb)]
@@ -167,7 +167,7 @@ class Register:
         return read
 
     def default(self, field: Field) -> int | None:
-        """What `field` holds in a task that does not write this register, if that is known."""
+        """Return what `field` holds in a task that does not write this register, or None."""
         if field.default is None and self.default_word is not None:
             return self.reader(field)(self.default_word)
         return field.default

@@ -21,7 +21,7 @@ _INHERITED = ("framing", "header_words", "procedure_commands")
 
 @dataclass
 class BlockDraft:
-    """Fields are kept by name, beside the registers, so that a child can move one."""
+    """A block while files are laid over it. Its fields are kept by name, so that one can move."""
 
     settings: Table = field(default_factory=dict)
     registers: dict[str, Table] = field(default_factory=dict)
@@ -100,7 +100,7 @@ def _remove(block: BlockDraft, name: str, where: str) -> None:
 
 
 def _lay_entry(block: BlockDraft, name: str, table: Table, where: str) -> None:
-    """An entry is a register. Field settings directly in it are for a field of the same name."""
+    """Apply a register's entry. Field settings directly in it are for a field of its name."""
     settings, fields = split_table(table, REGISTER_KEYS | FIELD_KEYS, where)
     placement = {key: settings.pop(key) for key in REGISTER_KEYS if key in settings}
     is_new = name not in block.registers

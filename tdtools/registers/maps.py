@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from weakref import WeakValueDictionary
@@ -22,7 +22,7 @@ class Block:
     name: str
     base: int
     object_offset: int | None = None
-    reserved: Sequence[int] = ()
+    reserved: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,14 +70,14 @@ class RegisterMap:
         return tuple(address for address, word in self._by_address.items() if not word.named)
 
     def word_at(self, address: int) -> Word:
-        """The word that a packet writes at `address`; `unknown.0x…` if no register is there."""
+        """Return the word that a packet writes at `address`, or `unknown.0x…` if none is there."""
         word = self._by_address.get(address) or self._unknown_words.get(address)
         if word is None:
             word = self._unknown_words[address] = Word.unknown(address)
         return word
 
     def find(self, name: str) -> FieldRef | None:
-        """The value of that name: a field, an alias, unnamed bits, a slot or an unknown word."""
+        """Return the field, alias, unnamed bits, slot or unknown word of that name, or None."""
         if value := self.values.get(name) or self._other_values.get(name):
             return value
         if match := _UNKNOWN_NAME.match(name):
@@ -86,13 +86,13 @@ class RegisterMap:
         return None
 
     def no_such_name(self, name: str) -> str:
-        """What to tell someone who asked for a name that `find` does not know."""
+        """Return the message for a name that `find` does not know."""
         same_field = [n for n in self.values if n.partition(".")[2] == name or n == f"{name}[0]"]
         hint = f"; did you mean {' or '.join(same_field)}?" if same_field else ""
         return f"{self.target} has no value named {name}{hint or did_you_mean(name, self.values)}"
 
     def header_position(self, name: str) -> int:
-        """Which word of a task holds the header field `name`."""
+        """Return the position in a task of the word that holds the header field `name`."""
         return self.values[f"{HEADER}.{name}"].word.address // WORD_BYTES
 
     @cached_property

@@ -17,7 +17,7 @@ HEAD_BITS = Field("head_bits", WORD_MASK, description="Bits of the packet's head
 
 @dataclass(frozen=True, eq=False)
 class Word:
-    """One address: a register, or one element of an array."""
+    """A register, or one element of an array of registers."""
 
     register: Register
     index: int | None = None
@@ -85,13 +85,14 @@ class Word:
         return FieldRef(self.qualify(f"{self.register.name}.{field.name}"), self, field)
 
     def qualify(self, name: str) -> str:
+        """Return a name with this word's block before it, and its index after it."""
         suffix = "" if self.index is None else f"[{self.index}]"
         return f"{self.register.block}.{name}{suffix}"
 
 
 @dataclass(frozen=True, eq=False)
 class FieldRef:
-    """What a name such as `kernel_dma.coeff_size[3]` stands for: one field of one word."""
+    """One field of one word, which a name such as `kernel_dma.coeff_size[3]` stands for."""
 
     name: str
     word: Word
@@ -116,5 +117,5 @@ class FieldRef:
 
     @cached_property
     def read(self) -> Callable[[int], int]:
-        """From the register's word to this value."""
+        """The function from the register's word to this value."""
         return self.word.register.reader(self.field)

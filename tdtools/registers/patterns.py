@@ -8,7 +8,7 @@ from tdtools.registers.names import FieldRef
 
 
 def name_matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
-    """Whether a name matches any pattern, which may leave out the block or the index."""
+    """Return a test of whether a name matches a pattern, which may leave out block or index."""
     expanded = (each for pattern in patterns for each in _elements(pattern))
     regex = re.compile("|".join(translate(p.replace("[", "[[]")) for p in expanded) or "(?!)")
 
@@ -23,7 +23,7 @@ def name_matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
 
 
 def matcher(patterns: Sequence[str]) -> Callable[[FieldRef], bool]:
-    """Whether a value's name or alias matches, or its register or block is named in full."""
+    """Return a test of whether a value's name or alias matches, or its register or block."""
     matches = name_matcher(patterns)
     names_whole = name_matcher(p for p in patterns if "*" not in p and "?" not in p)
 
@@ -40,7 +40,7 @@ def matcher(patterns: Sequence[str]) -> Callable[[FieldRef], bool]:
 
 
 def _elements(pattern: str) -> list[str]:
-    """`coeff_size[0-15]`, as the text views fold it, stands for each of those."""
+    """Return one pattern per element for a range such as `coeff_size[0-15]`."""
     match = re.fullmatch(r"(.*)\[([0-9]{1,3})-([0-9]{1,3})\]", pattern)
     if not match:
         return [pattern]

@@ -1,6 +1,7 @@
 """The keys of a schema file, and what each may hold."""
 
 import re
+import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -14,30 +15,36 @@ EVIDENCE = ("file", "reported", "inferred", "disputed")
 Table = dict[str, Any]
 
 
-class Kind(NamedTuple):
+class Constraint(NamedTuple):
+    """A test of a key's value, with the words for what it wants."""
+
     wanted: str
     accepts: Callable[[Any], bool]
 
 
-def _integer(lowest: int, highest: int, step: int = 1) -> Kind:
+def _integer(lowest: int, highest: int, step: int = 1) -> Constraint:
     what = "an integer" if step == 1 else f"a multiple of {step}"
-    return Kind(
+    return Constraint(
         f"{what} from {lowest} to {highest:#x}",
         lambda value: type(value) is int and value in range(lowest, highest + 1, step),
     )
 
 
-def _one_of(*choices: object) -> Kind:
+def _one_of(*choices: object) -> Constraint:
     wanted = " or ".join(f'"{c}"' if isinstance(c, str) else str(c).lower() for c in choices)
-    return Kind(wanted, lambda value: any(type(value) is type(c) and value == c for c in choices))
+    return Constraint(
+        wanted, lambda value: any(type(value) is type(c) and value == c for c in choices)
+    )
 
 
-def _list_of(kind: Kind, wanted: str) -> Kind:
-    return Kind(wanted, lambda value: isinstance(value, list) and all(map(kind.accepts, value)))
+def _list_of(constraint: Constraint, wanted: str) -> Constraint:
+    return Constraint(
+        wanted, lambda value: isinstance(value, list) and all(map(constraint.accepts, value))
+    )
 
 
-def _table_of(keys: Kind, values: Kind, wanted: str) -> Kind:
-    return Kind(
+def _table_of(keys: Constraint, values: Constraint, wanted: str) -> Constraint:
+    return Constraint(
         wanted,
         lambda table: (
             isinstance(table, dict)
@@ -46,12 +53,14 @@ def _table_of(keys: Kind, values: Kind, wanted: str) -> Kind:
     )
 
 
-def _or_unknown(kind: Kind) -> Kind:
-    return Kind(f'{kind.wanted}, or "unknown"', lambda v: v == "unknown" or kind.accepts(v))
+def _or_unknown(constraint: Constraint) -> Constraint:
+    return Constraint(
+        f'{constraint.wanted}, or "unknown"', lambda v: v == "unknown" or constraint.accepts(v)
+    )
 
 
 def parse_bits(bits: object) -> int:
-    """The mask of "6-31" or "7", or 0 if that is not a range of a word's bits."""
+    """Return the mask of "6-31" or "7", or 0 if that is not a range of a word's bits."""
     match = re.fullmatch(r"([0-9]{1,2})(?:-([0-9]{1,2}))?", bits) if isinstance(bits, str) else None
     if not match:
         return 0
@@ -60,18 +69,18 @@ def parse_bits(bits: object) -> int:
 
 
 _IDENTIFIER = re.compile(r"[a-z][a-z0-9_]*")
-_NAME = Kind(
+_NAME = Constraint(
     f"a name in lower case, other than {UNKNOWN} and {UNNAMED}",
     lambda v: isinstance(v, str) and bool(_IDENTIFIER.fullmatch(v)) and v not in (UNKNOWN, UNNAMED),
 )
-_TEXT = Kind("text", lambda value: isinstance(value, str))
+_TEXT = Constraint("text", lambda value: isinstance(value, str))
 _NAMES = _list_of(_NAME, "a list of names")
 _FLAG = _one_of(True, False)
 _ADDRESS = _integer(0, 0x3FFFFFC, WORD_BYTES)
-_NUMBER = Kind("an integer", lambda value: type(value) is int)
+_NUMBER = Constraint("an integer", lambda value: type(value) is int)
 
 TOP_KEYS = {
-    "format_version": Kind(
+    "format_version": Constraint(
         f"{FORMAT_VERSION}; a later format needs a later tdtools", _one_of(FORMAT_VERSION).accepts
     ),
     "extends": _TEXT,
@@ -98,7 +107,7 @@ REGISTER_KEYS = {
     "default_word": _or_unknown(_integer(0, WORD_MASK)),
 }
 FIELD_KEYS = {
-    "bits": Kind(
+    "bits": Constraint(
         'a bit or a range within 0-31, such as "7" or "6-31"', lambda v: parse_bits(v) > 0
     ),
     "scale": _integer(1, 1 << 32),
@@ -114,9 +123,9 @@ FIELD_KEYS = {
 
 
 def split_table(
-    table: Table, keys: Mapping[str, Kind], where: str, *, nested: bool = True
+    table: Table, keys: Mapping[str, Constraint], where: str, *, nested: bool = True
 ) -> tuple[Table, dict[str, Table]]:
-    """A table's own settings, checked, and the named tables inside it."""
+    """Check a table, and return its own settings and the named tables inside it."""
     settings, children = {}, {}
     for key, value in table.items():
         entry = f"{where}.{key}" if where else key
@@ -129,7 +138,7 @@ def split_table(
             hint = did_you_mean(key, keys) or f"; the keys here are {', '.join(keys)}"
             raise SchemaError(f"{entry}: unknown key{hint}")
         elif not keys[key].accepts(value):
-            raise SchemaError(f"{entry}: must be {keys[key].wanted}, not {value!r}")
+            raise SchemaError(f"{entry}: must be {keys[key].wanted}, not {reprlib.repr(value)}")
         else:
             settings[key] = value
     return settings, children

@@ -19,7 +19,8 @@ _LANE_FIELDS = ("coeff_enable", "coeff_base", "coeff_size")
 _FLOAT_BITS = {"fp16": 16, "fp32": 32}
 
 
-def finish(target: str, draft: Draft, kind: type[Map]) -> Map:
+def build_map(target: str, draft: Draft, map_class: type[Map]) -> Map:
+    """Return the map that a draft describes. Raises SchemaError if it is not consistent."""
     settings = draft.settings
     blocks = {name: _block(name, block) for name, block in draft.blocks.items()}
     registers = [
@@ -28,7 +29,7 @@ def finish(target: str, draft: Draft, kind: type[Map]) -> Map:
         for name in block.registers
     ]
     registers.sort(key=lambda register: (register.block != HEADER, register.address))
-    result = kind(
+    result = map_class(
         target=target,
         subtype=settings["subtype"],
         chips=tuple(settings.get("chips", ())),
@@ -37,7 +38,7 @@ def finish(target: str, draft: Draft, kind: type[Map]) -> Map:
         procedure_commands=settings.get("procedure_commands", True),
         td_version=settings.get("td_version"),
         blocks=blocks,
-        registers={f"{register.block}.{register.name}": register for register in registers},
+        registers={register.full_name: register for register in registers},
     )
     _check_addresses(result)
     _check_aliases(result)
@@ -49,7 +50,9 @@ def finish(target: str, draft: Draft, kind: type[Map]) -> Map:
 def _block(name: str, draft: BlockDraft) -> Block:
     if "base" not in draft.settings:
         raise SchemaError(f'{name}: a new block needs "base"')
-    return Block(name, **draft.settings)
+    settings = draft.settings
+    reserved = tuple(settings.get("reserved", ()))
+    return Block(name, settings["base"], settings.get("object_offset"), reserved)
 
 
 def _register(block: Block, name: str, draft: BlockDraft) -> Register:
@@ -85,7 +88,7 @@ def _field(name: str, entry: Table, block: str) -> Field:
 
 
 def _known(entry: Table) -> Table:
-    """Without the defaults that a child has taken back."""
+    """Return an entry without the defaults that a child has taken back."""
     unknown = [key for key in ("default", "default_word") if entry.get(key) == "unknown"]
     return {key: value for key, value in entry.items() if key not in unknown}
 

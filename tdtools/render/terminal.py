@@ -19,6 +19,8 @@ _WIDEST_PARAGRAPH = 100
 
 
 class Styled(NamedTuple):
+    """A piece of text with the name of its style."""
+
     text: str
     style: str
 
@@ -34,7 +36,7 @@ Line = Span | list[Span] | Rendered
 
 
 def printable(text: str) -> str:
-    """With escapes for control characters, which a file's names may hold."""
+    """Return text with escapes for its control characters, which a file's names may hold."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
@@ -75,7 +77,10 @@ def column_width(lengths: Iterable[int]) -> int:
 def table(
     rows: Sequence[Sequence[Span]], *, right: Container[int] = (), indent: str = ""
 ) -> Iterator[list[Span]]:
-    """Aligned columns; those in `right` to the right. A row's last cell may be of any length."""
+    """Yield rows in aligned columns, with those in `right` aligned to the right.
+
+    A row's last cell may be of any length.
+    """
     widths: dict[int, int] = {}
     for row in rows:
         for column, cell in enumerate(row):
@@ -92,12 +97,12 @@ def table(
 
 
 def titled_table(title: Styled, rows: Sequence[Sequence[Span]]) -> Iterator[Line]:
-    """An indented table. The title stands in the blank start of its first row, if it fits."""
+    """Yield an indented table, with the title in the blank start of its first row if it fits."""
     first, *rest = table(rows, indent="  ")
     filled = next((n for n, span in enumerate(first) if text_of(span).strip()), 0)
-    room = sum(len(text_of(span)) for span in first[:filled]) - len(text_of(title))
-    if room >= 2:
-        yield [title, " " * room, *first[filled:]]
+    gap = sum(len(text_of(span)) for span in first[:filled]) - len(text_of(title))
+    if gap >= 2:
+        yield [title, " " * gap, *first[filled:]]
     else:
         yield title
         yield first
@@ -105,11 +110,12 @@ def titled_table(title: Styled, rows: Sequence[Sequence[Span]]) -> Iterator[Line
 
 
 def headings(*names: str) -> list[Span]:
+    """Return the first row of a table."""
     return [Styled(name, "heading") for name in names]
 
 
 def paragraph(text: str, indent: str = "") -> list[str]:
-    """Wrapped to the terminal, if there is one."""
+    """Return text as lines that fit the terminal, if there is one."""
     width = min(shutil.get_terminal_size((_WIDEST_PARAGRAPH, 0)).columns, _WIDEST_PARAGRAPH)
     return textwrap.wrap(
         printable(text),
@@ -122,4 +128,5 @@ def paragraph(text: str, indent: str = "") -> list[str]:
 
 
 def text_of(span: Span) -> str:
+    """Return a span's text as it is printed, without its style."""
     return printable(span if isinstance(span, str) else span.text)

@@ -34,7 +34,7 @@ class Run(NamedTuple):
         )
 
     def formula(self, column: int) -> str | None:
-        """ "i*0x800" or "0x40+i*0x800", or None if the column is one number throughout."""
+        """Return a column as "i*0x800" or "0x40+i*0x800", or None if it is constant."""
         first, last = self.rows[0][column], self.rows[-1][column]
         if first == last or first is None or last is None:
             return None
@@ -44,7 +44,7 @@ class Run(NamedTuple):
 
 
 def fold(items: Iterable[tuple[FieldRef, Sequence[int | None]]]) -> Iterator[Run]:
-    """Joins an array's elements while every column stays the same or grows by equal steps."""
+    """Yield runs of an array's elements in which each column is constant or has equal steps."""
     arrays: dict[str, list[tuple[FieldRef, Sequence[int | None]]]] = {}
     for item in items:
         arrays.setdefault(item[0].array, []).append(item)
@@ -75,11 +75,12 @@ def _run_length(elements: Sequence[tuple[FieldRef, Sequence[int | None]]]) -> in
 
 
 def number_text(number: int) -> str:
+    """Return a number in hex, unless it has one digit."""
     return str(number) if number < 10 else hex(number)
 
 
 def meaning(field: Field, number: int) -> str | None:
-    """What the bits say, where hex does not: an enum's name, a float, or a count in decimal."""
+    """Return what hex does not show: an enum's name, a float, or a count in decimal."""
     if field.unit in _FLOATS:
         struct = _FLOATS[field.unit]
         return f"{struct.parse(number.to_bytes(struct.sizeof(), 'little')):.6g}"
@@ -89,17 +90,18 @@ def meaning(field: Field, number: int) -> str | None:
 
 
 def bit_range(lsb: int, width: int) -> str:
-    """ "7", or "8-13"."""
+    """Return a field's bits as "7" or "8-13"."""
     return wording.ranges(range(lsb, lsb + width))
 
 
 def value_text(field: Field, number: int) -> str:
+    """Return a field's value with its meaning, as in "2 (fp16)"."""
     explained = meaning(field, number)
     return f"{number_text(number)} ({explained})" if explained else number_text(number)
 
 
 def offset_of(task: Task, name: str) -> int | None:
-    """Where in the task a value is written, if it is."""
+    """Return the offset at which a task writes a value, or None if it does not."""
     layout = descriptor_of(task).layout
     value = layout.schema.find(name)
     position = layout.positions.get(value.word) if value else None
@@ -107,6 +109,7 @@ def offset_of(task: Task, name: str) -> int | None:
 
 
 def offsets_text(offsets: Sequence[int]) -> str:
+    """Return the span of some offsets in a task, as in "TD+0x0b4-0x0f0"."""
     first, last = min(offsets), max(offsets)
     return f"TD+{first:#05x}" + ("" if first == last else f"-{last:#05x}")
 
@@ -119,6 +122,7 @@ def head_text(head: Head) -> str:
 
 
 def lanes_text(lanes: Sequence[Lane]) -> str:
+    """Return the number and size of a task's lanes, as in "16 × 0x100000"."""
     sizes = sorted({lane.size for lane in lanes})
     if not sizes:
         return "-"
@@ -126,7 +130,7 @@ def lanes_text(lanes: Sequence[Lane]) -> str:
 
 
 def standing_text(estimate: notch.Estimate | None) -> Span:
-    """Where a task stands to the notch."""
+    """Return where a task stands to the notch."""
     if estimate is None:
         return "no weights"
     if estimate.severity is None:
@@ -137,6 +141,7 @@ def standing_text(estimate: notch.Estimate | None) -> Span:
 
 
 def work_text(task: Task) -> str:
+    """Return a task's operation and shapes."""
     return f"{task.operation}, {task.input_shape} → {task.output_shape}"
 
 
