@@ -10,7 +10,8 @@ from tdtools import notch
 from tdtools.comparing.alignment import Row, align
 from tdtools.comparing.changes import Change, RowComparer
 from tdtools.comparing.splits import Split
-from tdtools.errors import UsageError
+from tdtools.comparing.weights import TaskWeights, Weights, compare_weights
+from tdtools.errors import FormatError, UsageError
 from tdtools.program import Program
 from tdtools.program.selection import selector
 from tdtools.program.signatures import signature_of
@@ -29,6 +30,7 @@ class Options(NamedTuple):
     ignore: tuple[str, ...] = ()
     everything: bool = False
     chip: notch.Profile | None = None
+    weights: bool = False
     is_sweep: bool = False
 
     @property
@@ -68,6 +70,7 @@ class Summary(NamedTuple):
 
     task_groups: list[list[TaskDiff]]
     split_groups: list[list[Split]]
+    weight_groups: list[list[TaskWeights]]
     changed: int
     split: int
     unpaired: int  # not counting the tasks of splits
@@ -77,7 +80,11 @@ class Summary(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Diff:
-    """What differs between programs. It is falsy if all tasks were decoded and are the same."""
+    """What differs between programs. `weights` is None unless they were asked for.
+
+    A diff is falsy if the tasks and their weights are the same, and nothing kept them from being
+    compared. The container does not count.
+    """
 
     programs: tuple[Program, ...]
     tasks: tuple[TaskDiff, ...] = field(repr=False)
@@ -85,9 +92,10 @@ class Diff:
     container: tuple[ContainerChange, ...] = field(repr=False)
     positional_left_out: bool
     options: Options = field(default=Options(), repr=False)
+    weights: Weights | None = field(default=None, repr=False)
 
     def __bool__(self) -> bool:
-        return bool(self.tasks or self.undecoded)
+        return bool(self.tasks or self.errors or (self.weights and self.weights.differing))
 
     def file_of(self, task: Task) -> int:
         """Return the position in `programs` of the one that has this task."""
@@ -98,6 +106,16 @@ class Diff:
     def profile(self) -> notch.Profile:
         """The chip that the estimates are for."""
         return notch.profile_for(self.options.chip)
+
+    @property
+    def errors(self) -> list[FormatError]:
+        """What kept tasks or weights from being compared."""
+        decoding = [error for program in self.programs for error in program.errors]
+        return [*decoding, *(self.weights.errors if self.weights else ())]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"{each.path}: {warning}" for each in self.programs for warning in each.warnings]
 
     @property
     def undecoded(self) -> int:
@@ -129,19 +147,21 @@ def diff(
     fields: Iterable[str] = (),
     ignore: Iterable[str] = (),
     everything: bool = False,
+    weights: bool = False,
     chip: str | os.PathLike[str] | notch.Profile | None = None,
 ) -> Diff:
     """Compare the values that match a pattern of `fields` (or all) and none of `ignore`.
 
     Unless `everything` is set, values that follow from position are left out if tasks have moved,
-    and values that only some generations have or know are only counted. `chip` is the name or
-    the profile of the chip that the estimates are for.
+    and values that only some generations have or know are only counted. With `weights`, the
+    bytes that paired tasks read are compared too. `chip` is the name or the profile of the chip
+    that the estimates are for.
     """
     if len(programs) < 2 or not all(isinstance(program, Program) for program in programs):
         raise UsageError("a diff needs two or more programs, as tdtools.load returns them")
     chosen, ignored = ((each,) if isinstance(each, str) else (*each,) for each in (fields, ignore))
     profile = notch.profile_for(chip) if chip else None
-    return compare(programs, Options(chosen, ignored, everything, profile))
+    return compare(programs, Options(chosen, ignored, everything, profile, weights))
 
 
 def compare(programs: Sequence[Program], options: Options) -> Diff:
@@ -159,7 +179,10 @@ def compare(programs: Sequence[Program], options: Options) -> Diff:
             listed = shown(changes)
             differing.append(TaskDiff(row, listed, len(changes) - len(listed), shown(own)))
     container = _container_changes(programs)
-    return Diff(tuple(programs), tuple(differing), tuple(splits), container, left_out, options)
+    weights = compare_weights(programs, rows) if options.weights else None
+    return Diff(
+        tuple(programs), tuple(differing), tuple(splits), container, left_out, options, weights
+    )
 
 
 def _two_sided(changes: Sequence[Change]) -> tuple[Change, ...]:
@@ -167,10 +190,28 @@ def _two_sided(changes: Sequence[Change]) -> tuple[Change, ...]:
 
 
 def _container_changes(programs: Sequence[Program]) -> tuple[ContainerChange, ...]:
+    if len({program.container for program in programs}) > 1:
+        return _shared_fact_changes(programs)
     facts = [_facts(program) for program in programs]
     names = dict.fromkeys(name for each in facts for name in each)
     changes = (ContainerChange(name, tuple(each.get(name) for each in facts)) for name in names)
     return tuple(change for change in changes if len(set(change.values)) > 1)
+
+
+def _shared_fact_changes(programs: Sequence[Program]) -> tuple[ContainerChange, ...]:
+    """Compare only what different containers can all state, and let a bare stream say nothing."""
+
+    def shapes(program: Program, direction: str) -> str | None:
+        found = sorted(tensor.shape for tensor in program.tensors if tensor.direction == direction)
+        return ", ".join("x".join(map(str, shape)) for shape in found) or None
+
+    changes = (
+        ContainerChange("target", tuple(program.target for program in programs)),
+        ContainerChange("weight bytes", tuple(program.weight_bytes for program in programs)),
+        ContainerChange("inputs", tuple(shapes(program, "input") for program in programs)),
+        ContainerChange("outputs", tuple(shapes(program, "output") for program in programs)),
+    )
+    return tuple(change for change in changes if len(set(change.values) - {None}) > 1)
 
 
 def _facts(program: Program) -> dict[str, str | int | None]:
@@ -212,8 +253,20 @@ def _summarise(diff: Diff) -> Summary:
     split_groups = _grouped(
         splits, lambda s: (diff.file_of(s.whole), *map(_outline, (s.whole, *s.pieces)))
     )
+    weight_groups = _grouped(
+        diff.weights.tasks if diff.weights else (),
+        lambda w: (
+            tuple(map(_outline, w.tasks)),
+            w.differing,
+            w.resized,
+            w.not_compared,
+            w.reasons,
+        ),
+    )
     one_sided = sum(entry.one_sided for entry in diff.tasks)
-    return Summary(task_groups, split_groups, changed, len(splits), unpaired, shifted, one_sided)
+    return Summary(
+        task_groups, split_groups, weight_groups, changed, len(splits), unpaired, shifted, one_sided
+    )
 
 
 def _grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:

@@ -17,6 +17,7 @@ from tdtools.cli.common import (
 from tdtools.comparing.differences import Options, compare
 from tdtools.errors import UsageError
 from tdtools.files import STDIN
+from tdtools.loading import load_partial
 from tdtools.program.selection import unmatched
 
 # The view of a diff, and that of a sweep.
@@ -38,6 +39,9 @@ def run(
         typer.Option(
             "--all", help="Also list what follows from position, or only one generation has."
         ),
+    ] = False,
+    weights: Annotated[
+        bool, typer.Option("--weights", help="Also compare the bytes that each lane reads.")
     ] = False,
     spec: Annotated[
         str | None,
@@ -69,8 +73,12 @@ def run(
     if task is not None and spec is None:
         raise UsageError("--task chooses the task of a sweep, so it needs --sweep")
     profile = notch.profile_for(chip) if chip else None
-    programs = [common.open_program(path, raw, overlays) for path in paths]
-    options = Options(common.split_commas(fields), common.split_commas(ignore), everything, profile)
+    programs = [
+        load_partial(path, raw=raw, schema=overlays or (), raw_if_bare=True) for path in paths
+    ]
+    options = Options(
+        common.split_commas(fields), common.split_commas(ignore), everything, profile, weights
+    )
     for complaint in unmatched(programs, options.ignore):
         common.warn(f"--ignore: {complaint}")
     diff_view, sweep_view = (common.lazy_view(f"tdtools.render.{name}") for name in _VIEWS[output])
@@ -83,4 +91,4 @@ def run(
         swept = sweep(programs, spec, task, options)
         result = swept.diff
         common.show(sweep_view(swept))
-    common.finish(*programs, found=bool(result))
+    common.conclude(result.warnings, list(map(str, result.errors)), found=bool(result))

@@ -142,9 +142,9 @@ def forecasts(
     """Return a forecast for the tasks whose lanes change size, the heaviest first."""
     alike: dict[tuple[_Sizes, Values], list[TaskDiff]] = {}
     for entry in entries:
-        sizes = tuple(t and tuple([(x.core, x.size) for x in t.lanes]) for t in entry.tasks)
+        sizes = tuple(_sizes(task.lanes) if task else None for task in entry.tasks)
         if len(set(sizes) - {None}) > 1:
-            counts = tuple(task and task.get("common.out_channels") for task in entry.tasks)
+            counts = tuple(t.get("common.out_channels") if t else None for t in entry.tasks)
             channels = counts if len(set(counts) - {None}) > 1 else ()
             alike.setdefault((sizes, channels), []).append(entry)
 
@@ -155,6 +155,10 @@ def forecasts(
         Forecast(alike[key], tuple(_lane_groups(*key, ds, profile)), profile)
         for key in sorted(alike, key=streamed, reverse=True)
     ]
+
+
+def _sizes(lanes: tuple[Lane, ...]) -> tuple[tuple[int, int], ...]:
+    return tuple([(lane.core, lane.size) for lane in lanes])
 
 
 def _lane_groups(

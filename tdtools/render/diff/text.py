@@ -30,6 +30,7 @@ def diff_text(diff: Diff) -> Iterator[Line]:
     for entries in diff.summary.task_groups:
         yield from _task_group(diff, entries, labels)
         yield ""
+    yield from weight_lines(diff)
     yield from _container(diff, labels)
     counts = [len(program.tasks) for program in diff.programs]
     if len(set(counts)) > 1:
@@ -37,7 +38,7 @@ def diff_text(diff: Diff) -> Iterator[Line]:
         yield from paragraph(f"The task counts differ: {wording.listing(each)}.")
     for note in words.omissions(diff):
         yield from paragraph(note)
-    yield from paragraph(f"{words.outcome_text(diff)} Weights are not compared.")
+    yield from paragraph(f"{words.outcome_text(diff)} {words.weights_hint(diff)}")
     if estimates := words.estimate_rows(diff):
         rows = [[f"  {name}", *figures] for name, figures in estimates.items()]
         yield ""
@@ -69,9 +70,12 @@ def _split_group(diff: Diff, splits: Sequence[Split], labels: list[str]) -> Iter
     whole, pieces, axis = splits[0]
     whole_in, pieces_in = labels[diff.file_of(whole)], labels[diff.file_of(pieces[0])]
     how = f"  of {whole_in}: split in {len(pieces)} in {pieces_in}, along the {axis}put channels"
-    yield [Styled(words.tasks_title(diff, [split.whole for split in splits]), "heading"), how]
+    yield [Styled(words.tasks_title(diff, [(split.whole,) for split in splits]), "heading"), how]
     members = [(whole_in, whole), *((pieces_in, piece) for piece in pieces)]
-    rows = [[label, f"task {task.index}", *_task_spans(diff, task)] for label, task in members]
+    rows = [
+        [label, f"task {task.index}{words.layers_text([task])}", *_task_spans(diff, task)]
+        for label, task in members
+    ]
     yield from table(rows, indent="  ")
 
 
@@ -82,6 +86,15 @@ def _task_spans(diff: Diff, task: Task) -> list[Span]:
         return [text]
     standing = f" ({diff.profile.notch_name}: {text_of(standing_text(estimate))})"
     return [text, Styled(standing, estimate.severity)]
+
+
+def weight_lines(diff: Diff) -> Iterator[Line]:
+    """Yield the tasks whose weights differ or were not compared."""
+    for title, operations, findings in words.weight_groups(diff):
+        yield Styled(f"weights of {title}  {operations}", "heading")
+        for finding in findings:
+            yield from paragraph(finding, indent="  ")
+        yield ""
 
 
 def _container(diff: Diff, labels: list[str]) -> Iterator[Line]:

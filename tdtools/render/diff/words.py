@@ -1,10 +1,12 @@
 """The labels, cells and sentences that the text and the page of a diff share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePath
 
 from tdtools import wording
+from tdtools.comparing.alignment import Row
 from tdtools.comparing.differences import Diff, TaskDiff
+from tdtools.comparing.weights import REASONS, TaskWeights, Weights
 from tdtools.program.tasks import Task, descriptor_of
 from tdtools.render.terminal import Span, Styled
 from tdtools.render.values import (
@@ -15,6 +17,9 @@ from tdtools.render.values import (
     standing_text,
     value_text,
 )
+
+_MOST_LAYERS = 3
+_MOST_FILES = 4
 
 
 def file_labels(paths: Sequence[str]) -> list[str]:
@@ -34,20 +39,35 @@ def _numbered(labels: list[str]) -> list[str]:
     return [f"{x}#{n}" if labels.count(x) > 1 else x for n, x in enumerate(labels, 1)]
 
 
-def tasks_title(diff: Diff, tasks: Sequence[Task]) -> str:
+def tasks_title(diff: Diff, rows: Sequence[Row]) -> str:
+    """Return a group's title. Tasks go by their index in the first file that has them."""
+    tasks = [next(filter(None, row)) for row in rows]
     title = wording.tasks([task.index for task in tasks])
+    title += layers_text(task for row in rows for task in row if task)
     if all(len(program.procedures) == 1 for program in diff.programs):
         return title
     names = {task.procedure for task in tasks}
     return f"{wording.count(len(names), 'procedure') if len(names) > 1 else names.pop()}: {title}"
 
 
-def entries_title(diff: Diff, entries: Sequence[TaskDiff]) -> str:
-    """Return a group's title. Tasks go by their index in the first file that has them."""
-    return tasks_title(diff, [next(filter(None, entry.tasks)) for entry in entries])
+def entries_title(diff: Diff, entries: Sequence[TaskDiff | TaskWeights]) -> str:
+    return tasks_title(diff, [entry.tasks for entry in entries])
 
 
-def operations_text(entry: TaskDiff) -> str:
+def layers_text(tasks: Iterable[Task]) -> str:
+    """Return the end of a title, such as ", layer probs", or "" if no layer's name is known."""
+    names = list(dict.fromkeys(name for task in tasks for name in task.layers))
+    if not names:
+        return ""
+    return f", layer{'s' if names[1:] else ''} {_short_listing(names, _MOST_LAYERS)}"
+
+
+def _short_listing(names: Sequence[str], most: int) -> str:
+    rest = len(names) - most + 1
+    return wording.listing(names if rest < 2 else [*names[: most - 1], f"{rest:,} more"])
+
+
+def operations_text(entry: TaskDiff | TaskWeights) -> str:
     return " / ".join(dict.fromkeys(task.operation for task in entry.tasks if task))
 
 
@@ -110,6 +130,17 @@ def omissions(diff: Diff) -> Iterator[str]:
 
 
 def outcome_text(diff: Diff) -> str:
+    """Return the verdict on the tasks, and on their weights if those were asked for."""
+    text = f"{_tasks_outcome(diff)}."
+    if diff.weights:
+        text += f" {_weights_outcome(diff.weights)}"
+    if diff.undecoded:
+        files = wording.count(diff.undecoded, "file")
+        return f"Incomplete: {files} could not be decoded in full. {text}"
+    return f"Incomplete: some weights could not be compared. {text}" if diff.errors else text
+
+
+def _tasks_outcome(diff: Diff) -> str:
     summary, scope = diff.summary, " in the chosen fields" if diff.options.is_filtered else ""
     tasks = wording.count(len(diff.programs[0].tasks), "task")
     if summary.split or summary.unpaired:
@@ -118,18 +149,63 @@ def outcome_text(diff: Diff) -> str:
             f"changed{scope}": summary.changed,
             "not in every file": summary.unpaired,
         }
-        parts = [f"{wording.count(n, 'task')} {how}" for how, n in counts.items() if n]
-        text = wording.listing(parts)
-    elif summary.changed:
-        text = f"{summary.changed:,} of {tasks} changed{scope}"
-    elif diff.undecoded:
-        text = "No difference was found in the tasks that could be read"
-    else:
-        text = f"No difference{scope}, in {tasks}"
+        return wording.listing(
+            [f"{wording.count(n, 'task')} {how}" for how, n in counts.items() if n]
+        )
+    if summary.changed:
+        return f"{summary.changed:,} of {tasks} changed{scope}"
     if diff.undecoded:
-        files = wording.count(diff.undecoded, "file")
-        return f"Incomplete: {files} could not be decoded in full. {text}."
-    return f"{text}."
+        return "No difference was found in the tasks that could be read"
+    if diff.weights and diff.weights.tasks:
+        return f"No register changed{scope}, in {tasks}"
+    return f"No difference{scope}, in {tasks}"
+
+
+def _weights_outcome(weights: Weights) -> str:
+    counts = {
+        "differ in {}": weights.differing,
+        "are the same in {}": weights.same,
+        "were not compared in {}": weights.not_compared,
+        "were not compared in {} without a counterpart": weights.unpaired,
+    }
+    parts = [how.format(wording.count(n, "task")) for how, n in counts.items() if n]
+    return f"The weights {wording.listing(parts)}." if parts else "No task reads weights."
+
+
+def weights_hint(diff: Diff) -> str:
+    """Return a sentence that says that weights were not asked for, or "" if they were."""
+    if diff.weights:
+        return ""
+    return "Weights are not compared." + ("" if diff else " Add --weights to compare them.")
+
+
+def weight_groups(diff: Diff) -> Iterator[tuple[str, str, list[str]]]:
+    """Yield the title, the operations and the findings of each group of tasks' weights."""
+    labels = file_labels([program.path for program in diff.programs])
+    for entries in diff.summary.weight_groups:
+        findings = list(_weight_findings(entries, labels))
+        yield entries_title(diff, entries), operations_text(entries[0]), findings
+
+
+def _weight_findings(entries: Sequence[TaskWeights], labels: Sequence[str]) -> Iterator[str]:
+    entry = entries[0]
+    if entry.differing:
+        count = f"{entry.differing_bytes:,} of {entry.compared_bytes:,} bytes"
+        verb = "differs" if entry.differing_bytes == 1 else "differ"
+        where = " in the first task" if entries[1:] else ""
+        first = f"starting at byte {entry.first_difference:#x}"
+        first += f" of lane {entry.differing[0]}" if entry.differing[1:] else ""
+        yield f"{lanes_title(entry.differing)}: {count} {verb}{where}, {first}."
+    if entry.resized:
+        yield f"{lanes_title(entry.resized)}: the sizes differ."
+    for reason in dict.fromkeys(filter(None, entry.reasons)):
+        files = [label for label, own in zip(labels, entry.reasons, strict=True) if own == reason]
+        where = _short_listing(files, _MOST_FILES)
+        yield f"{lanes_title(entry.not_compared)}: not compared. In {where}, {REASONS[reason]}."
+
+
+def lanes_title(cores: Sequence[int]) -> str:
+    return f"{'Lane' if len(cores) == 1 else 'Lanes'} {wording.ranges(cores, len(cores))}"
 
 
 def chip_text(diff: Diff) -> str:

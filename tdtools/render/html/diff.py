@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 from tdtools import wording
@@ -85,16 +85,16 @@ def shared_contents(
         most_rows -= len(rows) + 1
         if most_rows <= 0:
             break
-    errors = [str(error) for program in diff.programs for error in program.errors]
-    warnings = [f"{p.path}: {warning}" for p in diff.programs for warning in p.warnings]
+    weights = list(islice(words.weight_groups(diff), budget // 4 + 1))
     return {
         "profile": diff.profile,
         "chip": words.chip_text(diff),
         "verdict": words.outcome_text(diff),
-        "mood": "trouble" if diff.undecoded else "note" if diff else "good",
-        "errors": excerpt(errors, budget // 16),
-        "warnings": excerpt(warnings, budget // 16),
-        "omissions": list(words.omissions(diff)),
+        "mood": "trouble" if diff.errors else "note" if diff else "good",
+        "errors": excerpt(map(str, diff.errors), budget // 16),
+        "warnings": excerpt(diff.warnings, budget // 16),
+        "notes": [words.weights_hint(diff), *words.omissions(diff)],
+        "weights": Excerpt(weights, sum(map(len, diff.summary.weight_groups[len(weights) :]))),
         "tables": tables,
         "rows_left_out": rows_left_out,
         "tasks_left_out": sum(map(len, groups[len(tables) :])),
@@ -126,9 +126,12 @@ def _task_text(diff: Diff, task: Task) -> str:
 
 def _split_group(diff: Diff, splits: Sequence[Split], labels: list[str]) -> dict[str, Any]:
     whole, pieces, axis = splits[0]
-    members = [(labels[diff.file_of(t)], t.index, _task_text(diff, t)) for t in (whole, *pieces)]
+    members = [
+        (labels[diff.file_of(t)], t.index, words.layers_text([t]), _task_text(diff, t))
+        for t in (whole, *pieces)
+    ]
     return {
-        "title": words.tasks_title(diff, [split.whole for split in splits]),
+        "title": words.tasks_title(diff, [(split.whole,) for split in splits]),
         "how": f"split in {len(pieces)} along the {axis}put channels",
         "members": members,
     }

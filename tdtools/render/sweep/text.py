@@ -7,6 +7,7 @@ from tdtools.comparing.differences import TaskDiff
 from tdtools.comparing.sweeps import Sweep
 from tdtools.comparing.sweeps.forecasts import Forecast
 from tdtools.render.diff import words as diff_words
+from tdtools.render.diff.text import weight_lines
 from tdtools.render.sweep import words
 from tdtools.render.terminal import Line, Span, Styled, headings, paragraph, table, titled_table
 
@@ -21,6 +22,7 @@ def sweep_text(sweep: Sweep) -> Iterator[Line]:
     for entries in sweep.diff.summary.task_groups:
         yield from _task_group(sweep, entries)
         yield ""
+    yield from weight_lines(sweep.diff)
     shown = sweep.forecasts if sweep.diff.options.everything else sweep.forecasts[:_MOST_FORECASTS]
     for forecast in shown:
         yield from _forecast(sweep, forecast)
@@ -66,7 +68,7 @@ def _notes(sweep: Sweep) -> Iterator[str]:
     if sweep.diff.tasks:
         yield words.CAVEAT
     yield diff_words.chip_text(sweep.diff)
-    yield f"{diff_words.outcome_text(sweep.diff)} Weights are not compared."
+    yield f"{diff_words.outcome_text(sweep.diff)} {diff_words.weights_hint(sweep.diff)}"
     if facts := len(sweep.diff.container):
         what = wording.count(facts, "difference")
         yield f"Not shown: {what} between the containers; a diff without --sweep lists them."

@@ -11,7 +11,7 @@ from tdtools.comparing.sweeps import Sweep
 from tdtools.comparing.sweeps.forecasts import Crossing, Forecast, LaneGroup, LaneSize
 from tdtools.comparing.sweeps.formulas import FEWEST_POINTS, Fit, Formula
 from tdtools.comparing.sweeps.variables import INDEX, Variable
-from tdtools.render.diff.words import cell_text, runs_of
+from tdtools.render.diff.words import cell_text, lanes_title, runs_of
 from tdtools.render.terminal import text_of
 from tdtools.render.values import ZONES, Run, zone_of
 
@@ -105,10 +105,9 @@ def _row(variable: Variable, entry: TaskDiff, run: Run, fits: Sequence[Fit | Non
 def predictions(sweep: Sweep, forecast: Forecast) -> Iterator[tuple[str, list[tuple[str, ...]]]]:
     """Yield each group of lanes' size in words, with one row of NOTCH_COLUMNS per notch."""
     for group in forecast.groups:
-        lanes = f"{'Lane' if len(group.cores) == 1 else 'Lanes'} {wording.ranges(group.cores)}"
         crossings = forecast.crossings.get(group, [])
         rows = [_notch_row(each, group.fit, forecast.profile) for each in crossings if group.fit]
-        yield f"{lanes}: {_size_text(sweep.variable, group)}", rows
+        yield f"{lanes_title(group.cores)}: {_size_text(sweep.variable, group)}", rows
 
 
 def no_forecast_text(sweep: Sweep) -> str:
