@@ -6,7 +6,7 @@ from tdtools.containers.buffers import Section, Tensor
 from tdtools.descriptors.generations import Schema
 from tdtools.errors import FormatError
 from tdtools.program.reopening import Reopen
-from tdtools.program.tasks import Task
+from tdtools.program.tasks import Task, join_streams
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,6 +15,9 @@ class Procedure:
 
     name: str
     tasks: tuple[Task, ...] = field(repr=False)
+
+    def __post_init__(self) -> None:
+        join_streams(self.tasks)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,6 +42,7 @@ class Program:
 
     @property
     def target(self) -> str:
+        """The name of the generation, such as "h15"."""
         return self.schema.target
 
     @property

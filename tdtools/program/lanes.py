@@ -18,6 +18,8 @@ class Lane(NamedTuple):
 
 @depends_on(f"kernel_dma.coeff_{name}" for name in ("enable", "base", "size"))
 def active_lanes(task: Descriptor) -> tuple[Lane, ...]:
+    """Return the lanes that are enabled."""
+
     def read(name: str, core: int) -> int:
         return task.get(f"kernel_dma.coeff_{name}[{core}]") or 0
 
@@ -25,8 +27,14 @@ def active_lanes(task: Descriptor) -> tuple[Lane, ...]:
     return tuple(Lane(i, read("base", i), read("size", i)) for i in cores if read("enable", i))
 
 
+@lru_cache(1 << 12)
+def lane_span(lanes: tuple[Lane, ...]) -> tuple[int, int]:
+    """Return where the first of these lanes starts and where the last ends."""
+    return min(lane.base for lane in lanes), max(lane.base + lane.size for lane in lanes)
+
+
 def weight_source(task: Descriptor) -> tuple[int, int] | None:
-    """The base slot that the lanes read from and the offset in it, if the task names a slot."""
+    """Return the base slot that the lanes read from and the offset in it, if a slot is named."""
     return _source_reader(task.layout)(task)
 
 

@@ -1,4 +1,4 @@
-"""Choosing values by pattern, and tasks by index."""
+"""Chooses fields by pattern, and tasks by index."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,7 +14,7 @@ from tdtools.registers.patterns import matcher
 def selector(
     programs: Sequence[Program], fields: Iterable[str], ignore: Iterable[str] = ()
 ) -> Callable[[FieldRef], bool]:
-    """Whether a value matches `fields` (if any) and not `ignore`.
+    """Return a test of whether a field matches `fields`, if there are any, and not `ignore`.
 
     A misspelt pattern is refused, since selecting nothing would pass for "no difference".
     """
@@ -30,14 +30,14 @@ def selector(
 
 
 def unmatched(programs: Sequence[Program], patterns: Iterable[str]) -> Iterator[str]:
-    """A complaint for each pattern that can match nothing."""
+    """Yield a complaint for each pattern that can match nothing."""
     for pattern in patterns:
         could_be_written = re.fullmatch(rf"{UNKNOWN}(\.(0x[0-9a-f]+|.*[*?].*))?", pattern)
-        if not could_be_written and not any(map(matcher([pattern]), _all(programs))):
+        if not could_be_written and not any(map(matcher([pattern]), _every_field(programs))):
             yield programs[0].schema.no_such_name(pattern)
 
 
-def _all(programs: Sequence[Program]) -> Iterator[FieldRef]:
+def _every_field(programs: Sequence[Program]) -> Iterator[FieldRef]:
     for program in programs:
         yield from program.schema.values.values()
     for program in programs:
@@ -47,7 +47,7 @@ def _all(programs: Sequence[Program]) -> Iterator[FieldRef]:
 
 
 def tasks_in(program: Program, ranges: Iterable[str]) -> Sequence[Task]:
-    """The tasks that "3", "0-5", "7-" or "1,4" name, in file order; all if none is given."""
+    """Return the tasks that "3", "0-5", "7-" or "1,4" name, in file order, or else all of them."""
     last, chosen = len(program.tasks) - 1, set[int]()
     for part in (part.strip() for text in ranges for part in text.split(",")):
         match = re.fullmatch(r"([0-9]{1,18})(-([0-9]{1,18})?)?", part)

@@ -1,15 +1,24 @@
 """What a task does, in a user's words."""
 
+import struct
 from typing import NamedTuple
 
 from tdtools.descriptors.descriptor import Descriptor, depends_on
 
 UNKNOWN_OPERATION = "unknown"
+LOOK_UP_TABLE = "look-up table"
+
 _AXES = ("channels", "depth", "height", "width")
-_OTHER_FIELDS = (
+_FLOAT_CODES = {"fp16": "<e", "fp32": "<f"}
+
+SIGNATURE_FIELDS = (
+    *(f"common.{side}_{axis}" for side in ("in", "out") for axis in _AXES),
     "common.task_type",
+    "common.num_groups",
     "common.kernel_width",
     "common.kernel_height",
+    "common.upsample_x",
+    "common.upsample_y",
     "ne.op_mode",
     "ne.kernel_mode",
     "ne.nonlinear_mode",
@@ -19,11 +28,18 @@ _OTHER_FIELDS = (
     "ne.sparse_enable",
     "pe.pool_mode",
     "pe.operation",
+    "pe.condition",
+    "pe.second_source",
+    "pe.post_function",
+    "pe.bias",
+    "pe.scale",
+    "pe.pre_scale",
+    "pe.final_scale",
 )
 
 
 class Shape(NamedTuple):
-    """A dimension is None if the task does not write it and no default is known."""
+    """A tensor's dimensions. One is None if the task does not write it and no default is known."""
 
     channels: int | None
     depth: int | None
@@ -36,25 +52,31 @@ class Shape(NamedTuple):
 
 
 class Signature(NamedTuple):
-    """A task's operation and the shapes that it works on. `activation` is a fused one."""
+    """A task's operation and the shapes of each of its groups. `activation` is a fused one."""
 
     operator: str
     activation: str | None
     input: Shape
     output: Shape
     weight_format: str
+    groups: int | None = 1
 
     @property
     def operation(self) -> str:
-        return f"{self.operator} + {self.activation}" if self.activation else self.operator
+        """The operation as the commands print it, such as "conv 3x3 + relu, 4 groups"."""
+        text = f"{self.operator} + {self.activation}" if self.activation else self.operator
+        return f"{text}, {self.groups} groups" if (self.groups or 1) > 1 else text
 
 
-@depends_on(
-    [f"common.{side}_{axis}" for side in ("in", "out") for axis in _AXES] + [*_OTHER_FIELDS]
-)
+@depends_on(SIGNATURE_FIELDS)
 def signature_of(task: Descriptor) -> Signature:
+    """Return what a task does."""
     return Signature(
-        *_operation(task), _shape(task, "in"), _shape(task, "out"), _weight_format(task)
+        *_operation(task),
+        _shape(task, "in"),
+        _output_shape(task),
+        _weight_format(task),
+        task.get("common.num_groups"),
     )
 
 
@@ -64,31 +86,56 @@ def _shape(task: Descriptor, side: str) -> Shape:
     return shape if has_depth else shape._replace(depth=1)
 
 
-def _named(task: Descriptor, name: str) -> str | None:
-    """An enum's name, "op_mode 5" for a value without one, or None if it is not written."""
+def _output_shape(task: Descriptor) -> Shape:
+    """Return the shape that comes out. The registers give it before upsampling or reduction."""
+    channels, depth, height, width = _shape(task, "out")
+    height = height and height * (task.get("common.upsample_y") or 1)
+    width = width and width * (task.get("common.upsample_x") or 1)
+    reduces = (task.label("common.task_type") or "").startswith("reduce")
+    return Shape(channels, depth, height, 1 if reduces else width)
+
+
+def _enum_name(task: Descriptor, name: str) -> str | None:
+    """Return an enum's name, "op_mode 5" for a value without one, or None if it is not written."""
     number = task.get(name)
     return None if number is None else task.label(name) or f"{name.partition('.')[2]} {number}"
 
 
+def _option(task: Descriptor, name: str) -> str | None:
+    """Return an enum's name, or None if it is "none" or not written."""
+    option = _enum_name(task, name)
+    return None if option == "none" else option
+
+
+def _float(task: Descriptor, name: str, neutral: float) -> float:
+    """Return a floating-point field's value, or `neutral` if it is not written."""
+    value, bits = task.layout.schema.find(name), task.get(name)
+    code = value and _FLOAT_CODES.get(value.field.unit)
+    if bits is None or not code:
+        return neutral
+    return float(struct.unpack_from(code, bits.to_bytes(8, "little"))[0])
+
+
 def _operation(task: Descriptor) -> tuple[str, str | None]:
+    """Return the operator, and the activation that is fused with it."""
     has_types = "common.task_type" in task.layout.schema.values
-    kind = _named(task, "common.task_type") if has_types else "ne"
+    kind = _enum_name(task, "common.task_type") if has_types else "ne"
     if kind is None:
         return UNKNOWN_OPERATION, None
     if kind == "ne":
         return _core_operation(task)
+    activation = _option(task, "pe.post_function")
     if kind.startswith(("pool", "reduce")):
-        mode, noun = _named(task, "pe.pool_mode"), kind.partition("_")[0]
-        return noun if mode in (None, "none") else f"{mode} {noun}", None
+        mode, noun = _option(task, "pe.pool_mode"), kind.partition("_")[0]
+        return f"{mode} {noun}" if mode else noun, activation
     if kind.startswith(("elementwise", "gain_offset")):
-        operation = _named(task, "pe.operation")
-        return f"elementwise {operation}" if operation else "elementwise", None
+        steps = _unary_steps(task) if kind == "elementwise_unary" else _binary_steps(task)
+        return f"elementwise {' + '.join(steps)}".rstrip(), activation
     return kind, None
 
 
 def _core_operation(task: Descriptor) -> tuple[str, str | None]:
-    mode, activation = _named(task, "ne.op_mode"), _named(task, "ne.nonlinear_mode")
-    activation = None if activation == "none" else activation
+    mode, activation = _enum_name(task, "ne.op_mode"), _option(task, "ne.nonlinear_mode")
     if mode == "bypass":
         return f"{activation} activation" if activation else "copy", None
     if mode == "conv" and task.label("ne.kernel_mode") == "kernel":
@@ -98,8 +145,44 @@ def _core_operation(task: Descriptor) -> tuple[str, str | None]:
     return (mode, activation) if mode else (UNKNOWN_OPERATION, None)
 
 
+def _unary_steps(task: Descriptor) -> list[str]:
+    """Return what is done to a lone source. Its operation is add, but there is nothing to add."""
+    operation = _enum_name(task, "pe.operation")
+    steps = [] if operation in (None, "add") else [str(operation)]
+    return steps + _finishing_steps(task, _float(task, "pe.scale", 1)) or ["copy"]
+
+
+def _binary_steps(task: Descriptor) -> list[str]:
+    """Return how two sources are combined. Subtracting and averaging are kinds of add."""
+    operation = _enum_name(task, "pe.operation")
+    if operation is None:
+        return []
+    scale, pre_scale = _float(task, "pe.scale", 1), _float(task, "pe.pre_scale", 1)
+    negated = task.label("pe.second_source") == "negated_src2"
+    if operation == "add" and (pre_scale, negated) in ((-1, False), (1, True)):
+        operation = "sub"
+    elif pre_scale != 1 or negated:
+        operation = f"weighted {operation}"
+    elif operation == "add" and scale == 0.5:
+        operation, scale = "average", 1
+    return [operation, *_finishing_steps(task, scale)]
+
+
+def _finishing_steps(task: Descriptor, scale: float) -> list[str]:
+    scale *= _float(task, "pe.final_scale", 1)
+    steps = (
+        _option(task, "pe.condition"),
+        None if scale == 1 else "negate" if scale == -1 else "scale",
+        "bias" if _float(task, "pe.bias", 0) else None,
+    )
+    return [step for step in steps if step]
+
+
 def _weight_format(task: Descriptor) -> str:
-    name = _named(task, "ne.kernel_format") or "unknown"
+    has_no_kernel = task.label("ne.op_mode") == "bypass" or task.label("ne.kernel_mode") == "unity"
+    if has_no_kernel and task.label("ne.nonlinear_mode") == "lut":
+        return LOOK_UP_TABLE
+    name = _enum_name(task, "ne.kernel_format") or "unknown"
     if task.get("ne.palette_enable"):
         name = f"{task.get('ne.palette_bits')}-bit palette of {name}"
     return f"sparse {name}" if task.get("ne.sparse_enable") else name

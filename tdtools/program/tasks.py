@@ -1,18 +1,22 @@
 """A task, as library users see it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from types import MappingProxyType
 from typing import NamedTuple
 
 from tdtools.containers.buffers import Buffer, Section
 from tdtools.containers.streams import Stream
 from tdtools.descriptors.descriptor import Descriptor
+from tdtools.program.fields import read_fields
+from tdtools.program.flow import Access, Flow
 from tdtools.program.lanes import Lane, active_lanes, weight_source
 from tdtools.program.signatures import Shape, signature_of
 from tdtools.registers.fields import WORD_BYTES
 
 
 class RegisterWrite(NamedTuple):
-    """`offset` counts from the task's start. `slot` is None unless the packet is relocated."""
+    """A word that a packet writes, `offset` bytes into its task. `slot` is set if relocated."""
 
     offset: int
     address: int
@@ -27,19 +31,25 @@ class WeightLocation(NamedTuple):
     offset: int
 
 
-class Origin(NamedTuple):
+class Origin:
     """What the tasks of one stream share."""
 
-    procedure: str
-    section_offset: int
-    first_index: int
-    buffers: Mapping[int, Buffer]
-    layers: Mapping[int, tuple[str, ...]]
+    def __init__(self, stream: Stream, first_index: int) -> None:
+        self.stream = stream
+        self.first_index = first_index
+        self.flow = Flow([(first_index, stream)])
+
+    @cached_property
+    def slots(self) -> Mapping[int, Buffer | None]:
+        in_use = (slot for slot, address in enumerate(self.stream.slots) if address)
+        return MappingProxyType({**dict.fromkeys(in_use), **self.stream.buffers})
 
 
 class Task:
-    """One task descriptor. `task[name]` is a field's value: what the task writes, or else the
-    default, or else None. `index` counts from 0 through the whole file."""
+    """One task descriptor. `index` counts from 0 through the whole file.
+
+    `task[name]` is a field's value: what the task writes, or else the default, or else None.
+    """
 
     __slots__ = ("_descriptor", "_lanes", "_origin", "index")
 
@@ -63,38 +73,45 @@ class Task:
         return self._descriptor.read(value)
 
     def __contains__(self, name: str) -> bool:
-        """Whether the task's generation has this name, written or not."""
+        """Return whether the task's generation has this name, written or not."""
         return self._descriptor.layout.schema.find(name) is not None
 
     def get(self, name: str, default: int | None = None) -> int | None:
-        """`task[name]`, or `default` if that is None or this generation has no such name."""
+        """Return `task[name]`, or `default` if that is None or this generation has no such name."""
         value = self._descriptor.get(name)
         return default if value is None else value
 
+    def get_many(self, names: Iterable[str]) -> tuple[int | None, ...]:
+        """Return `task.get(name)` for each name, in little more time than one of them takes."""
+        return read_fields(self._descriptor, tuple(names))
+
     def label(self, name: str) -> str | None:
-        """The name of an enum field's value, or None if there is none."""
+        """Return the name of an enum field's value, or None if there is none."""
         return self._descriptor.label(name)
 
     @property
     def procedure(self) -> str:
-        return self._origin.procedure
+        """The name of the procedure that the task belongs to."""
+        return self._origin.stream.name
 
     @property
     def layers(self) -> tuple[str, ...]:
         """The names of the model's layers that the task computes, if the file has debug info."""
-        return self._origin.layers.get(self.index - self._origin.first_index, ())
+        return self._origin.stream.layers.get(self.index - self._origin.first_index, ())
 
     @property
     def offset(self) -> int:
-        """Where the task starts in the file."""
-        return self._origin.section_offset + self._descriptor.start * WORD_BYTES
+        """The position of the task's first byte in the file."""
+        return self._origin.stream.offset + self._descriptor.start * WORD_BYTES
 
     @property
     def size(self) -> int:
+        """The descriptor's length in bytes."""
         return self._descriptor.layout.size * WORD_BYTES
 
     @property
     def raw(self) -> bytes:
+        """The descriptor's bytes."""
         return self._descriptor.words.tobytes()
 
     @property
@@ -104,7 +121,7 @@ class Task:
 
     @property
     def writes(self) -> list[RegisterWrite]:
-        """What the packets write, in order."""
+        """The words that the packets write, in order."""
         words = self._descriptor.words
         return [
             RegisterWrite(position * WORD_BYTES, word.address, words[position], head.slot)
@@ -118,18 +135,27 @@ class Task:
 
     @property
     def operation(self) -> str:
+        """The operation in words, such as "conv 3x3 + relu"."""
         return signature_of(self._descriptor).operation
 
     @property
     def input_shape(self) -> Shape:
+        """The shape of one group of the input."""
         return signature_of(self._descriptor).input
 
     @property
     def output_shape(self) -> Shape:
+        """The shape of one group of the output, after upsampling and before any transpose."""
         return signature_of(self._descriptor).output
 
     @property
+    def groups(self) -> int | None:
+        """The number of groups. Each has the input and output shape."""
+        return signature_of(self._descriptor).groups
+
+    @property
     def weight_format(self) -> str | None:
+        """The format of what the active lanes hold, such as "fp16" or "look-up table"."""
         return signature_of(self._descriptor).weight_format if self.lanes else None
 
     @property
@@ -141,25 +167,51 @@ class Task:
 
     @property
     def weight_location(self) -> WeightLocation | None:
-        """Where the lanes' bases count from. None unless that is known to be a weight section."""
+        """The place that the lanes' bases count from, if it is known to be in a weight section."""
         source = weight_source(self._descriptor)
-        buffer = source and self._origin.buffers.get(source[0])
+        buffer = source and self._origin.stream.buffers.get(source[0])
         if not source or not buffer or buffer.place != "weights":
             return None
         return WeightLocation(buffer.section, buffer.offset + source[1])
 
+    @property
+    def slots(self) -> Mapping[int, Buffer | None]:
+        """The base slots that hold an address, each with its buffer if that is of a known kind.
+
+        It is empty if the file has no slot table.
+        """
+        return self._origin.slots
+
+    @property
+    def sources(self) -> tuple[Access, ...]:
+        """The data that the task reads: src1, then src2 and the weights if it has them."""
+        return self._origin.flow.sources[self.index]
+
+    @property
+    def result(self) -> Access:
+        """The data that the task writes."""
+        return self._origin.flow.results[self.index]
+
 
 def tasks_of(stream: Stream, first_index: int) -> list[Task]:
     """Return a stream's tasks, numbered from `first_index`."""
-    origin = Origin(stream.name, stream.offset, first_index, stream.buffers, stream.layers)
+    origin = Origin(stream, first_index)
     return [Task(index, task, origin) for index, task in enumerate(stream.tasks, first_index)]
+
+
+def join_streams(tasks: Iterable[Task]) -> None:
+    """Let data flow between the streams of these tasks. A long procedure may take several."""
+    origins = dict.fromkeys(task._origin for task in tasks)
+    flow = Flow([(origin.first_index, origin.stream) for origin in origins])
+    for origin in origins:
+        origin.flow = flow
 
 
 def buffers_of(task: Task) -> Mapping[int, Buffer]:
     """Return what each of a task's base slots points into, where the container says."""
-    return task._origin.buffers
+    return task._origin.stream.buffers
 
 
 def descriptor_of(task: Task) -> Descriptor:
-    """The wire-level view, for the parts of tdtools that need a task's layout."""
+    """Return the wire-level view, for the parts of tdtools that need a task's layout."""
     return task._descriptor

@@ -1,28 +1,44 @@
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+from functools import partial
+from typing import Annotated
+
+import typer
+
 from tdtools.cli import common
-from tdtools.cli.common import (
-    FileArgument,
-    Format,
-    FormatOption,
-    RawOption,
-    SchemaOption,
-    TaskOption,
-)
+from tdtools.cli.common import FileArgument, RawOption, SchemaOption, TaskOption
+from tdtools.program import Program
 from tdtools.program.selection import tasks_in
+from tdtools.program.tasks import Task
+from tdtools.render.graph import tasks_dot
 from tdtools.render.tasks import tasks_json, tasks_text
+
+
+class TasksFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    DOT = "dot"
 
 
 def run(
     path: FileArgument,
     ranges: TaskOption = None,
+    flow: Annotated[
+        bool, typer.Option("--flow", help="Show what each task reads and writes, and who wrote it.")
+    ] = False,
     raw: RawOption = None,
     overlays: SchemaOption = None,
-    output: FormatOption = Format.TEXT,
+    output: Annotated[
+        TasksFormat,
+        typer.Option("--format", help="How to print the result; dot is a graph for Graphviz."),
+    ] = TasksFormat.TEXT,
 ) -> None:
-    """List the tasks: operation, shapes, weights and the notch."""
+    """List the tasks: operation, shapes, weights, the notch and the flow of data."""
+    views: dict[TasksFormat, Callable[[Program, Sequence[Task]], common.View]] = {
+        TasksFormat.TEXT: partial(tasks_text, flow=flow),
+        TasksFormat.JSON: partial(tasks_json, flow=flow),
+        TasksFormat.DOT: tasks_dot,
+    }
     program = common.open_program(path, raw, overlays)
-    tasks = tasks_in(program, ranges or ())
-    if output is Format.JSON:
-        common.show(tasks_json(program, tasks))
-    else:
-        common.show(tasks_text(program, tasks))
+    common.show(views[output](program, tasks_in(program, ranges or ())))
     common.finish(program)
