@@ -1,0 +1,166 @@
+"""The values of tasks whose fields agree with each other, as a compiler's do."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from tdtools.building import build_file
+from tdtools.containers.buffers import Tensor
+from tdtools.containers.hwx.writing import WEIGHT_SLOT
+from tdtools.descriptors.generations import Schema, schema
+from tdtools.loading import load
+from tdtools.program import Program
+from tdtools.program.ports import Route
+
+Operation = Literal["conv", "relu", "lut", "add"]
+Values = dict[str, int | str]
+
+# A port that uses DMA passes through a buffer in L2. Resident results must lie above these.
+FIRST_RESIDENT_BYTE = 0x3000
+_STAGING = {"src1": 0, "src2": 0x1000, "dst": 0x2000}
+
+_LINE_BYTES, _L2_LINE_BYTES, _FP16_BYTES, _TABLE_BYTES = 64, 16, 2, 128
+_UNIT_FIELDS = ("kernel_width", "kernel_height", "stride_x", "stride_y", "upsample_x", "upsample_y")
+_OPERATIONS: dict[Operation, Values] = {
+    "conv": {"ne.op_mode": "conv"},
+    "relu": {"ne.op_mode": "bypass", "ne.kernel_mode": "unity", "ne.nonlinear_mode": "relu"},
+    "lut": {"ne.op_mode": "bypass", "ne.kernel_mode": "unity", "ne.nonlinear_mode": "lut"},
+    "add": {"common.task_type": "elementwise_binary", "pe.second_source": "src2"},
+}
+
+
+class Data(NamedTuple):
+    """An fp16 tensor and where it lies: in a slot, or in L2 if `slot` is None."""
+
+    channels: int
+    height: int
+    width: int
+    slot: int | None = None
+    offset: int = 0
+    chained: bool = False
+
+    @property
+    def route(self) -> Route:
+        return "dma" if self.slot is not None else "l2_chain" if self.chained else "l2"
+
+    @property
+    def row_stride(self) -> int:
+        line = _L2_LINE_BYTES if self.slot is None else _LINE_BYTES
+        return _round_up(self.width * _FP16_BYTES, line)
+
+    @property
+    def channel_stride(self) -> int:
+        return self.height * self.row_stride
+
+    @property
+    def size(self) -> int:
+        return self.channels * self.channel_stride
+
+    def tensor(self, name: str, direction: str, procedure: str = "main") -> Tensor:
+        """Return the description of this data as an input or output."""
+        strides = self.size, self.channel_stride, self.row_stride, _FP16_BYTES
+        return Tensor(name, procedure, direction, "float16", (1, *self[:3]), strides)
+
+
+@dataclass
+class Recipe:
+    """The arguments of `tdtools.build_file` for one program. Edit `tasks` to break it."""
+
+    target: str
+    tasks: list[Values] = field(default_factory=list)
+    tensors: Sequence[Tensor] = ()
+    weight_bytes: int = 0
+    scratch_bytes: int = 0
+    layers: Mapping[int, Sequence[str]] = field(default_factory=dict)
+
+    def add(self, operation: Operation, sources: Sequence[Data], result: Data) -> None:
+        """Append a task, and make room for its weights."""
+        generation, channels = schema(self.target), result.channels
+        cores = min(1 << (channels - 1).bit_length(), generation.lane_count)
+        values = _work(generation, operation, sources[0], result, cores)
+        for port, data in [*zip(("src1", "src2"), sources, strict=False), ("dst", result)]:
+            values |= _port(generation, port, data)
+        if operation in ("conv", "lut"):
+            share = -(-channels // cores) * sources[0].channels * _FP16_BYTES
+            size = _round_up(share, _LINE_BYTES) if operation == "conv" else _TABLE_BYTES
+            count = min(cores, channels)
+            values |= _lanes(generation, count, size, self.weight_bytes)
+            self.weight_bytes += count * size
+        # Older generations lack some of the fields, and do without them.
+        self.tasks.append({name: value for name, value in values.items() if generation.find(name)})
+
+    def build(self) -> bytes:
+        """Return the .hwx file."""
+        return build_file(
+            self.target,
+            self.tasks,
+            tensors=self.tensors,
+            weight_bytes=self.weight_bytes,
+            scratch_bytes=self.scratch_bytes,
+            layers=self.layers,
+        )
+
+    def load(self) -> Program:
+        """Return the program, built and then loaded as any file is."""
+        return load(self.build())
+
+
+def _work(
+    generation: Schema, operation: Operation, source: Data, result: Data, cores: int
+) -> Values:
+    values: Values = {
+        # A linked packet that wrote only address 0 would look like a zeroed stretch.
+        **{value.name: value.default or 0 for value in generation.word_at(4).fields},
+        **{f"common.{name}": 1 for name in _UNIT_FIELDS},
+        "common.task_type": "ne",
+    }
+    for side, data in (("in", source), ("out", result)):
+        for axis, size in zip(("channels", "height", "width"), data[:3], strict=True):
+            values[f"common.{side}_{axis}"] = size
+    if operation != "add":
+        values["common.active_cores"] = cores.bit_length() - 1
+        values["header.core_enable"] = cores.bit_length()
+    return values | _OPERATIONS[operation]
+
+
+def _port(generation: Schema, port: str, data: Data) -> Values:
+    l2 = "l2.result" if port == "dst" else f"l2.{port}"
+    dma = f"tile_dma_{port[:3]}.{port}"
+    values: Values = {f"{l2}_type": data.route, f"{l2}_interleave": 1}
+    if data.slot is not None:
+        values |= _slot(generation, port, f"{dma}_base", data.slot) | {
+            f"{l2}_base": _STAGING[port],
+            f"{l2}_from_dma": 1,
+            f"{dma}_enable": 1,
+            f"{dma}_interleave": 1,
+            f"{dma}_format_mode": 1,
+            f"{dma}_mem_format": 2,
+        }
+        if port == "src2":
+            values["tile_dma_src.src1_enable"] = 1
+    block = l2 if data.slot is None else dma
+    return values | {
+        f"{block}_base": data.offset,
+        f"{block}_row_stride": data.row_stride,
+        f"{block}_channel_stride": data.channel_stride,
+    }
+
+
+def _lanes(generation: Schema, count: int, size: int, offset: int) -> Values:
+    values = _slot(generation, "kernel0", "kernel_dma.kernel_base", WEIGHT_SLOT)
+    values |= {"kernel_dma.master_enable": 1, "kernel_dma.kernel_base": offset}
+    first = offset if generation.framing == "linked" else 0
+    for core in range(count):
+        lane = {"enable": 1, "base": first + core * size, "size": size}
+        values |= {f"kernel_dma.coeff_{name}[{core}]": number for name, number in lane.items()}
+    return values
+
+
+def _slot(generation: Schema, port: str, base: str, slot: int) -> Values:
+    if generation.framing == "linked":
+        return {f"header.{port}_slot": slot, f"header.{port}_slot_enable": 1}
+    return {f"{base}.slot": slot}
+
+
+def _round_up(size: int, step: int) -> int:
+    return size + -size % step
