@@ -1,21 +1,42 @@
 """The built-in rules. They know of a task only what any plugin can: its public interface."""
 
+from tdtools.linting.builtin import buffers, dma, order, registers, shapes, weights
+from tdtools.linting.builtin.evidence import is_fully_checked
 from tdtools.linting.builtin.notch import notch_rules
-from tdtools.linting.builtin.registers import unknown_register
-from tdtools.linting.builtin.weights import kernel_dma_out_of_bounds
 from tdtools.linting.rules import Rule
 from tdtools.notch import M3, Profile
 from tdtools.program import Program
 
 # These run with --strict, and always on an .anec.
-VALIDITY_RULES: tuple[Rule, ...] = ()
+VALIDITY_RULES: tuple[Rule, ...] = (
+    order.end_of_network,
+    order.bad_dependency,
+    order.broken_chain,
+    shapes.bad_shape,
+    weights.missing_weights,
+    weights.overlapping_lanes,
+    weights.core_mismatch,
+    dma.dma_mismatch,
+    dma.bad_slot,
+    dma.aliased_strides,
+    registers.stray_bits,
+    buffers.buffer_out_of_bounds,
+    buffers.unwritten_read,
+    buffers.unused_tensor,
+    buffers.l2_overlap,
+)
 
 
 def builtin_rules(profile: Profile = M3) -> tuple[Rule, ...]:
     """Return every built-in rule, with one chip's figures."""
-    return (*notch_rules(profile), kernel_dma_out_of_bounds, unknown_register, *VALIDITY_RULES)
+    return (
+        *notch_rules(profile),
+        weights.kernel_dma_out_of_bounds,
+        registers.unknown_register,
+        *VALIDITY_RULES,
+    )
 
 
 def count_partly_checked(program: Program) -> int:
     """Return the number of tasks on which some validity rule has to stay silent."""
-    return len(program.tasks)
+    return sum(not is_fully_checked(task) for task in program.tasks)

@@ -1,0 +1,119 @@
+"""Says which tasks are like those that the validity rules were checked on.
+
+The rules come from 143 real tasks. None of them pools, uses a palette or is a grouped convolution,
+and a rule stays silent where such a task might differ.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from tdtools.program import Procedure, Program
+from tdtools.program.tasks import Task
+
+if TYPE_CHECKING:
+    from tdtools.program.flow import Access
+
+# Values of common.task_type, ne.op_mode, ne.nonlinear_mode and PORT_mem_format.
+_POOL, _GAIN_OFFSET, _LAST_TASK_TYPE = 1, 4, 6
+_CONV, _MULTIPLY, _BYPASS = 0, 2, 4
+_LUT = 2
+_16_BITS = 2
+
+_FIELDS = (
+    "common.task_type",
+    "common.num_groups",
+    "common.unicast_enable",
+    "common.elem_mult_mode",
+    "ne.op_mode",
+    "ne.kernel_mode",
+    "ne.nonlinear_mode",
+    "ne.max_pool_enable",
+    "ne.palette_enable",
+    "ne.sparse_enable",
+    "kernel_dma.master_sparse",
+)
+
+
+class Traits(NamedTuple):
+    """What the rules need to know of a task's operation."""
+
+    on_cores: bool
+    is_dense_conv: bool
+    uses_table: bool
+    packs_weights: bool
+    slides_window: bool
+    has_known_geometry: bool
+
+
+def traits_of(task: Task) -> Traits:
+    """Return a task's traits."""
+    return _traits(*task.get_many(_FIELDS))
+
+
+@lru_cache(1 << 10)
+def _traits(*values: int | None) -> Traits:
+    task_type, groups, unicast, elementwise, mode, unity, nonlinear, pools, *packings = values
+    task_type = task_type or 0
+    on_cores = task_type == 0
+    if on_cores:
+        known = (mode or 0) in (_CONV, _MULTIPLY, _BYPASS) and (groups or 1) == 1 and not pools
+    else:
+        known = task_type != _POOL and task_type <= _LAST_TASK_TYPE
+    return Traits(
+        on_cores,
+        is_dense_conv=on_cores
+        and known
+        and mode == _CONV
+        and not (unity or unicast or elementwise),
+        uses_table=on_cores and nonlinear == _LUT,
+        packs_weights=on_cores and any(packings),
+        slides_window=known and task_type < _GAIN_OFFSET,
+        has_known_geometry=known,
+    )
+
+
+def dma_field(port: str, name: str) -> str:
+    """Return the full name of one of a port's DMA fields."""
+    return f"tile_dma_{port[:3]}.{port}_{name}"
+
+
+def l2_field(port: str, name: str) -> str:
+    """Return the full name of one of a port's L2 fields."""
+    return f"l2.{'result' if port == 'dst' else port}_{name}"
+
+
+def doubtful_row_bytes(task: Task, access: Access) -> int:
+    """Return how much shorter a row may be than its footprint says, if DRAM has 8-bit elements."""
+    if access.footprint is None or task.get(dma_field(access.port, "mem_format")) == _16_BITS:
+        return 0
+    return access.footprint.row_bytes // 2
+
+
+def has_ended(program: Program, procedure: Procedure) -> bool:
+    """Return whether a procedure is there to its end. A bare stream may be only the start."""
+    if program.errors or not procedure.tasks:
+        return False
+    return program.container != "bare" or procedure.tasks[-1].get("header.next_pointer") == 0
+
+
+def procedures_stand_alone(program: Program) -> bool:
+    """Return whether each procedure is a function, and no stage that prepares data for another."""
+    if len(program.procedures) == 1:
+        return True
+    task_sections = sum(section.holds_tasks for section in program.sections)
+    return task_sections == 1 and bool(program.tasks and program.tasks[0].slots)
+
+
+def is_fully_checked(task: Task) -> bool:
+    """Return whether every rule has what it needs to judge a task."""
+    traits = traits_of(task)
+    if not traits.has_known_geometry or (traits.packs_weights and task.lanes):
+        return False
+    for access in (*task.sources, task.result):
+        if access.place == "unknown" or access.producers is None:
+            return False
+        if access.size is None and access.route != "l2_chain":
+            return False
+    return True
