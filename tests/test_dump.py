@@ -89,8 +89,8 @@ def test_a_slot_of_a_real_header_names_its_buffer(cli, corpus):
         ("input", "input_1"),
     ]
     rows = table_rows(cli("dump", path, "--task", "1").out)
-    assert rows["header.src1_slot"][1] == "→ input input_1"
-    assert rows["header.dst_slot"][1].startswith("→ output ")
+    assert rows["header.src1_slot"][1] == "input input_1"
+    assert rows["header.dst_slot"][1].startswith("output ")
     assert rows["header.src2_slot"] == ["0"]  # not enabled
 
 
@@ -98,7 +98,7 @@ def test_a_slot_of_a_packet_names_its_buffer(cli):
     name = "kernel_dma.kernel_base.slot"
     (task,) = dumped(cli, "fixtures/h15_d2048.hwx")
     assert task["buffers"][name]["place"] == "weights"
-    assert table_rows(cli("dump", "fixtures/h15_d2048.hwx").out)[name][1].startswith("→ weights")
+    assert table_rows(cli("dump", "fixtures/h15_d2048.hwx").out)[name][1].startswith("weights")
 
 
 def test_a_bare_stream_has_no_buffers(cli, save):

@@ -1,6 +1,7 @@
 """Register values, offsets and lanes as text."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from construct import Float16l, Float32l
 from tdtools import notch, wording
 from tdtools.descriptors.packets import Head
 from tdtools.program.lanes import Lane
+from tdtools.program.signatures import Signature, signature_of
 from tdtools.program.tasks import Task, descriptor_of
 from tdtools.registers.fields import WORD_BYTES, Field
 from tdtools.registers.names import FieldRef
@@ -142,7 +144,12 @@ def standing_text(estimate: notch.Estimate | None) -> Span:
 
 def work_text(task: Task) -> str:
     """Return a task's operation and shapes."""
-    return f"{task.operation}, {task.input_shape} → {task.output_shape}"
+    return _signature_text(signature_of(descriptor_of(task)))
+
+
+@lru_cache(1 << 10)
+def _signature_text(signature: Signature) -> str:
+    return f"{signature.operation}, {signature.input} → {signature.output}"
 
 
 def zone_of(estimate: notch.Estimate | None) -> str:

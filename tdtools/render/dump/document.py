@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from tdtools.containers.buffers import Buffer
-from tdtools.descriptors.descriptor import Descriptor, decode_word
+from tdtools.descriptors.descriptor import Descriptor
 from tdtools.descriptors.layouts import Layout
 from tdtools.program import Program
 from tdtools.program.tasks import Task, descriptor_of
@@ -98,15 +98,17 @@ class _Encoder:
 
     def _word(self, word: Word, raw: int) -> tuple[str, str, str]:
         """Return what a word adds to "fields", "labels" and "buffers"."""
-        values = {v: n for v, n in decode_word(word, raw) if not self.wanted or self.wanted(v)}
-        labels = {v.name: name for v, n in values.items() if (name := v.field.label(n))}
-        buffers = header_buffers(word, raw, self.buffers)
-        return (
-            # A value's name holds nothing that JSON escapes.
-            _joined([f'"{value.name}": {number}' for value, number in values.items()]),
-            _members(labels),
-            _buffer_members({value: buffers[value] for value in buffers if value in values}),
-        )
+        values = (*word.fields, word.unnamed) if raw & word.register.unnamed.mask else word.fields
+        fields, labels, shown = [], [], list(filter(self.wanted, values))
+        for value in shown:
+            number = value.read(raw)
+            fields.append(f'"{value.name}": {number}')  # a name holds nothing that JSON escapes
+            if value.field.enum and (label := value.field.label(number)):
+                labels.append(f'"{value.name}": {_encode(label)}')
+        buffers = ""
+        if named := header_buffers(word, raw, self.buffers):
+            buffers = _buffer_members({v: buffer for v, buffer in named.items() if v in shown})
+        return ", ".join(fields), ", ".join(labels), buffers
 
 
 def _buffer_members(buffers: Mapping[FieldRef, Buffer]) -> str:

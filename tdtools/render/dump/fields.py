@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, repeat, starmap
+from itertools import chain, starmap
 from operator import itemgetter
 from typing import Any
 
 from tdtools.containers.buffers import Buffer
-from tdtools.descriptors.descriptor import decode_word
 from tdtools.descriptors.layouts import Layout
 from tdtools.program import Program
 from tdtools.program.tasks import Task, descriptor_of
@@ -32,8 +31,26 @@ from tdtools.render.values import Run, fold, offsets_text, value_text
 # The cells are the offset, address, word, name, value and unit. The last one is never padded.
 _Row = tuple[str, str, str, str, str, str]
 _Widths = tuple[int, ...]
-_PADDED = 5
+_COLUMNS = 6
+_CACHED_WIDTHS = 8
 _NO_PLACE = ("", "", "")
+
+
+class _Rows(dict[_Widths, str]):
+    """Some rows of a task's table. Indexing by the table's column widths gives their text."""
+
+    __slots__ = ("colour", "rows", "widths", "written")
+
+    def __init__(self, rows: Sequence[_Row], colour: bool, *, written: bool = True) -> None:
+        self.rows, self.colour, self.written = rows, colour, written
+        self.widths = _column_widths(tuple(map(len, chain.from_iterable(rows))))
+
+    def __missing__(self, widths: _Widths) -> str:
+        if len(self) == _CACHED_WIDTHS:
+            self.clear()
+        template = _template(widths, self.written, self.colour)
+        self[widths] = text = "".join([(template % row).rstrip(" ") + "\n" for row in self.rows])
+        return text
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,17 +65,6 @@ class _Stretch:
     pick: Callable[[memoryview], Any]
 
 
-class _Rows:
-    """Some rows of a task's table, and the least width of each padded column."""
-
-    __slots__ = ("rows", "widths", "written")
-
-    def __init__(self, rows: Sequence[_Row], *, written: bool = True) -> None:
-        self.rows, self.written = rows, written
-        lengths = tuple([len(cell) for row in rows for cell in row[:_PADDED]])
-        self.widths = _column_widths(lengths)
-
-
 def fields_text(
     program: Program, tasks: Sequence[Task], wanted: Wanted | None, colour: bool = False
 ) -> Iterator[Rendered]:
@@ -67,7 +73,8 @@ def fields_text(
     for buffers, neighbours in by_buffers(tasks):
         tables = _Tables(wanted, asked, buffers, colour)
         for task in neighbours:
-            yield Rendered(heading(task, task is tasks[0], colour) + tables.text(task))
+            yield Rendered(heading(task, task is tasks[0], colour))
+            yield Rendered(tables.text(task))
 
 
 class _Tables:
@@ -79,7 +86,6 @@ class _Tables:
         self.wanted, self.asked, self.buffers, self.colour = wanted, asked, buffers, colour
         self.plan = lru_cache(CACHED_LAYOUTS)(self._plan)
         self.rows = lru_cache(CACHED_WORDS)(self._rows)
-        self.lines = lru_cache(CACHED_WORDS)(self._lines)
 
     def text(self, task: Task) -> str:
         descriptor = descriptor_of(task)
@@ -88,7 +94,7 @@ class _Tables:
         parts = [rows(stretch, stretch.pick(words)) for stretch in stretches]
         parts.append(unwritten)
         widths = _widest(tuple([part.widths for part in parts]))
-        return "".join(map(self.lines, parts, repeat(widths)))
+        return "".join([part[widths] for part in parts])
 
     def _plan(self, layout: Layout) -> tuple[list[_Stretch], _Rows]:
         """Return a layout's stretches, and the rows of the wanted values that it does not write."""
@@ -103,7 +109,7 @@ class _Tables:
         ]
         unwritten = fold((v, [v.default]) for v in self.asked if v.word not in layout.positions)
         rows = [(*_NO_PLACE, run.name, "", _unwritten_text(run)) for run in unwritten]
-        return stretches, _Rows(rows, written=False)
+        return stretches, _Rows(rows, self.colour, written=False)
 
     def _rows(self, stretch: _Stretch, picked: int | tuple[int, ...]) -> _Rows:
         if isinstance(picked, int):
@@ -114,14 +120,16 @@ class _Tables:
         """Ids and addresses never repeat, so this runs for most tasks and has nothing to fold."""
         ((word, position),) = stretch.positions.items()
         buffers = header_buffers(word, raw, self.buffers)
+        values = self._values(word, raw)
         if stretch.heads:
             buffers |= head_buffers(stretch.heads, self.buffers)
+            values += stretch.heads.items()
         rows, place = [], (*_place(word, position, position), f"{raw:08x}")
-        for value, number in (*self._values(word, raw), *stretch.heads.items()):
+        for value, number in values:
             text = printable(value_text(value.field, number))
             rows.append((*place, value.name, text, _note(value, buffers)))
             place = _NO_PLACE
-        return _Rows(rows)
+        return _Rows(rows, self.colour)
 
     def _array_rows(self, stretch: _Stretch, raws: Mapping[Word, int]) -> _Rows:
         positions, buffers = stretch.positions, head_buffers(stretch.heads, self.buffers)
@@ -138,18 +146,13 @@ class _Tables:
             shown = _NO_PLACE if place == previous else place
             rows.append((*shown, run.name, _run_text(run), note))
             previous = place
-        return _Rows(rows)
+        return _Rows(rows, self.colour)
 
-    def _values(self, word: Word, raw: int) -> Sequence[tuple[FieldRef, int]]:
-        values = decode_word(word, raw)
-        if self.wanted:
-            return [pair for pair in values if self.wanted(pair[0])]
-        # Where every set bit has a name by now, a row for `unnamed` would only repeat one.
-        return values if raw & ~word.register.named_mask else values[: len(word.fields)]
-
-    def _lines(self, part: _Rows, widths: _Widths) -> str:
-        template = _template(widths, part.written, self.colour)
-        return "".join([(template % row).rstrip(" ") + "\n" for row in part.rows])
+    def _values(self, word: Word, raw: int) -> list[tuple[FieldRef, int]]:
+        # A row for `unnamed` would only repeat others if all its set bits have a name by now.
+        other_bits = word.register.unnamed.mask if self.wanted else ~word.register.named_mask
+        values = (*word.fields, word.unnamed) if raw & other_bits else word.fields
+        return [(value, value.read(raw)) for value in filter(self.wanted, values)]
 
 
 def _divide(positions: Mapping[Word, int]) -> list[dict[Word, int]]:
@@ -184,18 +187,18 @@ def _unwritten_text(run: Run) -> str:
 
 
 def _note(value: FieldRef, buffers: Mapping[FieldRef, Buffer]) -> str:
-    """Return the buffer that a slot points into, as in "→ input image", or else the unit."""
+    """Return the buffer that a slot points into, as in "input image", or else the unit."""
     buffer = buffers.get(value)
     if buffer is None:
         return printable(value.field.unit)
-    text = printable(f"→ {buffer.place} {buffer.name or f'({buffer.section})'}")
+    text = printable(f"{buffer.place} {buffer.name or f'({buffer.section})'}")
     return f"{text} + {buffer.offset:#x}" if buffer.offset else text
 
 
 @lru_cache(CACHED_LAYOUTS)
 def _column_widths(lengths: Sequence[int]) -> _Widths:
-    """Return each column's width, given the lengths of the padded cells row by row."""
-    return tuple(column_width(lengths[column::_PADDED]) for column in range(_PADDED))
+    """Return the least width of each padded column, given the lengths of the cells row by row."""
+    return tuple(column_width(lengths[column::_COLUMNS]) for column in range(_COLUMNS - 1))
 
 
 @lru_cache(CACHED_LAYOUTS)
