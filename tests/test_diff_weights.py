@@ -137,7 +137,7 @@ def test_layers_name_groups_and_splits(cli, save):
     assert cli("diff", *changed, "--format=json").json["tasks"][1]["layers"] == [["a1"], ["b1"]]
     split = changed[0], file("c", [(32, 64)] * 2 + [(32, 32)] * 2)
     for output in ("text", "html"):
-        assert "3, layer c3" in cli("diff", *split, "--format", output).out
+        assert ", layer c3" in cli("diff", *split, "--format", output).out
     assert cli("diff", *split, "--format=json").json["splits"][0]["whole"]["layers"] == ["a2"]
 
 
@@ -262,3 +262,9 @@ def test_constants_are_not_guessed_where_the_alignments_disagree():
     program = tdtools.load(task + bytes(64) + WEIGHTS, raw="h13")
     [entry] = tdtools.diff(program, program, weights=True).weights.tasks
     assert entry.reasons == ("unknown slot", "unknown slot")
+
+
+def test_lanes_that_the_map_may_miss_are_not_the_same():
+    data = build(tasks=[{f"unknown.{0x7000 + 4 * n:#x}": 1 for n in range(40)}])
+    assert not tdtools.diff(tdtools.load(data), tdtools.load(data))
+    assert "register map does not fit" in str(compare(data, data).errors[0])

@@ -1,7 +1,7 @@
 """Compares the bytes that the lanes of paired tasks read, one chunk at a time."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -11,6 +11,7 @@ from tdtools.comparing.alignment import Row
 from tdtools.errors import FormatError, UsageError
 from tdtools.files import CHUNK, Input, unreadable
 from tdtools.program import Program
+from tdtools.program.coverage import check_map_fits
 from tdtools.program.lanes import weight_source
 from tdtools.program.tasks import Task, buffers_of, descriptor_of
 
@@ -90,24 +91,24 @@ def compare_weights(programs: Sequence[Program], rows: Iterable[Row]) -> Weights
                 same += 1
     differing = sum(bool(entry.differing or entry.resized) for entry in listed)
     not_compared = sum(bool(entry.not_compared) for entry in listed)
-    errors = _errors(programs, listed)
+    errors = tuple(_errors(programs, listed))
     return Weights(tuple(listed), same, differing, not_compared, unpaired, compared_bytes, errors)
 
 
-def _errors(programs: Sequence[Program], entries: Iterable[TaskWeights]) -> tuple[FormatError, ...]:
+def _errors(programs: Sequence[Program], entries: Iterable[TaskWeights]) -> Iterator[FormatError]:
+    for program in programs:
+        if check_map_fits(program.tasks):
+            cause = "some weights may not have been compared, since the register map does not fit"
+            yield FormatError(cause, path=program.path)
     gaps: Counter[tuple[str, Reason]] = Counter()
     for entry in entries:
         present = zip(programs, entry.tasks, entry.reasons, strict=True)
         reasons = [(program.path, reason) for program, task, reason in present if task]
         if any(reason != "run time" for _, reason in reasons):
             gaps.update({(path, reason): 1 for path, reason in reasons if reason})
-    return tuple(
-        FormatError(
-            f"the weights of {wording.count(tasks, 'task')} were not compared: {REASONS[reason]}",
-            path=path,
-        )
-        for (path, reason), tasks in gaps.items()
-    )
+    for (path, reason), tasks in gaps.items():
+        cause = f"the weights of {wording.count(tasks, 'task')} were not compared"
+        yield FormatError(f"{cause}: {REASONS[reason]}", path=path)
 
 
 class _WeightFile:

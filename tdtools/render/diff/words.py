@@ -137,7 +137,7 @@ def outcome_text(diff: Diff) -> str:
     if diff.undecoded:
         files = wording.count(diff.undecoded, "file")
         return f"Incomplete: {files} could not be decoded in full. {text}"
-    return f"Incomplete: some weights could not be compared. {text}" if diff.errors else text
+    return f"Incomplete. {text}" if diff.errors else text
 
 
 def _tasks_outcome(diff: Diff) -> str:
