@@ -29,7 +29,7 @@ def reopenable(
         if name and (path := Path(name).resolve()).is_file() and file.is_at(path):
             yield file, partial(_reopen, path, _stamp(path))
         else:
-            reopen = partial(nullcontext, file)
+            reopen = partial(nullcontext[Input], file)
             yield file, reopen
             weakref.finalize(reopen, stack.pop_all().close)
 
