@@ -29,7 +29,10 @@ def reopenable(
         if name and (path := Path(name).resolve()).is_file() and file.is_at(path):
             yield file, partial(_reopen, path, _stamp(path))
         else:
-            reopen = partial(nullcontext[Input], file)
+
+            def reopen() -> AbstractContextManager[Input]:
+                return nullcontext(file)
+
             yield file, reopen
             weakref.finalize(reopen, stack.pop_all().close)
 
