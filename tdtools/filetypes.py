@@ -45,10 +45,6 @@ def _wrapper(what: str, advice: str) -> tuple[str, str, str]:
     return what, advice, advice
 
 
-_LFS_POINTER = _FileType(
-    *_wrapper("a Git LFS pointer, not the file itself", "run `git lfs pull`"),
-    magics=(b"version https://git-lfs",),
-)
 _PYTORCH = _FileType(
     *_unread_model(
         "a PyTorch file", "the model saved as .safetensors, its config.json or hf://ORG/NAME"
@@ -66,7 +62,19 @@ _ARCHIVES = {
 }
 _ZIP = _ARCHIVES["zip"]
 _TYPES = (
-    _LFS_POINTER,
+    _FileType(
+        *_wrapper("a Git LFS pointer, not the file itself", "run `git lfs pull`"),
+        magics=(b"version https://git-lfs",),
+    ),
+    # It comes early, because the low half of its header's length can look like a magic number.
+    _FileType(
+        "a checkpoint",
+        _PLAN,
+        None,
+        ("*.safetensors", "*.safetensors.index.json"),
+        (b'\0\0\0\0{"',),
+        offset=4,
+    ),
     _FileType("a compiled program", None, "run `tdtools lint` on it", ("*.hwx",), (HWX_MAGIC,)),
     _FileType(
         "named like one of Asahi Linux's compiled programs",
@@ -84,7 +92,6 @@ _TYPES = (
         "a compiled Core ML model, with no .hwx in it", _PLAN_OR_COMPILE, None, ("*.mlmodelc",)
     ),
     _FileType("the text of a Core ML program", _PLAN_OR_COMPILE, None, ("*.mil",), (b"program(",)),
-    _FileType("a checkpoint", _PLAN, None, ("*.safetensors", "*.safetensors.index.json")),
     _FileType("a model's config", _PLAN, None, ("config.json",)),
     _FileType(
         "a bare Core ML model: a neural network of the older kind, or a part of a package",
@@ -193,6 +200,6 @@ def _named(path: str) -> _FileType | None:
 
 def _recognised(file: Input) -> _FileType | None:
     start = file.read(0, 512)
-    if start.startswith(_ZIP) and b"/data.pkl" in start:  # torch.save writes a zip archive
-        return _PYTORCH
+    if start.startswith(_ZIP) and (b"/data.pkl" in start or _named(file.name) is _PYTORCH):
+        return _PYTORCH  # torch.save writes a zip archive
     return next((kind for kind in _TYPES if start.startswith(kind.magics, kind.offset)), None)

@@ -23,6 +23,7 @@ MAX_DESCRIPTION_BYTES = 64 << 20
 _URL = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(?:/(?P<inside>[^@]*))?(?:@(?P<revision>.+))?")
 _OLDER_NETWORK = "model.espresso.net"
 _WORKERS = 8
+_TIMEOUT_SECONDS = 30
 
 
 def is_hub(path: str) -> bool:
@@ -49,15 +50,17 @@ class _Repository:
 
     def __init__(self, url: str, scratch: Path) -> None:
         from huggingface_hub import HfApi
-        from huggingface_hub.hf_api import RepoFile
 
         if not (parts := _URL.fullmatch(url)):
             raise UsageError(f"{url}: write a repository as hf://ORG/NAME[/PATH][@REVISION]")
         self._url, self._repo, self._revision = url, parts["repo"], parts["revision"]
         self._api, self._scratch = HfApi(), scratch
         with _requesting(url):
-            tree = self._api.list_repo_tree(self._repo, recursive=True, revision=self._revision)
-            sizes = {PurePosixPath(e.path): e.size for e in tree if isinstance(e, RepoFile)}
+            # Unlike list_repo_tree, this does not spend 20 seconds on retries when there is no Hub.
+            info = self._api.model_info(
+                self._repo, revision=self._revision, files_metadata=True, timeout=_TIMEOUT_SECONDS
+            )
+        sizes = {PurePosixPath(file.rfilename): file.size or 0 for file in info.siblings or ()}
         inside = PurePosixPath(parts["inside"] or "")
         self._file = inside.name if inside in sizes else None
         self._folder = inside.parent if self._file else inside
@@ -110,8 +113,10 @@ class _Repository:
             header = self._api.parse_safetensors_file_metadata(
                 self._repo, str(self._folder / name), revision=self._revision
             )
-            tensors = header.tensors.items()
-            return {key: safetensors.parse_tensor(key, t.dtype, t.shape) for key, t in tensors}
+            return {
+                key: safetensors.parse_tensor(key, tensor.dtype, tensor.shape, header.metadata)
+                for key, tensor in header.tensors.items()
+            }
 
     def _is_description(self, name: str) -> bool:
         path = self._folder / name

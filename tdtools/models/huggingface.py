@@ -90,8 +90,7 @@ _TEXT_FAMILIES = {
 }
 _EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
 _CAUSAL = ("ForCausalLM", "LMHeadModel")
-_WITH_HEAD = (*_CAUSAL, "ForConditionalGeneration", "ForMaskedLM")
-_WITHOUT_HEAD = ("Model", "Classification", "ForQuestionAnswering", "ForRetrieval")
+_WITHOUT_HEAD = ("Model", "Classification", "ForQuestionAnswering", "ForRetrieval", "Detection")
 _INSTEAD = (
     "pass the model's .safetensors checkpoint or hf://ORG/NAME, which can be of any architecture"
 )
@@ -144,17 +143,21 @@ def derive(config: Config, path: str) -> Model:
         raise FormatError(
             f"it gives no {wording.listing(missing)}; add what is missing, or {_INSTEAD}"
         )
+    if sizes["num_attention_heads"] % assumed.get("num_key_value_heads", 1):
+        raise FormatError(
+            f"it gives no num_key_value_heads, and {family}'s default does not divide"
+            f" num_attention_heads; add it, or {_INSTEAD}"
+        )
     if assumed:
         values = wording.listing([f"{key} {size}" for key, size in assumed.items()])
         notes.append(f"Not in the config, so taken from {family}'s defaults: {values}.")
     layers = _blocks(_FAMILIES[family], sizes, decoder.get("per_layer_config"))
-    name = architecture(config)
-    has_head = name.endswith(_WITH_HEAD) or not name.endswith(_WITHOUT_HEAD)
+    has_head = not is_headless(config)
     if has_head:
         head = Layer(sizes["hidden_size"], sizes["vocab_size"])
         layers.append(NamedLayer(HEAD, head, is_head=True))
     else:
-        notes.append(f"{name} has no {HEAD}.")
+        notes.append(f"{architecture(config)} has no {HEAD}.")
     return Model(path, layers, notes + quantisation_notes(config), has_token_rate=has_head)
 
 
@@ -178,6 +181,11 @@ def architecture(config: Config) -> str:
 def is_causal(config: Config) -> bool:
     """Say whether a config names a class that is a decoder with an output head."""
     return architecture(config).endswith(_CAUSAL)
+
+
+def is_headless(config: Config) -> bool:
+    """Say whether a config names a class that predicts no tokens, such as a classifier."""
+    return architecture(config).endswith(_WITHOUT_HEAD) and not is_causal(config)
 
 
 def has_experts(config: Config) -> bool:

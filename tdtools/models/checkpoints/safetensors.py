@@ -19,13 +19,16 @@ SHARD = re.compile(r"(?P<stem>.*)-\d{1,6}-of-(?P<count>\d{1,6})(?P<variant>.*)\.
 # This is the format's own limit.
 MAX_HEADER_BYTES = 100_000_000
 _LENGTH_BYTES = 8
+_MAX_RANK = 16
 
 
 class Tensor(NamedTuple):
-    """A tensor's type, as the header spells it, and its shape."""
+    """A tensor's type, as the header spells it, and its shape. `framework` is the one that saved
+    it, such as "pt" or "mlx", if the header says."""
 
     dtype: str
     shape: tuple[int, ...]
+    framework: str | None = None
 
 
 Tensors = dict[str, Tensor]
@@ -104,14 +107,15 @@ def read_tensors(folder: Folder, names: Sequence[str]) -> Tensors:
     return {name: each for tensors in folder.read_headers(names) for name, each in tensors.items()}
 
 
-def parse_tensor(name: str, dtype: Any, shape: Any) -> Tensor:
+def parse_tensor(name: str, dtype: Any, shape: Any, metadata: Any) -> Tensor:
     """Return a header's entry, if it is well formed."""
     is_shape = isinstance(shape, list) and all(type(size) is int and size >= 0 for size in shape)
     if not isinstance(dtype, str) or not is_shape:
         raise FormatError(f"its header is damaged: {name[:200]} lacks a type or a shape")
-    if len(shape) > 1 and max(shape) > MOST_CHANNELS:
-        raise FormatError(f"{name[:200]} has a dimension over the limit, {MOST_CHANNELS}")
-    return Tensor(dtype, tuple(shape))
+    if len(shape) > _MAX_RANK or (len(shape) > 1 and max(shape) > MOST_CHANNELS):
+        limits = f"{_MAX_RANK} dimensions of {MOST_CHANNELS:,}"
+        raise FormatError(f"{name[:200]} has a shape past the limit, {limits}")
+    return Tensor(dtype, tuple(shape), metadata.get("format") if type(metadata) is dict else None)
 
 
 def some(names: Sequence[str]) -> str:
@@ -134,7 +138,7 @@ def _listed_shards(folder: Folder, index: str) -> list[str]:
 def _read_header(file: Input) -> Tensors:
     """Return a file's tensors. The weights after the header need not be there."""
     if file.read(_LENGTH_BYTES, 1) != b"{":
-        cause = "not a .safetensors file: it does not begin with a length and a JSON header"
+        cause = "not a .safetensors file, or a damaged one: it does not begin with a header"
         raise FormatError(filetypes.not_a_model_by_content(file) or cause)
     length = int.from_bytes(file.read(0, _LENGTH_BYTES), "little")
     if length > MAX_HEADER_BYTES:
@@ -148,6 +152,8 @@ def _read_header(file: Input) -> Tensors:
     except (ValueError, RecursionError) as error:
         cause = str(error).partition("; use sys.")[0]
         raise FormatError(f"its header is damaged: as JSON, {cause}") from error
-    header.pop("__metadata__", None)
+    metadata = header.pop("__metadata__", None)
     entries = ((name, entry if isinstance(entry, dict) else {}) for name, entry in header.items())
-    return {name: parse_tensor(name, e.get("dtype"), e.get("shape")) for name, e in entries}
+    return {
+        name: parse_tensor(name, e.get("dtype"), e.get("shape"), metadata) for name, e in entries
+    }

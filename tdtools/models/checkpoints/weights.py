@@ -19,20 +19,33 @@ _WEIGHT = re.compile(
     r"(?:^|\.)(?:weight|weight_v|weight_orig|parametrizations\.weight\.original1?)$"
     r"|(?<=_proj)_weight$"
 )
-_PACKED = re.compile(r"(?:qweight|weight_packed|W_q|_blocks|\.blocks|weight\._data)$")
-_TABLE = re.compile(r"emb|^(?:wte|wpe|shared|w)$|bias$|codebook|token|quer(?:ies|y_feat)|table")
-_PROJECTION = re.compile(r"proj|linear|dense|fc|mapping|_out$|head|^to_|_to_|patch")
+
+# These match the last word of a tensor's name.
 _NOT_A_WEIGHT = re.compile(
     r"bias|scale|zero|mask|norm|emb|token|pos|freq|table|quer|latent|absmax|quant_|codebook"
     r"|weight_g$|original0$|^a_log$|_ids?$|idx|index|indices"
 )
 _RECURRENT = re.compile(r"weight_(?:ih|hh|hr)")
-_EXPERTS = re.compile(r"expert|moe|switch_mlp")
+# Flax's dense layers, and projections that are applied as `x @ weight`, as CLIP's are.
+_INPUTS_FIRST = re.compile(r"^kernel$|projection(?:_weight)?$")
+
+# These match the last word of a module's path.
+_TABLE = re.compile(
+    r"emb|^(?:wte|wpe|shared|w|pe_k)$|bias(?:_values)?$|codebook|token|quer(?:ies|y_feat)|table"
+    r"|reference_points"
+)
+_PROJECTION = re.compile(r"proj|linear|dense|fc|mapping|_out$|head|^to_|_to_|patch")
+_NORM = re.compile(r"norm$|^grn$")
 _EXPERT_INPUT = re.compile(r"gate|up|w1|w3|v1|fc1|c_fc|input|wi")
 _EXPERT_OUTPUT = re.compile(r"down|w2|fc2|c_proj|output|wo")
-_TRANSPOSED_CONVOLUTION = re.compile(r"deconv|conv_?tr|trans(?:posed?)?_?conv|upscale|^ups$")
+_TRANSPOSED = re.compile(r"deconv|conv_?tr|convt_|trans(?:posed?)?_?conv|upscale|^ups$")
 _CONV1D_MODULES = ("c_attn", "q_attn", "c_fc", "c_proj")
+
+_EXPERTS = re.compile(r"expert|moe|switch_mlp|(?:in|out)put_linear")
 _WIDTHS = ("hidden_size", "d_model", "n_embd", "dim")
+# A longer last dimension is that of a stack of matrices, unless the name says "conv".
+_LONGEST_KERNEL = 128
+_UNKNOWN_USE = "its name does not say how it is used"
 
 
 class Weight(NamedTuple):
@@ -44,10 +57,11 @@ class Weight(NamedTuple):
 
 
 class Unsized(NamedTuple):
-    """A tensor that may be a layer's weight, and the reason why it gives no size."""
+    """A tensor that gives no size, and why. Unless it `is_layer`, it may be no weight at all."""
 
     name: str
     reason: str
+    is_layer: bool = True
 
 
 def module_of(name: str) -> str:
@@ -75,9 +89,9 @@ class Classifier:
         self._is_int8 = (huggingface.quantisation(config) or (None, None))[1] == 8
         # c_attn and c_fc widen their input, which shows whether they are stored as GPT-2's are.
         self._has_conv1d = any(
-            leaf_of(name) in ("c_attn", "c_fc") and shape[0] < shape[1]
-            for name, (_, shape) in self._matrices.items()
-            if _WEIGHT.search(name) and len(shape) == 2
+            leaf_of(name) in ("c_attn", "c_fc") and tensor.shape[0] < tensor.shape[1]
+            for name, tensor in self._matrices.items()
+            if _WEIGHT.search(name) and len(tensor.shape) == 2
         )
         decoder = huggingface.language_model(config)
         widths = [decoder[key] for key in _WIDTHS if type(decoder.get(key)) is int]
@@ -89,10 +103,12 @@ class Classifier:
             if name not in self.tables and (found := self._classify(name, tensor)):
                 yield found
 
-    def is_packed(self, tensor: Tensor) -> bool:
+    def is_packed(self, name: str) -> bool:
         """Say whether one of a tensor's elements may hold several weights."""
-        is_float = tensor.dtype.startswith(("F", "BF"))
-        return not (is_float or (tensor.dtype == "I8" and self._is_int8))
+        dtype = self._tensors[name].dtype
+        if f"{name}.absmax" in self._tensors:  # bitsandbytes may keep its packed bytes as floats
+            return True
+        return not (dtype.startswith(("F", "BF")) or (dtype == "I8" and self._is_int8))
 
     def _is_table(self, name: str, tensor: Tensor) -> bool:
         leaf = leaf_of(name)
@@ -109,24 +125,25 @@ class Classifier:
         return bias.shape[0] if bias and len(bias.shape) == 1 else None
 
     def _classify(self, name: str, tensor: Tensor) -> Weight | Unsized | None:
-        last = name.rpartition(".")[2].lower()
+        last, shape = name.rpartition(".")[2].lower(), tensor.shape
         is_weight = bool(_WEIGHT.search(name))
-        if _PACKED.search(name) or (is_weight and self.is_packed(tensor)):
-            return Unsized(name, f"it is quantised to {tensor.dtype}, which may pack its weights")
+        if _NORM.search(leaf_of(name)) or tensor.dtype in ("BOOL", "I64"):
+            return None
+        if not is_weight and _NOT_A_WEIGHT.search(last):
+            return None
+        if self.is_packed(name):
+            reason = f"it is quantised, and each {tensor.dtype} in it may hold several weights"
+            return Unsized(name, reason)
         if _RECURRENT.match(last):
             return Unsized(name, "it belongs to a recurrent layer")
-        if not is_weight and (self.is_packed(tensor) or _NOT_A_WEIGHT.search(last)):
-            return None
-        if len(tensor.shape) == 3 and _EXPERTS.search(name.lower()) and "conv" not in leaf_of(name):
-            return self._experts(name, *tensor.shape)
-        if not is_weight:
-            is_vector = prod(tensor.shape) == max(tensor.shape)
-            return None if is_vector else Unsized(name, "its name does not say how it is used")
-        if "norm" in leaf_of(name):
-            return None
-        if len(tensor.shape) == 2:
-            return self._dense(name, *tensor.shape)
-        return self._convolution(name, *tensor.shape)
+        if len(shape) == 3 and _EXPERTS.search(name.lower()) and "conv" not in leaf_of(name):
+            return self._experts(name, *shape)
+        if is_weight:
+            return self._dense(name, *shape) if len(shape) == 2 else self._convolution(name, tensor)
+        if len(shape) == 2 and _INPUTS_FIRST.search(last):
+            return Weight(name, Layer(shape[0], shape[1]))
+        is_vector = prod(shape) == max(shape)
+        return None if is_vector else Unsized(name, _UNKNOWN_USE, is_layer=False)
 
     def _dense(self, name: str, rows: int, columns: int) -> Weight:
         bias = self._bias_length(name)
@@ -136,9 +153,14 @@ class Classifier:
             is_transposed = self._has_conv1d and leaf_of(name) in _CONV1D_MODULES
         return Weight(name, Layer(rows, columns) if is_transposed else Layer(columns, rows))
 
-    def _convolution(self, name: str, outputs: int, inputs: int, *kernel: int) -> Weight | Unsized:
-        is_named_so = _TRANSPOSED_CONVOLUTION.search(leaf_of(name))
-        if is_named_so or self._bias_length(name) not in (None, outputs):
+    def _convolution(self, name: str, tensor: Tensor) -> Weight | Unsized:
+        if tensor.framework == "mlx":
+            outputs, *kernel, inputs = tensor.shape
+        else:
+            outputs, inputs, *kernel = tensor.shape
+        if max(kernel) > _LONGEST_KERNEL and "conv" not in name.lower():
+            return Unsized(name, _UNKNOWN_USE, is_layer=False)
+        if _TRANSPOSED.search(leaf_of(name)) or self._bias_length(name) not in (None, outputs):
             return Unsized(name, "it is a transposed convolution")
         return Weight(name, Layer(inputs, outputs, kernel_area=prod(kernel)))
 
