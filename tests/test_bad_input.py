@@ -24,8 +24,9 @@ FIXTURES = {
 COMMANDS = [["info"], ["tasks"], ["dump"], ["lint"], ["diff", "fixtures/h15.hwx"]]
 TDTOOLS = [sys.executable, "-m", "tdtools"]
 
-# Offsets in a built file: two segments of one section each, then the first procedure.
-TEXT_SIZE, PROCEDURE = 0x90, 0x150
+# Offsets in a built file: the size of its first section, and its procedure command.
+TEXT_SIZE = 0x90
+PROCEDURE = FIXTURES["h15.hwx"].index(struct.pack("<2I", 4, 0x20F)) - 8
 
 
 def patched(name, offset, value, form="<I"):

@@ -26,6 +26,7 @@ from tdtools.registers.fields import WORD_BYTES
 
 SUFFIXES: tuple[str, ...] = (".anec", ".ane")
 
+_REFUSAL = "not an .anec or .ane file of Asahi Linux, or a damaged one"
 _TARGET = "h13"
 _SLOT_COUNT = 32
 _TASK_SLOT, _WEIGHT_SLOT, _FIRST_TENSOR_SLOT = 0, 1, 4
@@ -100,7 +101,7 @@ def copy_without_weights(file: Input, output: IO[bytes]) -> None:
 def _read_header(file: Input) -> Any:
     data = file.read(0, _HEADER.sizeof())
     if len(data) < _HEADER.sizeof():
-        raise FormatError("the file is cut off inside its header", len(data))
+        raise FormatError(f"{_REFUSAL}: it is shorter than the header", len(data))
     header = _HEADER.parse(data)
     padded_tasks = header.task_bytes + -header.task_bytes % _WEIGHT_ALIGNMENT
     tiles = -(-header.body_bytes // _TILE_BYTES)
@@ -119,7 +120,7 @@ def _read_header(file: Input) -> Any:
         cause = f"it counts {tensor_count} inputs and outputs, more than there are slots for"
     else:
         return header
-    raise FormatError(f"not an .anec or .ane file of Asahi Linux, or a damaged one: {cause}", 0)
+    raise FormatError(f"{_REFUSAL}: {cause}", 0)
 
 
 def _body_offset(file: Input) -> int:

@@ -1,6 +1,7 @@
 """Reads a task stream that has no container, and so does not say what it is."""
 
 from collections import Counter
+from contextlib import suppress
 
 from tdtools import filetypes
 from tdtools.containers.streams import (
@@ -10,35 +11,90 @@ from tdtools.containers.streams import (
     DecodedStreams,
     Stream,
 )
-from tdtools.descriptors import linked, packed
+from tdtools.descriptors import linked, packed, zeros
 from tdtools.descriptors.framing import TaskSection
 from tdtools.descriptors.generations import Schema, schema_in
-from tdtools.errors import FormatError
+from tdtools.errors import FormatError, UsageError
 from tdtools.files import Input
 from tdtools.registers.catalog import Catalog
+from tdtools.registers.fields import WORD_BYTES
+
+_ROUND_BYTES = 64
 
 
 def read(file: Input, known: Catalog, raw: str) -> Contents:
     """Decode a stream of the target that `raw` names."""
-    schema = schema_in(known, known.resolve(raw))
+    schema, first_words = parse_raw(known, raw)
     if mistake := filetypes.by_content(file):
         raise FormatError(mistake, 0)
     if file.size(MAX_TASK_BYTES + 1) > MAX_TASK_BYTES:
         raise FormatError(f"a stream may have at most {MAX_TASK_BYTES >> 30} GiB", MAX_TASK_BYTES)
     section = TaskSection(schema, file.read(0, MAX_TASK_BYTES), 0)
-    decoded, stream = DecodedStreams(), Stream(UNNAMED_STREAM, 0)
     if schema.framing == "linked":
-        # Constants may follow the last task.
-        decoded.gather(stream, linked.walk(section, 0, len(section.words), None))
-    elif decoded.gather(stream, packed.walk(section, 0, len(section.words))):
-        decoded.account(section, len(section.words))
+        decoded = _read_linked(section, first_words)
+    else:
+        decoded = _read_packed(section)
     decoded.limit_addresses()
     _check_target(schema, decoded)
     return Contents("bare", schema, decoded)
 
 
+def parse_raw(known: Catalog, raw: str) -> tuple[Schema, int | None]:
+    """Return the schema that "h13" or "h13:0x274" names, and the first task's words if given."""
+    target, colon, size = raw.partition(":")
+    schema = schema_in(known, known.resolve(target))
+    if not colon:
+        return schema, None
+    if schema.framing != "linked":
+        raise UsageError(
+            f"--raw {raw}: a task of {schema.target} states its own size; leave it out"
+        )
+    sizes = range(
+        schema.header_words * WORD_BYTES, linked.largest_task(schema) * WORD_BYTES + 1, WORD_BYTES
+    )
+    with suppress(ValueError):
+        if int(size, 0) in sizes:
+            return schema, int(size, 0) // WORD_BYTES
+    raise UsageError(
+        f"--raw {raw}: after the colon, give the first task's size in bytes,"
+        f" a multiple of {WORD_BYTES} from {sizes[0]:#x} to {sizes[-1]:#x}"
+    )
+
+
+def _read_linked(section: TaskSection, first_words: int | None) -> DecodedStreams:
+    """Return a linked stream's tasks. Whatever follows the last is taken for constants."""
+    decoded, stream = DecodedStreams(), Stream(UNNAMED_STREAM, 0)
+    decoded.gather(stream, linked.walk(section, 0, len(section.words), first_words))
+    if first_words is not None:
+        return decoded
+    advice = f"give the task's size in bytes, as in --raw {section.schema.target}:0x274"
+    if not stream.tasks:
+        decoded.faults[0].cause += f"; if the task is whole, {advice}"
+    elif len(stream.tasks) == 1:
+        heads = [section.words[position] for position, _ in stream.tasks[0].layout.packets()]
+        if linked.CLOSING_HEAD in heads[:-1]:
+            decoded.warnings.append(
+                f"packets follow the one that ends real tasks; if they are weights, {advice}"
+            )
+    return decoded
+
+
+def _read_packed(section: TaskSection) -> DecodedStreams:
+    decoded, stream = DecodedStreams(), Stream(UNNAMED_STREAM, 0)
+    if decoded.gather(stream, packed.walk(section, 0, len(section.words))) and stream.tasks:
+        decoded.account(section, len(section.words))
+        decoded.faults += zeros.lost_between(section, stream.tasks, named=False)
+        for fault in zeros.lost_at_end(section, stream.end):
+            # Nothing says where a bare stream ends, and people pad one by a round number of bytes.
+            if (len(section.data) - (fault.offset or 0)) % _ROUND_BYTES:
+                decoded.faults.append(fault)
+            else:
+                decoded.warnings.append(f"{fault.message}, unless they are padding")
+    return decoded
+
+
 def _check_target(schema: Schema, decoded: DecodedStreams) -> None:
-    """A stream of another generation often frames without error, but writes to nowhere."""
+    """Refuse a stream of another generation, which often frames well but writes to nowhere."""
     doubt = f"; is {schema.target} the right target?"
     layouts = Counter(task.layout for task in decoded.streams[0].tasks)
     written = sum(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tdtools.containers.buffers import Buffer, Section, Tensor
-from tdtools.descriptors import packed
+from tdtools.descriptors import packed, zeros
 from tdtools.descriptors.descriptor import Descriptor
 from tdtools.descriptors.framing import TaskSection
 from tdtools.descriptors.generations import Schema
@@ -55,6 +55,8 @@ class DecodedStreams:
             for task in tasks:
                 if self.task_count == MAX_TASKS:
                     raise FormatError(f"more than {MAX_TASKS} tasks, the limit", stream.offset)
+                if task.layout.zero_heads:
+                    zeros.check_task(task, stream.offset)
                 self.task_count += 1
                 stream.tasks.append(task)
         except FormatError as fault:

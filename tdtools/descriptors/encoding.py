@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from tdtools.descriptors import linked
 from tdtools.descriptors.generations import Schema
-from tdtools.descriptors.packets import Write
+from tdtools.descriptors.packets import SLOT_LSB, Write
 from tdtools.errors import BuildError
 from tdtools.registers.fields import WORD_BYTES
 from tdtools.registers.names import HEAD_BITS, SLOT, FieldRef, Word
@@ -12,7 +12,7 @@ from tdtools.registers.names import HEAD_BITS, SLOT, FieldRef, Word
 Values = Mapping[str, int | str]
 
 _ODD_BITS = 1 << 30 | 3 << 21
-_SLOT_BITS = SLOT.mask << 23
+_SLOT_BITS = SLOT.mask << SLOT_LSB
 
 
 def encode_task(schema: Schema, values: Values) -> bytes:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
 
-from tdtools.descriptors.packets import Head
+from tdtools.descriptors.packets import ZERO_HEAD, Head
 from tdtools.registers.fields import WORD_BITS
 from tdtools.registers.maps import RegisterMap
 from tdtools.registers.names import FieldRef, Word
@@ -61,6 +61,11 @@ class Layout:
     @cached_property
     def unknown_addresses(self) -> tuple[int, ...]:
         return tuple(word.address for word in self.positions if not word.known)
+
+    @cached_property
+    def zero_heads(self) -> tuple[int, ...]:
+        """The positions of the head words that are 0."""
+        return tuple(position for position, head in self.packets() if head == ZERO_HEAD)
 
     def mask(self, wanted: Callable[[FieldRef], bool]) -> int:
         """The bits of the wanted fields, for a task read as one little-endian integer."""

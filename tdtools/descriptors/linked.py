@@ -5,14 +5,21 @@ from collections.abc import Iterator, Sequence
 from tdtools.descriptors.descriptor import Descriptor
 from tdtools.descriptors.framing import TaskSection
 from tdtools.descriptors.generations import Schema
+from tdtools.descriptors.zeros import ZEROED
 from tdtools.errors import BuildError
 from tdtools.registers.fields import WORD_BYTES
 
 ALIGNMENT = 0x100
 
+# Every real h13 task begins with a packet of 62 or 18 kernel DMA registers, and ends with one of
+# the 7 registers of its result's DMA.
+_OPENING_HEADS = 0xF401F800, 0x4401F800
+CLOSING_HEAD = 0x18017800
+_BLOCK_BYTES = 0x800
+
 
 def largest_task(schema: Schema) -> int:
-    """In words."""
+    """Return the most words that a task can have."""
     return schema.values["header.next_size"].field.values[-1] + 1
 
 
@@ -38,17 +45,30 @@ def walk(section: TaskSection, origin: int, limit: int, size: int | None) -> Ite
 
 
 def _measure(section: TaskSection, origin: int, limit: int) -> int:
-    """A first task is the run of whole packets up to the next task or a zero head word."""
-    schema = section.schema
-    position = origin + section.header_size(origin, limit)
-    link = section.words[origin + schema.header_position("next_pointer")]
+    """Return a first task's size: its whole packets, up to the next task or a zero head word."""
+    schema, words = section.schema, section.words
+    first = position = origin + section.header_size(origin, limit)
+    link = words[origin + schema.header_position("next_pointer")]
     following = origin + schema.values["header.next_pointer"].read(link) // WORD_BYTES
-    end = min(limit, following) if following >= position else limit
-    while position < end and section.words[position]:
+    is_last = following < position
+    end = limit if is_last else min(limit, following)
+    closed = False
+    while position < end and (head := words[position]):
+        if closed and is_last and not _writes_a_block(schema, head):
+            break  # weights follow the task directly
+        closed = closed or head == CLOSING_HEAD
         position += section.span(position)
         if position - origin > largest_task(schema):
             raise section.fault(origin, "the first task is longer than any task can be")
+    if first < position < end and words[first] in _OPENING_HEADS and not closed:
+        raise section.fault(position, f"the first task stops before its last packet: {ZEROED}")
     return position - origin
+
+
+def _writes_a_block(schema: Schema, head: int) -> bool:
+    address = schema.packets.read_head(head).addresses[0]
+    blocks = (range(b.base, b.base + _BLOCK_BYTES, WORD_BYTES) for b in schema.blocks.values())
+    return any(address in block for block in blocks)
 
 
 def join(schema: Schema, tasks: Sequence[bytes]) -> bytes:

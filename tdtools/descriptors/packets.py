@@ -14,6 +14,7 @@ from tdtools.registers.fields import WORD_BYTES
 RUN, RELOCATED, MASKED = "run", "relocated", "masked"
 LONGEST_RUN = 64
 MASK_BITS = 16
+SLOT_LSB = 23  # in the head of a relocated run
 
 _COUNT: c.Construct[int, int] = c.ExprAdapter(c.BitsInteger(6), c.obj_ + 1, c.obj_ - 1)
 _WORD_ADDRESS: c.Construct[int, int] = c.ExprAdapter(
@@ -51,6 +52,10 @@ class Head(NamedTuple):
     addresses: tuple[int, ...]
     slot: int | None
     odd_bits: int
+
+
+# In both framings, a head word of 0 writes one value to address 0.
+ZERO_HEAD = Head(RUN, (0,), None, 0)
 
 
 class Write(NamedTuple):
@@ -92,7 +97,7 @@ class PacketFormat:
             head = self.head.parse(word.to_bytes(WORD_BYTES, "little"))
             relocated = head.kind == RELOCATED
             odd_bits = head.get("bit30", 0) << 30 | head.get("bit21", 0) << 21
-            odd_bits |= 0 if relocated else head.get("slot", 0) << 23
+            odd_bits |= 0 if relocated else head.get("slot", 0) << SLOT_LSB
             return Head(head.kind, _addresses(head), head.slot if relocated else None, odd_bits)
 
         return read
@@ -111,7 +116,7 @@ class PacketFormat:
                 head = {
                     "kind": RUN if first.slot is None else RELOCATED,
                     "count": len(run),
-                    "slot": first.odd_bits >> 23 & 0x3F if first.slot is None else first.slot,
+                    "slot": first.odd_bits >> SLOT_LSB & 0x3F if first.slot is None else first.slot,
                     "bit30": first.odd_bits >> 30 & 1,
                     "bit21": first.odd_bits >> 21 & 3,
                 }

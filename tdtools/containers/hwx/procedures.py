@@ -8,7 +8,7 @@ from tdtools.containers.hwx import macho
 from tdtools.containers.hwx.commands import Command, Container
 from tdtools.containers.hwx.strings import stream_names
 from tdtools.containers.streams import MAX_TASK_BYTES, UNNAMED_STREAM, DecodedStreams, Stream
-from tdtools.descriptors import linked, packed
+from tdtools.descriptors import linked, packed, zeros
 from tdtools.descriptors.descriptor import Descriptor
 from tdtools.descriptors.framing import TaskSection
 from tdtools.descriptors.generations import Schema
@@ -108,10 +108,12 @@ def _read_unclaimed(
     fallback = UNNAMED_STREAM if section.segment == "__TEXT" else section.segment
     if tasks.schema.framing == "linked":
         if tasks.first_non_zero(0, limit + 1) is None:
+            decoded.faults += zeros.lost_at_end(tasks, 0)
             return
         stream = Stream(names.get(section.address, fallback), section.offset)
         if decoded.gather(stream, linked.walk(tasks, 0, limit, None)):
             decoded.account(tasks, stream.end)
+            decoded.faults += zeros.lost_at_end(tasks, stream.end)
         return
     starts = {(address - section.address) // WORD_BYTES: name for address, name in names.items()}
     for start, name in starts.items():
@@ -122,6 +124,8 @@ def _read_unclaimed(
     whole = Stream(fallback, section.offset)
     if decoded.gather(whole, packed.walk(tasks, 0, limit)):
         decoded.account(tasks, limit)
+        decoded.faults += zeros.lost_between(tasks, whole.tasks, named=bool(starts))
+        decoded.faults += zeros.lost_at_end(tasks, whole.end)
     decoded.streams.pop()
     decoded.streams += _divided(whole, tasks, starts)
 
