@@ -1,14 +1,15 @@
-"""From a file to a Program."""
+"""Turns a file into a Program."""
 
 import os
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tdtools import containers, filetypes
 from tdtools.containers.streams import Contents
 from tdtools.descriptors.generations import checked_catalog
-from tdtools.errors import FormatError
+from tdtools.errors import FormatError, UsageError
 from tdtools.files import Input, Source, reading, writing
 from tdtools.program import IncompleteError, Procedure, Program
 from tdtools.program.coverage import check_map_fits
@@ -16,9 +17,12 @@ from tdtools.program.reopening import reopenable
 from tdtools.program.tasks import Task, tasks_of
 from tdtools.registers.catalog import Overlays
 
+if TYPE_CHECKING:
+    from tdtools.containers.hwx.symbols import SymbolTables
+
 
 def load(source: Source, *, raw: str | None = None, schema: Overlays = ()) -> Program:
-    """Decode a .hwx from a path, bytes or a binary file. Its weights are not read.
+    """Decode a .hwx, .anec or .ane from a path, bytes or a binary file. Its weights are not read.
 
     `raw` names the target of a bare task stream. `schema` is a TOML file, or several, to lay over
     the shipped register maps. Raises FormatError; IncompleteError if some tasks were found.
@@ -41,6 +45,7 @@ def overlay_paths(schema: Overlays) -> list[str | os.PathLike[str]]:
 
 
 def require_complete(program: Program) -> Program:
+    """Return the program, or raise IncompleteError if it has errors."""
     if program.errors:
         first = program.errors[0]
         error = IncompleteError(first.cause, first.offset, program.path)
@@ -74,8 +79,18 @@ def decode(file: Input, *, raw: str | None = None, schema: Overlays = ()) -> Pro
     return program
 
 
+def symbols_of(file: Input, program: Program) -> "SymbolTables":
+    """Return the symbols and relocations of the file that `program` was decoded from."""
+    if program.container != "hwx":
+        what = "a bare stream" if program.container == "bare" else f"an .{program.container} file"
+        raise UsageError(f"{program.path}: {what} has no symbols; leave out --symbols")
+    from tdtools.containers.hwx.symbols import read_symbols  # LIEF is slow to load
+
+    return read_symbols(file)
+
+
 def reading_program(source: Source) -> AbstractContextManager[Input]:
-    """As `reading`, with advice for those who pass a folder."""
+    """Open a source as `reading` does, with advice for those who pass a folder."""
     if isinstance(source, str | os.PathLike) and os.path.isdir(source):  # noqa: PTH112 (never raises)
         path = os.fspath(source)
         fallback = "this is a folder; pass the .hwx file in it (`tdtools lint` searches folders)"

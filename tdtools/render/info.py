@@ -1,4 +1,4 @@
-"""`tdtools info`."""
+"""The text and JSON views of `tdtools info`."""
 
 from __future__ import annotations
 
@@ -6,18 +6,19 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tdtools import wording
-from tdtools.program import Program
-from tdtools.program.tasks import Task
+from tdtools.program.totals import Totals
 from tdtools.render.jsonout import errors_json
 from tdtools.render.terminal import Line, Span, headings, table
 
 if TYPE_CHECKING:
-    from tdtools.containers.hwx.symbols import Relocation, Symbol
+    from tdtools.containers.hwx.symbols import SymbolTables
 
 
-def info_text(program: Program) -> Iterator[Line]:
+def info_text(totals: Totals, tables: SymbolTables | None = None) -> Iterator[Line]:
+    """Yield a summary of the file, its procedures and tensors, and any symbols."""
+    program = totals.program
     chips = ", ".join(program.schema.chips) or "chip unknown"
-    weights, cycles = program.weight_bytes, _cycles(program.tasks)
+    weights, cycles = program.weight_bytes, totals.cycles
     bare = "not known: a bare stream has no container"
     yield from table(
         [
@@ -31,7 +32,7 @@ def info_text(program: Program) -> Iterator[Line]:
     )
     yield ""
     rows: list[Sequence[Span]] = [headings("procedure", "tasks", "cycles")]
-    rows += [[p.name, f"{len(p.tasks):,}", f"{_cycles(p.tasks):,}"] for p in program.procedures]
+    rows += [[p.name, f"{p.task_count:,}", f"{p.cycles:,}"] for p in totals.procedures]
     yield from table(rows, right=(1, 2))
     if program.tensors:
         yield ""
@@ -41,9 +42,12 @@ def info_text(program: Program) -> Iterator[Line]:
             for t in program.tensors
         ]
         yield from table(rows)
+    if tables:
+        yield from _symbols_text(tables)
 
 
-def symbols_text(symbols: Sequence[Symbol], relocations: Sequence[Relocation]) -> Iterator[Line]:
+def _symbols_text(tables: SymbolTables) -> Iterator[Line]:
+    symbols, relocations = tables
     yield ""
     rows: list[Sequence[Span]] = [headings("value", "section", "symbol")]
     rows += [[f"{s.value:#010x}", s.section or "-", s.name] for s in symbols]
@@ -54,34 +58,49 @@ def symbols_text(symbols: Sequence[Symbol], relocations: Sequence[Relocation]) -
     yield from table(rows) if relocations else ["No relocations."]
 
 
-def info_json(program: Program) -> dict[str, Any]:
+def info_json(totals: Totals, tables: SymbolTables | None = None) -> dict[str, Any]:
+    """Return the same as `info_text`, with the compiler's flags and the tensors' strides."""
+    program = totals.program
     return {
         "path": program.path,
+        "container": program.container,
         "target": program.target,
         "chips": program.schema.chips,
         "compiler": program.compiler,
         "flags": program.flags,
         "task_count": len(program.tasks),
         "weight_bytes": program.weight_bytes,
-        "exe_cycles": _cycles(program.tasks),
+        "exe_cycles": totals.cycles,
         "procedures": (
-            {"name": p.name, "task_count": len(p.tasks), "exe_cycles": _cycles(p.tasks)}
-            for p in program.procedures
+            {"name": p.name, "task_count": p.task_count, "exe_cycles": p.cycles}
+            for p in totals.procedures
         ),
-        "tensors": map(vars, program.tensors),
+        "tensors": (
+            {
+                "name": tensor.name,
+                "procedure": tensor.procedure,
+                "direction": tensor.direction,
+                "element_type": tensor.element_type,
+                "shape": tensor.shape,
+                "strides": tensor.strides,
+            }
+            for tensor in program.tensors
+        ),
         "errors": errors_json([program]),
+        **(_symbols_json(tables) if tables else {}),
     }
 
 
-def symbols_json(symbols: Sequence[Symbol], relocations: Sequence[Relocation]) -> dict[str, Any]:
+def _symbols_json(tables: SymbolTables) -> dict[str, Any]:
     return {
-        "symbols": (symbol._asdict() for symbol in symbols),
-        "relocations": (relocation._asdict() for relocation in relocations),
+        "symbols": (
+            {"name": s.name, "value": s.value, "section": s.section} for s in tables.symbols
+        ),
+        "relocations": (
+            {"section": r.section, "offset": r.offset, "type": r.type, "symbol": r.symbol}
+            for r in tables.relocations
+        ),
     }
-
-
-def _cycles(tasks: Sequence[Task]) -> int:
-    return sum(task.get("header.exe_cycles") or 0 for task in tasks)
 
 
 def _bytes(size: int) -> str:

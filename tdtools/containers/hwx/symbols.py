@@ -26,7 +26,15 @@ class Relocation(NamedTuple):
     symbol: str | None
 
 
-def read_symbols(file: Input) -> tuple[list[Symbol], list[Relocation]]:
+class SymbolTables(NamedTuple):
+    """A file's symbols and relocations."""
+
+    symbols: list[Symbol]
+    relocations: list[Relocation]
+
+
+def read_symbols(file: Input) -> SymbolTables:
+    """Return the symbols and relocations of a .hwx."""
     container = read_container(file)
     check_symbol_table(container, file)
     lief.logging.disable()
@@ -48,7 +56,7 @@ def read_symbols(file: Input) -> tuple[list[Symbol], list[Relocation]]:
     stated = container.symbol_table.fields.count if container.symbol_table else 0
     if len(symbols) != stated:
         raise FormatError(f"LIEF read {len(symbols)} of its {stated} symbols", 0)
-    return symbols, relocations
+    return SymbolTables(symbols, relocations)
 
 
 def _tables_end(container: Container, file: Input) -> int:
