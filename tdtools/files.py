@@ -18,7 +18,7 @@ Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 STDIN = "-"
 CHUNK = 1 << 20
 MAX_TOML_BYTES = 16 << 20
-COMPILE_COMMANDS = (
+_COMPILE_COMMANDS = (
     '`xcrun coremlc compile X.mlpackage .` and `mil_to_hwx -a h15 -i "$PWD/X.mlmodelc/" -o ./ X`'
 )
 _ANOTHER_NAME = "give the output another name"
@@ -126,7 +126,7 @@ def unreadable(path: str, error: OSError) -> FormatError:
     if isinstance(error, PermissionError) and _PROTECTED_CACHE in os.path.realpath(path):
         cause += (
             "; System Integrity Protection hides Core ML's cache, even from root."
-            f" Compile the model to a .hwx yourself, with {COMPILE_COMMANDS}"
+            f" Compile the model to a .hwx yourself, with {_COMPILE_COMMANDS}"
         )
     return FormatError(cause, path=path)
 
@@ -147,12 +147,14 @@ def writing(path: Path, inputs: Inputs = ()) -> Iterator[IO[bytes]]:
     It never replaces one of `inputs`, which are the paths and open files that the command reads.
     A pipe does not tell where its bytes come from, so a file that holds them counts as that input.
     """
+    if str(path) == STDIN:
+        raise UsageError("the output must be a file, not standard output")
     target = Path(os.path.realpath(path))
     draft = draft_for(target)
     try:
         if target.exists():
             _check_replaceable(path, inputs)
-        with draft.open("xb") as file:
+        with draft.open("x+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

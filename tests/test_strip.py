@@ -1,4 +1,6 @@
 import struct
+import subprocess
+import sys
 
 import pytest
 
@@ -67,3 +69,42 @@ def test_a_failure_leaves_the_output_as_it_was(cli, model, save, monkeypatch):
     assert (result.status, "No space left" in result.err) == (2, True)
     assert output.read_bytes() == b"old"
     assert sorted(path.name for path in model.parent.iterdir()) == ["model.hwx", "out.hwx"]
+
+
+def strip_from_a_pipe(source, output):
+    command = [sys.executable, "-m", "tdtools", "strip", "-", "-o", output]
+    return subprocess.run(command, input=source.read_bytes(), capture_output=True)
+
+
+def test_it_never_writes_over_what_is_piped_in(model):
+    original = model.read_bytes()
+    result = strip_from_a_pipe(model, model)
+    assert (result.returncode, b"same bytes as the input" in result.stderr) == (2, True)
+    assert model.read_bytes() == original
+    assert list(model.parent.iterdir()) == [model]
+
+
+def test_a_stripped_copy_can_be_refreshed(model, save):
+    small = save(tdtools.build_file("h15", [{}]), "small.hwx")
+    assert strip_from_a_pipe(model, small).returncode == 0
+    for source in (model, model.read_bytes(), small.read_bytes()):
+        tdtools.strip(source, small)
+        assert not tdtools.diff(tdtools.load(model), tdtools.load(small))
+
+
+def test_it_never_writes_over_a_schema(cli, model, save):
+    overlay = save('extends = "h15"\n', "mine.toml")
+    assert cli("strip", model, "--schema", overlay, "-o", overlay).status == 2
+    assert overlay.read_text() == 'extends = "h15"\n'
+
+
+def test_the_symbol_table_moves_up_with_its_names(save):
+    streams = [StreamPlan("prefill", [tdtools.build_task("h19", dense("h19", 64, 64))])]
+    head = write_container(tdtools.schema("h19"), streams, (), len(WEIGHTS), weights_follow=True)
+    data, table = bytearray(head), head.index(struct.pack("<2I", 2, 24)) + 8
+    offset, count, names, size = struct.unpack_from("<4I", head, table)
+    moved = len(head) + len(WEIGHTS) - offset
+    struct.pack_into("<4I", data, table, offset + moved, count, names + moved, size)
+    path = save(bytes(data) + WEIGHTS + head[offset : names + size])
+    tdtools.strip(path, path.with_name("small.hwx"))
+    assert tdtools.load(path.with_name("small.hwx")).procedures[0].name == "prefill"

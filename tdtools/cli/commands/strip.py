@@ -6,8 +6,6 @@ import typer
 from tdtools import wording
 from tdtools.cli import common
 from tdtools.cli.common import FileArgument, SchemaOption
-from tdtools.errors import UsageError
-from tdtools.files import STDIN
 from tdtools.loading import strip
 
 
@@ -17,7 +15,5 @@ def run(
     overlays: SchemaOption = None,
 ) -> None:
     """Copy a file without its weights, for baselines and reports."""
-    if str(output) == STDIN:
-        raise UsageError("strip writes to a file, not to standard output")
     strip(path, output, schema=overlays or ())
     common.show([f"Wrote {output}: {wording.byte_size(output.stat().st_size)}, without weights."])
