@@ -1,0 +1,69 @@
+"""The sentences that the text and the page of `tdtools fit` share."""
+
+from collections import defaultdict
+
+from tdtools import wording
+from tdtools.timing.results import OUT_CHANNELS, Fit, lane_text
+
+UNTOLD = "unknown"
+STYLES = {"affected": "error", "no dip": "good", "unknown": "warning"}
+
+
+def figures(fit: Fit) -> list[tuple[str, str, str]]:
+    """Return each figure that applies, as its name, its value and a remark."""
+
+    def text(figure: float | None, form: str) -> str:
+        return UNTOLD if figure is None else form.format(figure)
+
+    rows = [
+        (
+            "bandwidth",
+            text(fit.bandwidth_gb_s, "{:,.1f} GB/s"),
+            "off the notch" * bool(fit.periods),
+        ),
+        ("cost of a call", text(fit.call_us, "{:,.0f} µs"), ""),
+    ]
+    if fit.periods:
+        choices = lane_text(*fit.periods).replace(" and ", " or ")
+        period = (choices, "per lane") if fit.period_bytes else (UNTOLD, f"{choices} per lane")
+        speed = fit.notch_bandwidth_gb_s
+        rows += [
+            ("period", *period),
+            (
+                "time per lap",
+                text(fit.lap_us, "{:,.0f} µs"),
+                f"{speed:.1f} GB/s on the notch" if speed else "",
+            ),
+            ("recovery per line", text(fit.recovery_us_per_line, "{:.2f} µs"), ""),
+        ]
+    if fit.step:
+        remark = f"added to tasks from about {fit.step.after_us:,.0f} µs; not a dip"
+        rows.append(("step", f"{fit.step.added_us:,.0f} µs", remark))
+    if fit.median_error is not None:
+        rows.append(("median error", f"{fit.median_error:.1%}", ""))
+    return rows
+
+
+def rows_text(fit: Fit) -> str:
+    total = wording.count(fit.points + len(fit.left_out), "row")
+    return f"Used {fit.points:,} of {total}{', and left out:' if fit.left_out else '.'}"
+
+
+def left_out(fit: Fit) -> list[tuple[str, str]]:
+    """Return the lines that were left out, such as "lines 2-6, 9", for each reason."""
+    lines = defaultdict(list)
+    for row in fit.left_out:
+        lines[row.reason].append(row.line)
+    return [
+        (f"line{'s' * (len(numbers) > 1)} {wording.ranges(numbers, 8)}", reason)
+        for reason, numbers in lines.items()
+    ]
+
+
+def advice(fit: Fit) -> tuple[str, str]:
+    """Return a sentence on what to time next, and the command that times it."""
+    purposes = wording.listing([each.purpose for each in fit.suggestions])
+    return (
+        f"To learn {purposes}, time these input channels with {OUT_CHANNELS} outputs:",
+        f"tdtools bench --sweep {','.join(map(str, fit.next_in_channels))}",
+    )

@@ -1,0 +1,219 @@
+"""Reads a CSV file of timings, as a program writes it or a spreadsheet saves it."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from tdtools import files, wording
+from tdtools.errors import FormatError, did_you_mean
+from tdtools.notch import CORES, chip_name
+
+MOST_BYTES = 32 << 20
+MOST_ROWS_PER_CALL = 64
+ENGINE = "ane"
+
+_REQUIRED = ("in_channels", "out_channels", "time_us")
+_COLUMNS = (*_REQUIRED, "series", "rows", "bits", "split", "device", "chip")
+_ENGINE_NAMES = ("", ENGINE, "ne", "npu", "neural_engine", "neuralengine", "apple_neural_engine")
+_IS_SPLIT = {
+    **dict.fromkeys(("yes", "y", "true", "1"), True),
+    **dict.fromkeys(("no", "n", "false", "0", ""), False),
+}
+_LINES_ABOVE_HEADER = 100
+_MOST_CHANNELS = 1 << 20
+_GROUPED = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
+
+Cells = Mapping[str, str]
+
+
+class Sample(NamedTuple):
+    """One timed call of an fp16 layer on the Neural Engine."""
+
+    line: int
+    series: str
+    in_channels: int
+    out_channels: int
+    is_split: bool
+    time_us: float
+
+    @property
+    def lane_bytes(self) -> int:
+        return -(-self.out_channels // CORES) * self.in_channels * 2
+
+
+class LeftOut(NamedTuple):
+    """A row that a fit does not use."""
+
+    line: int
+    reason: str
+
+
+class Table(NamedTuple):
+    """The rows of a file. `chip` is "" unless a column names it."""
+
+    path: str
+    chip: str
+    samples: Sequence[Sample]
+    left_out: Sequence[LeftOut]
+
+
+class _UnusableError(Exception):
+    """A row cannot show the notch, or cannot be read."""
+
+
+def read_table(source: files.Source) -> Table:
+    """Return a file's usable rows, and the reason for leaving out each of the others."""
+    with files.reading(source) as file:
+        rows = dict(_rows(_text(file)))
+        if not rows:
+            raise FormatError("there are no timings under the header")
+        chips = sorted({chip_name(cells.get("chip", "")) for cells in rows.values()} - {""})
+        if len(chips) > 1:
+            raise FormatError(f"it mixes {wording.listing(chips[:4])}; keep one chip per file")
+        mark = _decimal_mark(rows)
+        samples, left_out = [], []
+        for line, cells in rows.items():
+            try:
+                samples.append(_sample(line, cells, mark))
+            except _UnusableError as reason:
+                left_out.append(LeftOut(line, str(reason)))
+        return Table(file.name, "".join(chips), samples, left_out)
+
+
+def _text(file: files.Input) -> str:
+    data = file.read(0, MOST_BYTES + 1)
+    if not data:
+        raise FormatError("the file is empty")
+    if data.startswith(b"PK"):
+        raise FormatError("this is a workbook or an archive; save the table as CSV")
+    if b"\0" in data:
+        raise FormatError("it is not UTF-8 text (UTF-16, perhaps); save the table as CSV UTF-8")
+    if len(data) > MOST_BYTES:
+        raise FormatError(f"it is larger than {wording.byte_size(MOST_BYTES)}, the limit")
+    return unicodedata.normalize("NFKC", data.decode("utf-8-sig", errors="replace"))
+
+
+def _word(cell: str) -> str:
+    """Return one spelling for a heading or a keyword: "time_us" for "Time (µs)"."""
+    return "_".join(re.findall(r"[^\W_]+", cell.casefold().replace("\u03bc", "u")))
+
+
+def _header(lines: Sequence[str]) -> tuple[int, str, list[str]]:
+    """Return the header's line number, its delimiter and its names."""
+    number, delimiter, names = max(
+        (
+            (number, delimiter, list(map(_word, line.split(delimiter))))
+            for number, line in enumerate(lines[:_LINES_ABOVE_HEADER], 1)
+            for delimiter in ",;\t|"
+        ),
+        key=lambda found: len({*found[2]} & {*_REQUIRED}),
+        default=(0, ",", []),
+    )
+    if missing := [name for name in _REQUIRED if name not in names]:
+        hint = did_you_mean(missing[0], {*names} - {*_COLUMNS}).replace("did you mean", "is it")
+        raise FormatError(
+            f"no column is named {' or '.join(missing)}; a table of timings needs a header with"
+            f" {wording.listing(_REQUIRED)}{hint}"
+        )
+    names = list(map(_word, next(csv.reader([lines[number - 1]], delimiter=delimiter))))
+    if twice := [name for name in _COLUMNS if names.count(name) > 1]:
+        raise FormatError(f"line {number}: two columns are named {twice[0]}")
+    return number, delimiter, names
+
+
+def _rows(text: str) -> Iterator[tuple[int, Cells]]:
+    lines = io.StringIO(text, newline=None).readlines()
+    try:
+        above, delimiter, names = _header(lines)
+        reader = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True, strict=True)
+        for row in reader:
+            line, cells = above + reader.line_num, [cell.strip() for cell in row]
+            if any(cells[len(names) :]):
+                raise FormatError(
+                    f"line {line} has more cells than the header; if its numbers have decimal"
+                    " commas, quote them or separate the cells with semicolons"
+                )
+            named = dict(zip(names, cells, strict=False))
+            if any(cells) and _word(named.get("time_us", "")) != "time_us":
+                yield line, named
+    except csv.Error as error:
+        raise FormatError(f"cannot read it as CSV: {error}; check its quotation marks") from None
+
+
+def _digits(cell: str) -> str:
+    """Return a number without the spaces or apostrophes that group its digits."""
+    return re.sub(r"[\s'\u2019]", "", cell)
+
+
+def _decimal_mark(rows: Mapping[int, Cells]) -> str:
+    """Return the decimal mark of the times, which "1,134" alone does not show."""
+    times = {line: _digits(cells.get("time_us", "")) for line, cells in rows.items()}
+    marked = {
+        line: (time, found[1])
+        for line, time in times.items()
+        if (found := re.fullmatch(r"[\d.,]*([.,])\d*([eE][-+]?\d+)?", time))
+    }
+    certain = {mark: line for line, (time, mark) in marked.items() if not _GROUPED.fullmatch(time)}
+    if len(certain) > 1:
+        raise FormatError(
+            f"time_us has a decimal point on line {certain['.']} and a decimal comma on line"
+            f" {certain[',']}; use one of them"
+        )
+    if certain or not marked:
+        return next(iter(certain), ".")
+    line, (time, mark) = min(marked.items(), key=lambda item: len(item[1][0]))
+    # No call takes under 10 µs, so "1,134" may well have a thousands separator.
+    if time.index(mark) == 1:
+        raise FormatError(
+            f"line {line}: time_us is {time}, where {mark!r} could mark decimals or thousands;"
+            " save the numbers without thousands separators"
+        )
+    return mark
+
+
+def _time(cell: str, mark: str) -> float:
+    whole, _, fraction = re.sub("[u\u03bc]s$", "", _digits(cell)).partition(mark)
+    whole = re.sub("[.,]", "", whole) if _GROUPED.fullmatch(whole) else whole
+    try:
+        time = float(f"{whole}.{fraction}" if fraction else whole)
+    except ValueError:
+        time = 0
+    if not 1 <= time <= 1e9:
+        raise _UnusableError(f"time_us is {_quoted(cell)}, not a time in µs")
+    return time
+
+
+def _count(cells: Cells, column: str, default: str = "") -> int:
+    cell = _digits(cells.get(column, "")) or default
+    digits = re.sub("[.,]" if _GROUPED.fullmatch(cell) else r"[.,]0*$", "", cell)
+    if not re.fullmatch(r"[0-9]{1,7}", digits) or not 1 <= int(digits) <= _MOST_CHANNELS:
+        raise _UnusableError(
+            f"{column} is {_quoted(cell)}, not a whole number from 1 to {_MOST_CHANNELS:,}"
+        )
+    return int(digits)
+
+
+def _quoted(cell: str) -> str:
+    return f'"{cell[:40]}"' if cell else "empty"
+
+
+def _sample(line: int, cells: Cells, mark: str) -> Sample:
+    channels = _count(cells, "in_channels"), _count(cells, "out_channels")
+    time = _time(cells.get("time_us", ""), mark)
+    if (device := _word(cells.get("device", ""))) in ("cpu", "gpu"):
+        raise _UnusableError(f"ran on the {device.upper()}")
+    if device not in _ENGINE_NAMES:
+        raise _UnusableError(f"device is {_quoted(cells['device'])}, not {ENGINE}")
+    is_fp16 = _word(cells.get("bits", "")) in ("fp16", "float16")
+    if not is_fp16 and (bits := _count(cells, "bits", "16")) != 16:
+        raise _UnusableError(f"{bits}-bit weights, whose lane size is uncertain")
+    if (rows := _count(cells, "rows", "1")) > MOST_ROWS_PER_CALL:
+        raise _UnusableError(
+            f"{rows:,} rows per call, and the notch is known only up to {MOST_ROWS_PER_CALL}"
+        )
+    if (is_split := _IS_SPLIT.get(_word(cells.get("split", "")))) is None:
+        raise _UnusableError(f"split is {_quoted(cells['split'])}, not yes or no")
+    return Sample(line, cells.get("series", "").casefold(), *channels, is_split, time)

@@ -1,0 +1,234 @@
+"""`tdtools fit` on real tables, on simulated sweeps, and on what misleads a fit."""
+
+import random
+import re
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from fixtures.timings.simulate import MIB, as_csv, sweep, task_us
+from tdtools import notch, timing
+
+ROOT = Path(__file__).parents[2]
+SIMULATED = "fixtures/timings/simulated.csv"
+EXACT = {"noise": 0, "outliers": 0, "drift": 0, "step": 0}
+
+
+def fit(rows):
+    return timing.fit(as_csv(rows).encode())
+
+
+def slowed(rows, sizes, factor=3):
+    return [(*row[:3], row[3] * (factor if row[1] in sizes else 1)) for row in rows]
+
+
+def renamed(rows, series):
+    return [(series, *row[1:]) for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("chip", "verdict", "bandwidth"),
+    [
+        ("m3", "affected", 64),
+        ("m4", "affected", 66),
+        ("m4-max", "affected", 112),
+        ("m2", "no dip", 56),
+        ("m3-pro", "no dip", 61),
+        ("m3-max", "no dip", 117),
+        ("m5-pro", "no dip", 159),
+        ("m5-max", "no dip", 150),
+    ],
+)
+def test_real_tables(cli, corpus, chip, verdict, bandwidth):
+    path = corpus / "timings" / f"{chip}.csv"
+    result = cli("fit", path, "--format", "json")
+    found = result.json
+    assert (found["verdict"], result.status) == (verdict, verdict == "affected")
+    assert found["bandwidth_gb_s"] == pytest.approx(bandwidth, rel=0.1)
+    assert found["median_error"] < 0.08
+    assert found["recovery_us_per_line"] is None  # no public table has a size on the slope
+    assert found["points"] + len(found["left_out"]) == len(path.read_text().splitlines()) - 1
+
+
+def test_the_published_m3_figures(corpus):
+    found = timing.fit(corpus / "timings/m3.csv")
+    assert found.period_bytes == MIB
+    assert (found.lap_us, found.call_us) == (pytest.approx(866, 0.02), pytest.approx(110, 0.1))
+
+
+def test_dips_at_2_and_8_mib_do_not_tell_the_period(corpus):
+    found = timing.fit(corpus / "timings/m4-max.csv")
+    assert (found.period_bytes, found.lap_us, found.periods) == (None, None, [MIB, 2 * MIB])
+    assert 2048 in found.next_in_channels
+    assert [row.line for row in found.left_out if "start" in row.reason][:5] == [2, 3, 4, 5, 6]
+    assert found.profile().period_bytes == MIB
+    assert "assumes a period of 1 MiB" in found.profile().evidence
+
+
+@pytest.mark.parametrize("mib", [0.5, 1, 2, 0.75])
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_dense_sweeps(mib, is_shuffled):
+    sizes = [*range(512, 12_400, 8)] * 4
+    if is_shuffled:
+        random.Random(0).shuffle(sizes)
+    found = fit(sweep(sizes, seed=3, period=int(mib * MIB), lap=866 * mib, recovery=3.18 * mib))
+    assert (found.verdict, found.period_bytes) == ("affected", mib * MIB)
+    figures = found.bandwidth_gb_s, found.call_us, found.lap_us, found.recovery_us_per_line
+    assert figures == pytest.approx((64.2, 110, 866 * mib, 3.18 * mib), rel=0.1)
+    assert found.step == pytest.approx((120, 350), rel=0.15)
+
+
+def test_a_period_that_is_not_round():
+    found = fit(sweep(range(1024, 10_000, 8), period=1_294_400, lap=1070))
+    assert found.period_bytes == pytest.approx(1_294_400, rel=0.001)
+
+
+def test_sweeps_with_no_notch():
+    spacings = [128, 256, 64, 192]
+    verdicts = Counter(
+        fit(sweep(range(1024, 6400, spacings[seed % 4]), seed, period=None)).verdict
+        for seed in range(200)
+    )
+    assert verdicts["affected"] <= 1
+    assert verdicts["no dip"] >= 130  # steps of 192 meet only one multiple, and an outlier may too
+
+
+def flat(sizes, **options):
+    return sweep(sizes, period=None, **EXACT | options)
+
+
+TRAPS = {
+    "a lone outlier": slowed(flat(range(1536, 2561, 32)), {2048}),
+    "a lone outlier at the end": slowed(flat(range(1024, 4097, 512)), {4096}),
+    "slow first sizes": slowed(flat(range(2048, 2200)), range(2048, 2060)),
+    "two slow first sizes": slowed(flat([2048, 4096, 2560, 3584, 4608]), {2048, 4096}),
+    "a large step": flat([1536, 2560, 4096, 8192], step=195, call=70),
+    "heavy drift": flat([1536, 2560, 3584, 4608, 2048, 4096, 8192], drift=0.25),
+    "a slower series": [
+        *flat([1536, 2560, 3584, 4608]),
+        *renamed(flat([2048, 4096, 6144, 8192], bandwidth=25, call=400), "other"),
+    ],
+    "a fast outlier": slowed(flat(range(1536, 2561, 8)), {2096}, 0.3),
+}
+
+
+@pytest.mark.parametrize("trap", TRAPS)
+def test_traps(trap):
+    assert fit(TRAPS[trap]).verdict != "affected"
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "reason"),
+    [
+        ("device", "CPU", "ran on the CPU"),
+        ("device", "gpu", "ran on the GPU"),
+        ("device", "unknown", 'device is "unknown"'),
+        ("rows", "1024", "1,024 rows"),
+        ("bits", "8", "8-bit"),
+    ],
+)
+def test_rows_that_cannot_show_the_notch(column, value, reason):
+    rows = sweep(range(1024, 6400, 256), **EXACT)
+    lines = [f"{d},{n},{time},{'' if d % 2048 else value}" for _, d, n, time in rows]
+    found = timing.fit("\n".join([f"in_channels,out_channels,time_us,{column}", *lines]).encode())
+    assert found.verdict == "unknown"
+    assert [row.line for row in found.left_out if reason in row.reason] == [6, 14, 22]
+
+
+@pytest.mark.parametrize("period", [None, MIB, MIB // 2])
+@pytest.mark.parametrize(
+    "sizes", [range(1100, 8000, 700), [2048, 4096, 8192], [2048], range(64, 900, 64)]
+)
+def test_sizes_that_cannot_tell(sizes, period):
+    found = fit(sweep(sizes, period=period, **EXACT))
+    assert (found.verdict, found.period_bytes, found.lap_us) == ("unknown", None, None)
+    settled = fit(sweep(found.next_in_channels * 3, period=period, **EXACT))
+    assert settled.verdict == ("affected" if period else "no dip")
+
+
+def test_sizes_all_on_the_notch_give_no_bandwidth():
+    assert fit(sweep([2048, 4096, 8192], **EXACT)).bandwidth_gb_s is None
+
+
+@pytest.mark.parametrize("period", [MIB // 2, MIB])
+def test_the_suggested_sizes_tell_the_rest(period):
+    first = sweep([*range(1536, 2561, 32)] * 5, period=period, noise=0.02)
+    found = fit(first)
+    assert (found.verdict, found.periods) == ("affected", [MIB // 2, MIB])
+    assert found.recovery_us_per_line is None
+    more = sweep(found.next_in_channels * 5, period=period, noise=0.02, step=0)
+    found = fit(first + renamed(more, "second"))
+    assert found.period_bytes == period
+    assert found.recovery_us_per_line == pytest.approx(3.18, rel=0.15)
+
+
+def test_offsets_between_series_do_not_hide_a_notch():
+    quick = sweep(range(1536, 4700, 512), **EXACT)
+    slow = renamed(sweep(range(3584, 8800, 512), call=250, **EXACT), "slow")
+    found = fit(quick + slow)
+    assert found.period_bytes == MIB
+    assert (found.bandwidth_gb_s, found.lap_us) == pytest.approx((64.2, 866), rel=0.1)
+
+
+def test_a_profile_for_chip(cli, tmp_path):
+    path = tmp_path / "mine.toml"
+    assert cli("fit", SIMULATED, "-o", path).status == 1
+    profile = notch.profile_for(path)
+    assert (profile.name, profile.verdict) == ("simulated", "affected")
+    for lane in (MIB, MIB + 4096, 3 * MIB // 2):
+        assert notch.standing(lane, profile).time_us == pytest.approx(task_us(lane), rel=0.05)
+    linted = cli("lint", "fixtures/d2048.hwx", "--chip", path, "--format", "json")
+    assert linted.json["estimates_for"] == "simulated"
+
+
+def test_no_dip_is_reported_unaffected(cli, save, tmp_path):
+    table, path = save(as_csv(flat(range(1024, 5000, 256))), "t.csv"), tmp_path / "mine.toml"
+    assert cli("fit", table, "-o", path).status == 0
+    profile = notch.profile_for(path)
+    assert (profile.verdict, profile.lap_us) == ("reported unaffected", None)
+    assert profile.bandwidth_gb_s == pytest.approx(64.2, rel=0.01)
+
+
+def test_an_unknown_verdict_writes_no_profile(cli, save, tmp_path):
+    result = cli("fit", save(as_csv(flat([3000])), "t.csv"), "-o", tmp_path / "mine.toml")
+    assert (result.status, (tmp_path / "mine.toml").exists()) == (2, False)
+    assert "tdtools bench --sweep 1920,2048,2176" in result.out
+    assert "was not written" in result.err
+
+
+def test_the_input_is_never_overwritten(cli, save):
+    text = (ROOT / SIMULATED).read_text()
+    table = save(text, "t.csv")
+    assert cli("fit", table, "-o", table).status == 2
+    assert table.read_text() == text
+
+
+def test_the_page(cli, save):
+    rows = renamed(sweep(range(1024, 6400, 256), **EXACT), "<script>x")
+    page = cli("fit", save(as_csv(rows), "t.csv"), "--format", "html").out
+    assert len(re.findall(r'<circle class="on"[^>]*><title>', page)) == 3
+    assert page.count("<title>&lt;script&gt;x") == len(rows)
+    assert "<polyline" in page
+    assert "<script" not in page
+
+
+@pytest.mark.parametrize("output", ["text", "json", "html"])
+def test_a_table_with_no_usable_row(cli, save, output):
+    table = save("in_channels,out_channels,time_us,device\n2048,4096,900,cpu\n", "t.csv")
+    result = cli("fit", table, "--format", output)
+    assert (result.status, result.err) == (2, "")
+    assert "ran on the CPU" in result.out
+
+
+def test_without_scipy():
+    script = (
+        "import sys; sys.modules['numpy'] = sys.modules['scipy'] = None\n"
+        "from tdtools.cli.app import run\n"
+        f"assert run(['--help']) == 0; sys.exit(run(['fit', '{SIMULATED}']))"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=ROOT)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "pip install '.[fit]'" in done.stderr
