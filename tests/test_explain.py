@@ -1,10 +1,14 @@
 import re
+from pathlib import Path
 
 import pytest
 
 import tdtools
-from fixtures.build import TARGETS, dense
+from fixtures.build import TARGETS, dense, relu
+from tdtools.descriptors.descriptor import Descriptor
 from tdtools.linting import builtin
+
+PACKAGE = Path(tdtools.__file__).parent
 
 
 def registers(cli, *arguments):
@@ -86,17 +90,28 @@ def test_the_example_of_a_rule_is_what_lint_says(rule):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_the_registers_that_people_meet_first_are_described(target):
-    first = re.compile(
-        r"common\.(in|out)_(channels|width|format)|coeff_(size|base)|l2\.(src1|result)_(base|row_stride)|op_mode"
-    )
-    values = [
-        value
-        for name, value in tdtools.schema(target).values.items()
-        if first.search(name) and "aligned" not in name
-    ]
-    assert values
-    assert [value.name for value in values if not value.field.description] == []
+def test_every_field_that_the_rules_and_views_read_is_described(cli, save, monkeypatch, target):
+    read, original = set(), Descriptor.read
+
+    def record(task, value):
+        read.add(value)
+        return original(task, value)
+
+    monkeypatch.setattr(Descriptor, "read", record)
+    # An overlay makes a new map, so no result is cached from another test.
+    overlay = save(f'extends = "{target}"', "empty.toml")
+    fields = tdtools.schema(target).values
+    kinds = fields["common.task_type"].field.enum if "common.task_type" in fields else ()
+    others = [relu(target, 8) | {"common.task_type": kind} for kind in kinds]
+    path = save(tdtools.build_file(target, [dense(target, 64, 64), relu(target, 64), *others]))
+    for command in (["lint", "--strict"], ["tasks", "--flow"], ["info"], ["diff", path]):
+        assert cli(*command, path, "--schema", overlay).status in (0, 1)
+    # Some fields are read only for a kind of task that is not built here, but are named in full.
+    source = "".join(path.read_text("utf-8") for path in PACKAGE.rglob("*.py"))
+    used = {value.array for value in read} | set(re.findall(r'"(\w+\.\w+)"', source))
+    assert len(read) > 40
+    undescribed = {value.array for value in fields.values() if not value.field.description}
+    assert not undescribed & used, " ".join(sorted(undescribed & used))
 
 
 def chips(cli, *arguments):

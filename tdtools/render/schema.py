@@ -72,7 +72,8 @@ def field_notes(register: Register, field: Field) -> str:
         unit_text(field),
         enum_text(field),
         "" if default is None else f"default {value_text(field, default)}",
-        {False: "", True: "positional"}.get(field.positional, "its common part is positional"),
+        "positional" if field.positional is True else "",
+        "its common part is positional" if field.positional == "common part" else "",
         *(f"also called {alias}" for alias in field.aliases),
         "also part of unnamed" if field.also_unnamed else "",
     ]

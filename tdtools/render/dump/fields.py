@@ -191,7 +191,7 @@ def _note(value: FieldRef, buffers: Mapping[FieldRef, Buffer]) -> str:
     buffer = buffers.get(value)
     if buffer is None:
         return printable(value.field.unit)
-    text = printable(f"{buffer.place} {buffer.name or f'({buffer.section})'}")
+    text = printable(f"{buffer.place} {buffer.name}" if buffer.name else buffer.place)
     return f"{text} + {buffer.offset:#x}" if buffer.offset else text
 
 
