@@ -9,11 +9,10 @@ from tdtools.descriptors.descriptor import Descriptor, depends_on
 from tdtools.program.tasks import Task, descriptor_of
 
 if TYPE_CHECKING:
-    from fractions import Fraction  # slow to import, and only packages need it
+    from fractions import Fraction  # slow to import, and only Core ML models need it
 
 Axis = Literal["out", "in"]
 
-CLEARANCE_BYTES = 32 << 10
 PREFERRED_STEP = 256
 # Far beyond any useful split. It bounds the search, whatever the size of the layer.
 MOST_PIECES = 1024
@@ -25,19 +24,47 @@ EXTRA_BYTES = 4 << 10
 _FORMAT_BITS = {"fp16": 16, "int8": 8, "uint8": 8, "e4m3": 8}
 
 
+class Table(NamedTuple):
+    """Palettes or scales, of which each block of input and output channels has `bits`."""
+
+    bits: int
+    in_block: int
+    out_block: int
+
+
 class Layer(NamedTuple):
-    """A dense layer or a convolution. `in_channels` are those that one output channel reads.
-    `bits` may be a fraction, as one index of a vector palette stands for several weights."""
+    """A dense layer or a convolution.
+
+    `in_channels` are those that one output channel reads. `bits` may be a fraction, as one index
+    of a vector palette stands for several weights. The compiler `may_widen` some quantised weights.
+    """
 
     in_channels: int
     out_channels: int
     bits: "int | Fraction" = 16
     kernel_area: int = 1
+    may_widen: bool = False
+    tables: tuple[Table, ...] = ()
 
     @property
     def lane_bytes(self) -> int:
-        channels = -(-self.out_channels // notch.CORES)
-        return -(-channels * self.in_channels * self.kernel_area * self.bits // 8)
+        """The size of one core's share of the weights, as they are stored."""
+        return -(-self._lane_channels * self.in_channels * self.kernel_area * self.bits // 8)
+
+    @property
+    def possible_lanes(self) -> set[int]:
+        """Every size that a lane may have: widened or not, and with its tables or without."""
+        widths = [bits for bits in (8, 16) if self.may_widen and bits > self.bits]
+        sizes = {self._replace(bits=bits).lane_bytes for bits in (self.bits, *widths)}
+        table_bits = sum(
+            bits * -(-self.in_channels // in_block) * -(-self._lane_channels // out_block)
+            for bits, in_block, out_block in self.tables
+        )
+        return sizes | {size + table_bits // 8 for size in sizes}
+
+    @property
+    def _lane_channels(self) -> int:
+        return -(-self.out_channels // notch.CORES)
 
     def channels(self, axis: Axis) -> int:
         return self.out_channels if axis == "out" else self.in_channels
@@ -48,7 +75,11 @@ class Layer(NamedTuple):
         return self._replace(in_channels=channels)
 
 
-def is_clear(lane_bytes: int, profile: notch.Profile = notch.M3) -> bool:
+def most_channels(axis: Axis, profile: notch.Profile) -> int:
+    return profile.most_out_channels if axis == "out" else profile.most_in_channels
+
+
+def is_well_outside(lane_bytes: int, profile: notch.Profile = notch.M3) -> bool:
     """Say whether a lane is outside the notch, with room to spare for what the compiler adds."""
     nearest = notch.standing(lane_bytes, profile).laps * profile.period_bytes
     return abs(lane_bytes - nearest) >= 2 * profile.notch_lines * notch.LINE_BYTES
@@ -58,8 +89,11 @@ def is_clear(lane_bytes: int, profile: notch.Profile = notch.M3) -> bool:
 def split_layer(
     layer: Layer, axis: Axis = "out", block: int = 1, profile: notch.Profile = notch.M3
 ) -> tuple[int, ...] | None:
-    """The fewest near-equal pieces that are all clear, largest first; None if there are none.
-    No cut goes through a `block` of channels, such as share a scale or a palette."""
+    """Return the fewest near-equal pieces that miss the notch, largest first, or None.
+
+    No piece is past the chip's limit along `axis`, and no cut goes through a `block` of channels,
+    such as share a scale or a palette.
+    """
     if preferred := _fewest_pieces(layer, axis, lcm(PREFERRED_STEP, block), profile):
         return preferred
     # Equal shares for the cores are worth having, but not at the price of another piece.
@@ -72,21 +106,25 @@ def split_layer(
 def _fewest_pieces(
     layer: Layer, axis: Axis, step: int, profile: notch.Profile
 ) -> tuple[int, ...] | None:
-    """In multiples of `step` that differ by at most one step."""
+    """Return pieces in multiples of `step` that differ by at most one step."""
     units, rest = divmod(layer.channels(axis), step)
     if rest:
         return None
     for count in range(1, min(units, MOST_PIECES) + 1):
         size, larger = divmod(units, count)
         sizes = {size * step, (size + bool(larger)) * step}
-        if all(is_clear(layer.piece(axis, piece).lane_bytes, profile) for piece in sizes):
+        lanes = (lane for piece in sizes for lane in layer.piece(axis, piece).possible_lanes)
+        is_allowed = max(sizes) <= most_channels(axis, profile)
+        if is_allowed and all(is_well_outside(lane, profile) for lane in lanes):
             return ((size + 1) * step,) * larger + (size * step,) * (count - larger)
     return None
 
 
 def suggest_split(task: Task, profile: notch.Profile = notch.M3) -> tuple[int, ...] | None:
-    """Output channels to cut a task's layer into, as `tdtools plan` would. None if its channels
-    do not account for the size of its lanes, or if no cut helps."""
+    """Return the output channels to cut a task's layer into, as `tdtools plan` would.
+
+    Return None if its channels do not account for the size of its lanes, or if no cut helps.
+    """
     layer = _layer_of(descriptor_of(task))
     extra = max((lane.size for lane in task.lanes), default=0) - layer.lane_bytes
     pieces = (

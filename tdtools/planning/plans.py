@@ -1,110 +1,289 @@
-"""What to do about each layer of a model, and what that is estimated to gain."""
+"""Plans a model of any kind: a shape, a config, a checkpoint, or Core ML models."""
 
-from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
-from tdtools import notch
-from tdtools.errors import UsageError
-from tdtools.notch.splits import Axis, Layer, split_layer
+from tdtools import filetypes, notch
+from tdtools.errors import FormatError, UsageError
+from tdtools.models import checkpoints, hub, huggingface
+from tdtools.models.coreml.opening import find_models, form_of, open_model, second_forms
+from tdtools.models.layers import Model, NamedLayer
+from tdtools.notch.splits import Axis, Layer
+from tdtools.planning.advice import BeforeAfter, LayerGroup, advise, notes_on, streaming_us
+from tdtools.planning.options import Chip, Globs, Options, check_choice, check_counts, make_options
+from tdtools.planning.surveys import (
+    Survey,
+    Unchecked,
+    distant_second_forms,
+    require_program,
+    second_form_notes,
+    selection_notes,
+    survey_coreml,
+)
 
-Verdict = Literal["clear", "split", "unsplittable"]
+ModelPath = str | os.PathLike[str]
 
-
-class Advice(NamedTuple):
-    """A layer with an estimated loss has `pieces`, or else the `reason` why it has none."""
-
-    layer: Layer
-    axis: Axis
-    pieces: tuple[int, ...] | None = None
-    reason: str | None = None
-
-    @property
-    def standing(self) -> notch.Standing:
-        return notch.standing(self.layer.lane_bytes)
-
-    @property
-    def verdict(self) -> Verdict:
-        return "split" if self.pieces else "unsplittable" if self.reason else "clear"
-
-    @property
-    def split_us(self) -> float:
-        """The estimated time once the advice is followed."""
-        layers = [self.layer.piece(self.axis, size) for size in self.pieces or ()] or [self.layer]
-        return sum(notch.standing(layer.lane_bytes).time_us for layer in layers)
-
-    def refused(self, reason: str) -> "Advice":
-        """For a layer that cannot be cut. That is no matter if it is clear."""
-        return self if self.verdict == "clear" else self._replace(pieces=None, reason=reason)
+BITS = (16, 8, 6, 4)
 
 
-class Kind(NamedTuple):
-    """Layers that have the same role and shape."""
+class PlanError(NamedTuple):
+    """A model or a layer that was not checked."""
 
-    name: str
-    number: int
-    advice: Advice
-
-
-class Change(NamedTuple):
-    """A figure as the model is, and once it is split."""
-
-    now: float
-    split: float
+    path: str
+    message: str
 
 
-class Plan(NamedTuple):
-    """`errors` name what could not be checked, and `notes` what was assumed."""
+@dataclass(frozen=True)
+class Plan:
+    """The advice for a model's layers.
 
-    path: str | None
-    kinds: Sequence[Kind] = ()
-    tokens_per_second: Change | None = None
-    notes: Sequence[str] = ()
-    errors: Sequence[str] = ()
+    `counts` gives the number of layers of each severity, and under None of those without one.
+    `streaming_us` is the estimated time to read the weights once. `notes` say what was assumed.
+    The plan `fails` if a layer is at least as severe as `fail_on`, and is incomplete if it has
+    `errors`.
+    """
 
-    @property
-    def has_loss(self) -> bool:
-        return any(kind.advice.verdict != "clear" for kind in self.kinds)
-
-
-def advise(layer: Layer, axis: Axis = "out", block: int = 1) -> Advice:
-    """A layer with no estimated loss is left alone, however near the notch it is."""
-    if not notch.standing(layer.lane_bytes).lost_us:
-        return Advice(layer, axis)
-    if pieces := split_layer(layer, axis, block):
-        return Advice(layer, axis, pieces)
-    blocks = f" between its compressed blocks of {block}" if block > 1 else ""
-    other = "in" if axis == "out" else "out"
-    hint = f"; try --axis {other}" if split_layer(layer, other) else ""
-    reason = f"no near-equal cut of its {axis}put channels{blocks} clears the notch{hint}"
-    return Advice(layer, axis, reason=reason)
+    profile: notch.Profile
+    layers: tuple[LayerGroup, ...]
+    counts: Mapping[notch.Severity | None, int]
+    streaming_us: BeforeAfter
+    tokens_per_second: BeforeAfter | None
+    notes: tuple[str, ...]
+    errors: tuple[PlanError, ...]
+    fails: bool
 
 
-def plan_shape(layer: Layer, axis: Axis, shards: int = 1) -> Plan:
-    """One layer, or an output head in several shards."""
-    return Plan(None, sharded("layer" if shards == 1 else "lm_head", layer, axis, shards))
+class IncompletePlanError(FormatError):
+    """A Core ML model could not be read. `plan` has the others, and every error."""
+
+    plan: Plan
 
 
-def sharded(name: str, layer: Layer, axis: Axis, shards: int) -> list[Kind]:
-    """The layer as `shards` layers. If they cannot be equal, the first have one channel more."""
-    size, larger = divmod(layer.out_channels, shards)
-    if not size:
-        raise UsageError(f"cannot cut {layer.out_channels} output channels into {shards} shards")
-    return [
-        Kind(name, number, advise(layer.piece("out", channels), axis))
-        for number, channels in ((larger, size + 1), (shards - larger, size))
-        if number
-    ]
+class _Conversion(NamedTuple):
+    """What a converter will do to a model that is not in Core ML's form yet."""
+
+    bits: int | None
+    shards: int | None
+    tile: int | None
 
 
-def streaming_us(kinds: Iterable[Kind]) -> Change:
-    """The estimated time to read every layer's weights once."""
-    now = split = 0.0
-    for _, number, advice in kinds:
-        now += number * advice.standing.time_us
-        split += number * advice.split_us
-    return Change(now, split)
+def plan(
+    path: ModelPath | Iterable[ModelPath] | None = None,
+    *,
+    in_channels: int | None = None,
+    out_channels: int | None = None,
+    bits: int | None = None,
+    lm_head_shards: int | None = None,
+    lm_head_tile: int | None = None,
+    rows: int | None = None,
+    axis: Axis = "out",
+    chip: Chip = None,
+    only: Globs = None,
+    ignore: Globs = None,
+    fail_on: str = "warning",
+) -> Plan:
+    """Return which layers of a model will meet the notch, and how to cut them.
+
+    `path` is a Core ML model, several or a folder of them, a checkpoint, a config.json or
+    hf://ORG/NAME. Without it, `in_channels` and `out_channels` give one layer's shape.
+    """
+    options = make_options(chip, axis, rows, only, ignore, fail_on)
+    check_counts(
+        in_channels=in_channels,
+        out_channels=out_channels,
+        lm_head_shards=lm_head_shards,
+        lm_head_tile=lm_head_tile,
+    )
+    check_choice("bits", 16 if bits is None else bits, BITS)
+    if lm_head_shards and lm_head_tile:
+        raise UsageError("pass `lm_head_shards` or `lm_head_tile`, not both")
+    given = [path] if isinstance(path, str | os.PathLike) else path or ()
+    paths = list(dict.fromkeys(os.fspath(each) for each in given))
+    planner = _Planner(options, _Conversion(bits, lm_head_shards, lm_head_tile), len(paths) > 1)
+    if in_channels and out_channels and not paths:
+        is_head = (lm_head_shards or 1) > 1 or bool(lm_head_tile)
+        shape = Layer(in_channels, out_channels)
+        layer = NamedLayer("lm_head" if is_head else "layer", shape, is_head=is_head)
+        planner.add_model(Model("", [layer]))
+    elif in_channels or out_channels or not paths:
+        raise UsageError("pass one of: a model, or both `in_channels` and `out_channels`")
+    for each in paths:
+        planner.add_path(each)
+    return planner.finish()
 
 
-def tokens_per_second(kinds: Iterable[Kind]) -> Change:
-    """Of a decoder, which reads every weight once a token."""
-    return Change(*(1e6 / time for time in streaming_us(kinds)))
+class _Planner:
+    """Gathers the surveys of one call."""
+
+    def __init__(self, options: Options, conversion: _Conversion, has_several: bool) -> None:
+        self._options = options
+        self._conversion = conversion
+        self._has_several = has_several
+        self._surveys: list[Survey] = []
+        self._notes: list[str] = []
+        self._failures: list[PlanError] = []
+        self._has_token_rate = False
+
+    def add_path(self, path: str) -> None:
+        place = Path(path)
+        if hub.is_hub(path):
+            with hub.fetch(path) as found:
+                if isinstance(found, Model):
+                    self.add_model(found)
+                else:
+                    self._add_coreml(found, lambda each: _hub_path(path, each.relative_to(found)))
+        elif form_of(place):
+            self._add_coreml(place, lambda _: path)
+        elif mistake := filetypes.not_a_model(path):
+            self._refuse(path, mistake)
+        elif (models := find_models(place)) and (
+            self._has_several or not _is_source(place, models)
+        ):
+            self._add_coreml(place, str)
+        elif self._has_several and not os.path.lexists(path):
+            self._refuse(path, "cannot read it: No such file or directory")
+        elif self._has_several and not (
+            path.lower().endswith(".json") or checkpoints.is_checkpoint(path)
+        ):
+            self._refuse(path, "not an .mlmodelc, an .mlpackage or a folder of them")
+        else:
+            is_checkpoint = checkpoints.is_checkpoint(path)
+            read = checkpoints.read_checkpoint if is_checkpoint else huggingface.read_config
+            self.add_model(read(path))
+            if models:
+                self._notes.append(
+                    f"The Core ML models in this folder, such as {models[0]}, were not read."
+                    " To plan them, name them."
+                )
+
+    def _refuse(self, path: str, cause: str) -> None:
+        if not self._has_several:
+            raise FormatError(cause, path=path)
+        self._failures.append(PlanError(path, cause))
+
+    def _add_coreml(self, root: Path, shown: Callable[[Path], str]) -> None:
+        if any(self._conversion):
+            raise UsageError(
+                "`bits`, `lm_head_shards` and `lm_head_tile` do not apply: a package holds its own,"
+                " and so does a compiled model"
+            )
+        paths = [root] if form_of(root) else find_models(root)
+        twins = second_forms(paths)
+        surveys = {}
+        for path in (each for each in paths if each not in twins):
+            try:
+                model = open_model(path)
+                model = require_program(model) if path == root else model
+                surveys[path] = survey_coreml(model, shown(path), self._options)
+            except FormatError as error:
+                inner = Path(error.path or path)
+                prefix = f"{inner.relative_to(path)}: " if path in inner.parents else ""
+                self._failures.append(PlanError(shown(path), prefix + error.message))
+        twins |= distant_second_forms(surveys)
+        self._surveys += (survey for path, survey in surveys.items() if path not in twins)
+        self._notes += second_form_notes(twins)
+
+    def add_model(self, model: Model) -> None:
+        if self._has_several:
+            raise UsageError(
+                "a checkpoint or a config.json is planned on its own;"
+                " only Core ML models go together"
+            )
+        options, (bits, shards, tile) = self._options, self._conversion
+        survey = Survey(notes=list(model.notes))
+        for layer in model.layers:
+            shape = layer.shape._replace(bits=bits or 16, may_widen=bits == 4)
+            parts = _head_parts(shape, shards, tile) if layer.is_head else {shape: 1}
+            if survey.chooses(
+                options, [layer.name, layer.weight], layer.number * sum(parts.values())
+            ):
+                survey.groups += (
+                    LayerGroup(
+                        **vars(advise(part, options)),
+                        name=layer.name,
+                        weight=layer.weight,
+                        path=model.path or None,
+                        count=layer.number * count,
+                    )
+                    for part, count in parts.items()
+                )
+        for name, reason in model.unsized:
+            if survey.chooses(options, [name]):
+                survey.unchecked.append(Unchecked(model.path, None, None, name, reason))
+        head = next((layer.name for layer in model.layers if layer.is_head), None)
+        if head and not shards and not tile:  # one that is clear whole may not be in parts
+            survey.notes.append(
+                f"{head} was taken whole. If your converter cuts it, pass `lm_head_shards` or"
+                " `lm_head_tile`."
+            )
+        elif not head and (shards or tile) and model.path:
+            survey.notes.append("No output head was found, so none was cut into shards or tiles.")
+        # Only fp16 has been timed, and only one row per call is a token.
+        is_timed = bits in (None, 16) and options.rows in (None, 1)
+        self._has_token_rate = model.has_token_rate and is_timed and not survey.left_out
+        self._surveys.append(survey)
+
+    def finish(self) -> Plan:
+        surveys, options = self._surveys, self._options
+        layers = tuple(group for survey in surveys for group in survey.groups)
+        notes = [*(note for survey in surveys for note in survey.notes), *self._notes]
+        notes += notes_on(layers)
+        if not self._failures:  # a name may be in what could not be read
+            notes += selection_notes(surveys, options)
+        counts: Counter[notch.Severity | None] = Counter()
+        for layer in layers:
+            counts[layer.severity] += layer.count
+        time = streaming_us(layers)
+        has_rate = self._has_token_rate and all(layer.time_us for layer in layers)
+        unchecked = (_as_error(each) for survey in surveys for each in survey.unchecked)
+        result = Plan(
+            profile=options.profile,
+            layers=layers,
+            counts=dict(counts),
+            streaming_us=time,
+            tokens_per_second=BeforeAfter(1e6 / time.now, 1e6 / time.split) if has_rate else None,
+            notes=tuple(notes),
+            errors=(*self._failures, *unchecked),
+            fails=options.fails(counts),
+        )
+        if self._failures:
+            error = IncompletePlanError(self._failures[0].message, path=self._failures[0].path)
+            error.plan = result
+            raise error
+        return result
+
+
+def _is_source(folder: Path, models: Sequence[Path]) -> bool:
+    """Say whether to read a folder's config or checkpoint, though it holds Core ML models too."""
+    with suppress(FormatError):
+        return bool(huggingface.read_config(str(folder)))
+    return checkpoints.is_checkpoint(str(folder)) and all(each.parent != folder for each in models)
+
+
+def _hub_path(url: str, inner: Path) -> str:
+    repository, at, revision = url.partition("@")
+    return f"{repository.rstrip('/')}/{inner.as_posix()}{at}{revision}" if inner.parts else url
+
+
+def _head_parts(head: Layer, shards: int | None, tile: int | None) -> dict[Layer, int]:
+    """Return the layers that a converter makes of an output head, and how many of each."""
+    if tile:
+        tiles, rest = divmod(head.out_channels, tile)
+        sizes = (tile, tiles), (rest, 1)
+    else:
+        size, larger = divmod(head.out_channels, shards or 1)
+        if not size:
+            raise UsageError(f"cannot cut {head.out_channels} output channels into {shards} shards")
+        sizes = (size + 1, larger), (size, (shards or 1) - larger)
+    return {head.piece("out", size): count for size, count in sizes if size and count}
+
+
+def _as_error(unchecked: Unchecked) -> PlanError:
+    path, stage, function, name, reason = unchecked
+    place = f" in {'/'.join(filter(None, [stage, function]))}" if function else ""
+    return PlanError(path, f"{name}{place} was not checked: {reason}; `ignore` leaves it out")

@@ -1,144 +1,185 @@
-"""`tdtools plan`."""
+"""The views of `tdtools plan`."""
 
-from collections import Counter
+import re
 from collections.abc import Iterator, Sequence
-from fractions import Fraction
+from itertools import groupby
 from typing import Any
 
 from tdtools import notch, wording
-from tdtools.planning.plans import Advice, Kind, Plan, streaming_us
+from tdtools.planning import Plan
+from tdtools.planning.advice import Advice, BeforeAfter, LayerGroup
 from tdtools.render.terminal import Line, Span, Styled, headings, paragraph, table
 
-
-def plan_text(plans: Sequence[Plan]) -> Iterator[Line]:
-    for plan in plans:
-        if plan.kinds or not plan.errors:
-            yield from _plan(plan)
-            yield ""
-    kinds = [kind for plan in plans for kind in plan.kinds]
-    yield from paragraph(_totals(kinds, any(plan.errors for plan in plans)))
-    if kinds:
-        yield from paragraph(_gain(plans, kinds))
-        yield from paragraph(caveat(kinds) + " To be sure, compile and run `tdtools lint`.")
+_KEYWORD = re.compile(
+    r"`(axis|bits|copy_shared|dry_run|fail_on|ignore|(?:in|out)_channels|lm_head_\w+|only|rows)"
+    r"(?:='(\w+)')?`"
+)
 
 
-def _plan(plan: Plan) -> Iterator[Line]:
-    if plan.path:
-        yield Styled(plan.path, "heading")
-    indent = "  " if plan.path else ""
-    if plan.kinds:
-        titles = "layer", "count", "channels", "bits", "lane", "1 MiB notch", "est. loss", "split"
-        yield from table(
-            [headings(*titles), *map(_row, plan.kinds)], right=(1, 3, 4, 6), indent=indent
-        )
-    for name, _, advice in plan.kinds:
-        if advice.reason:
-            yield from paragraph(f"{name}: {advice.reason}.", indent)
-    for note in plan.notes:
-        yield from paragraph(note, indent)
+def with_flags(message: str) -> str:
+    """Return a message of the library with each keyword spelt as its flag."""
+
+    def flag(found: re.Match[str]) -> str:
+        name = found[1].removesuffix("_channels").replace("_", "-")
+        return f"--{name} {found[2] or ''}".rstrip()
+
+    return _KEYWORD.sub(flag, message)
 
 
-def _row(kind: Kind) -> list[Span]:
-    advice, standing = kind.advice, kind.advice.standing
-    if advice.pieces:
-        what = f"{advice.axis}: {wording.pieces(advice.pieces)}"
+def plan_text(plan: Plan) -> Iterator[Line]:
+    sections = [list(layers) for _, layers in groupby(plan.layers, lambda layer: layer.path)]
+    for layers in sections:
+        yield from _section(layers, plan.profile, plan.notes if len(sections) == 1 else ())
+        yield ""
+    if len(sections) != 1 and plan.notes:
+        yield from notes_text(plan.notes)
+        yield ""
+    yield from paragraph(_totals(plan, len(sections)))
+    if plan.layers:
+        if plan.streaming_us.now:
+            yield from paragraph(f"{_gain(plan)} {plan.profile.caveat}")
+        yield from paragraph(caveat(plan.layers) + " To be sure, compile and run `tdtools lint`.")
+
+
+def _section(
+    layers: Sequence[LayerGroup], profile: notch.Profile, notes: Sequence[str]
+) -> Iterator[Line]:
+    if path := layers[0].path:
+        yield Styled(path, "heading")
+    indent = "  " if path else ""
+    titles = "layer", "count", "channels", "rows", "bits", "lane", profile.notch_name, "est. loss"
+    rows = [headings(*titles, "split"), *(_row(layer, profile) for layer in layers)]
+    right = [1, 3, 4, 5, 7]
+    if all(layer.rows == 1 for layer in layers):
+        rows, right = [row[:3] + row[4:] for row in rows], [1, 3, 4, 6]
+    yield from table(rows, right=right, indent=indent)
+    reasons = [f"{layer.name}: {layer.reason}." for layer in layers if layer.reason]
+    yield from notes_text([*reasons, *notes], indent)
+
+
+def notes_text(notes: Sequence[str], indent: str = "") -> Iterator[Line]:
+    for note in notes:
+        yield from paragraph(with_flags(note), indent)
+
+
+def _row(layer: LayerGroup, profile: notch.Profile) -> list[Span]:
+    if layer.pieces:
+        what = pieces_text(layer)
     else:
-        what = "not possible" if advice.reason else "leave it" if standing.in_notch else ""
+        what = "not possible" if layer.reason else "leave it" if layer.severity else ""
     return [
-        kind.name,
-        f"{kind.number:,}",
-        channels_text(advice),
-        str(_number(advice.layer.bits)),
-        hex(standing.lane_bytes),
-        _place(standing),
-        wording.duration(standing.lost_us) if standing.lost_us else "",
+        layer.name,
+        f"{layer.count:,}",
+        channels_text(layer),
+        "?" if layer.rows is None else f"{layer.rows:,}",
+        f"{layer.bits:.3g}",
+        hex(layer.lane_bytes),
+        _standing(layer, profile),
+        wording.duration(layer.lost_us) if layer.lost_us else "",
         what,
     ]
 
 
-def channels_text(advice: Advice) -> str:
-    layer = advice.layer
+def channels_text(layer: Advice) -> str:
     area = f" ×{layer.kernel_area}" if layer.kernel_area > 1 else ""
     return f"{layer.in_channels}{area} → {layer.out_channels}"
 
 
-def _place(standing: notch.Standing) -> Span:
-    if not standing.severity:
+def pieces_text(layer: Advice) -> str:
+    return f"{layer.axis}: {wording.pieces(layer.pieces or ())}"
+
+
+def _standing(layer: Advice, profile: notch.Profile) -> Span:
+    if not layer.severity:
         return "clear"
-    place = "on it" if standing.on_notch else f"{standing.distance_lines:+} lines"
-    return Styled(f"{standing.severity}: {place}", standing.severity)
+    if abs(layer.distance_lines) >= profile.notch_lines:
+        where = "at risk"
+    else:
+        where = f"{layer.distance_lines:+} lines" if layer.distance_lines else "on it"
+    return Styled(f"{layer.severity}: {where}", layer.severity)
 
 
-def _totals(kinds: Sequence[Kind], is_incomplete: bool) -> str:
-    if not kinds:
-        if is_incomplete:
+def _totals(plan: Plan, models: int) -> str:
+    if not plan.layers:
+        if plan.errors:
             return "Nothing could be checked."
         return "No layer has constant weights that could meet the notch."
-    counts: Counter[str | None] = Counter()
-    for kind in kinds:
-        counts[kind.advice.standing.severity] += kind.number
-    found = [
-        wording.count(counts[each], each) for each in ("error", "warning", "note") if counts[each]
-    ]
-    scope = wording.count(counts.total(), "layer")
-    if is_incomplete:
+    severities: tuple[notch.Severity, ...] = "error", "warning", "note"
+    found = [wording.count(plan.counts[each], each) for each in severities if each in plan.counts]
+    scope = wording.count(sum(plan.counts.values()), "layer")
+    if models > 1:
+        scope += f" of {models:,} models"
+    if plan.errors:
         return f"Incomplete. {wording.listing(found) or 'Nothing else was found'} in {scope}."
     return f"{wording.listing(found) or 'No findings'} in {scope}."
 
 
-def _gain(plans: Sequence[Plan], kinds: Sequence[Kind]) -> str:
-    if speed := plans[0].tokens_per_second:
+def _gain(plan: Plan) -> str:
+    if speed := plan.tokens_per_second:
         now, split = (f"{each:#.3g}" if each < 99.95 else f"{each:,.0f}" for each in speed)
-        what = "tokens a second on an M3, in fp16"
+        what = f"tokens per second {plan.profile.estimates_on}, in fp16"
     else:
-        now, split = map(wording.duration, streaming_us(kinds))
-        what = "time to read the weights once on an M3"
-    if any(kind.advice.pieces for kind in kinds):
+        now, split = map(wording.duration, plan.streaming_us)
+        whose = "the" if all(layer.time_us for layer in plan.layers) else "the other layers'"
+        what = f"time to read {whose} weights once {plan.profile.estimates_on}"
+    if any(layer.pieces for layer in plan.layers):
         return f"Estimated {what}: {now} now, {split} after the split."
     return f"Estimated {what}: {now}."
 
 
-def caveat(kinds: Sequence[Kind]) -> str:
+def caveat(layers: Sequence[Advice]) -> str:
     weaker = ""
-    if any(kind.advice.layer.bits < 16 for kind in kinds):
-        weaker = (
-            ", and a weaker one for quantised weights, which the compiler may widen and no one has"
-            " timed"
-        )
+    if any(layer.bits < 16 for layer in layers):
+        weaker = ", and a weaker one for quantised weights, whose lanes may have other sizes"
     return f"This is a prediction from shapes{weaker}."
 
 
-def plan_json(plans: Sequence[Plan]) -> dict[str, Any]:
-    speed = plans[0].tokens_per_second
+def plan_json(plan: Plan) -> dict[str, Any]:
+    speed = plan.tokens_per_second
     return {
-        "estimates_for": notch.ESTIMATES_FOR,
-        "errors": [{"path": p.path, "message": error} for p in plans for error in p.errors],
-        "notes": [note for plan in plans for note in plan.notes],
+        "estimates_for": plan.profile.estimates_for,
+        "errors": [{"path": path, "message": with_flags(text)} for path, text in plan.errors],
+        "notes": notes_json(plan.notes, plan.profile),
         "layers": (
-            {"name": name, "path": plan.path, "count": number, **advice_json(advice)}
-            for plan in plans
-            for name, number, advice in plan.kinds
+            {
+                "name": layer.name,
+                "weight": layer.weight,
+                "path": layer.path,
+                "count": layer.count,
+                **advice_json(layer),
+            }
+            for layer in plan.layers
         ),
-        "tokens_per_second": speed and {k: _three_figures(v) for k, v in speed._asdict().items()},
+        "streaming_us": streaming_json(plan.streaming_us),
+        "tokens_per_second": speed
+        and {"now": _three_figures(speed.now), "split": _three_figures(speed.split)},
     }
 
 
-def advice_json(advice: Advice) -> dict[str, Any]:
-    standing = advice.standing
+def notes_json(notes: Sequence[str], profile: notch.Profile) -> list[str]:
+    return [with_flags(note) for note in (*notes, profile.caveat) if note]
+
+
+def streaming_json(time: BeforeAfter) -> dict[str, int]:
+    return {"now": round(time.now), "split": round(time.split)}
+
+
+def advice_json(layer: Advice) -> dict[str, Any]:
     return {
-        **advice.layer._asdict(),
-        "bits": _number(advice.layer.bits),
-        **standing._asdict(),
-        "severity": standing.severity,
-        "lost_us": round(standing.lost_us),
-        "verdict": advice.verdict,
-        "split": advice.pieces and {"axis": advice.axis, "pieces": advice.pieces},
-        "reason": advice.reason,
+        "in_channels": layer.in_channels,
+        "out_channels": layer.out_channels,
+        "bits": layer.bits if isinstance(layer.bits, int) else _three_figures(layer.bits),
+        "kernel_area": layer.kernel_area,
+        "rows": layer.rows,
+        "lane_bytes": layer.lane_bytes,
+        "laps": layer.laps,
+        "distance_lines": layer.distance_lines,
+        "severity": layer.severity,
+        "lost_us": round(layer.lost_us),
+        "verdict": layer.verdict,
+        "split": layer.pieces and {"axis": layer.axis, "pieces": layer.pieces},
+        "reason": layer.reason and with_flags(layer.reason),
     }
-
-
-def _number(bits: int | Fraction) -> float:
-    return int(bits) if bits == int(bits) else _three_figures(float(bits))
 
 
 def _three_figures(figure: float) -> float:

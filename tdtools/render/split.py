@@ -1,76 +1,105 @@
-"""`tdtools split`."""
+"""The views of `tdtools split`."""
 
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
-from tdtools import notch, wording
-from tdtools.planning.plans import streaming_us
-from tdtools.planning.splitting import Outcome
-from tdtools.planning.summaries import kinds_of
-from tdtools.render.plan import advice_json, caveat, channels_text
+from tdtools import wording
+from tdtools.planning import Split
+from tdtools.planning.splitting import SplitLayer
+from tdtools.planning.surveys import Unchecked
+from tdtools.render.plan import (
+    advice_json,
+    caveat,
+    channels_text,
+    notes_json,
+    notes_text,
+    pieces_text,
+    streaming_json,
+    with_flags,
+)
 from tdtools.render.terminal import Line, Span, Styled, headings, paragraph, table
 
 
-def split_text(outcome: Outcome) -> Iterator[Line]:
-    rows: list[list[Span]] = [
-        [
-            site.function,
-            site.name,
-            channels_text(advice),
-            f"{advice.axis}: {wording.pieces(pieces)}",
+def split_text(result: Split) -> Iterator[Line]:
+    cut = [layer for layer in result.layers if layer.pieces]
+    for path, layers in groupby(cut, lambda layer: layer.path):
+        if path != result.path:
+            yield Styled(path, "heading")
+        rows: list[list[Span]] = [
+            [_function(layer), layer.label, channels_text(layer), pieces_text(layer)]
+            for layer in layers
         ]
-        for site in outcome.sites
-        if (pieces := (advice := site.advice).pieces)
-    ]
-    left = [
-        (site.name, site.function, site.advice.reason)
-        for site in outcome.sites
-        if site.advice.reason
-    ]
-    left += outcome.unsized
-    if rows:
-        yield from table([headings("function", "layer", "channels", "pieces"), *rows])
-    for name, function, reason in left:
-        yield [Styled("not rewritten", "warning"), f": {name} in {function}: {reason}"]
-    if rows or left:
+        titles = headings("function", "layer", "channels", "pieces")
+        yield from table([titles, *rows], indent="" if path == result.path else "  ")
+    left: list[tuple[str, SplitLayer | Unchecked]]
+    left = [(layer.label, layer) for layer in result.layers if layer.reason]
+    left += [(each.name, each) for each in result.unchecked]
+    for name, each in left:
+        where = f" in {_function(each)}" if each.function else ""
+        where += f" of {each.path}" if each.path != result.path and each.function else ""
+        reason = with_flags(each.reason or "")
+        yield [Styled("not rewritten", "warning"), f": {name}{where}: {reason}"]
+    yield from notes_text(result.notes)
+    if cut or left or result.notes:
         yield ""
-    yield from paragraph(_summary(outcome, len(rows), len(left)))
-    if rows:
-        kinds = kinds_of(outcome.sites)
-        now, split = map(wording.duration, streaming_us(kinds))
-        yield from paragraph(
-            f"Estimated time to read the weights once on an M3: {now} before, {split} after."
-            f" {caveat(kinds)} To confirm it, compile, run `tdtools lint`, and time the model."
-        )
+    yield from paragraph(_summary(result, len(cut), len(left)))
+    if any(layer.is_copied for layer in cut):
+        yield f"Storing shared weights twice adds {wording.byte_size(result.added_bytes)}."
+    if cut:
+        now, split = map(wording.duration, result.streaming_us)
+        if result.streaming_us.now:
+            yield from paragraph(
+                f"Estimated time to read the weights once {result.profile.estimates_on}:"
+                f" {now} before, {split} after. {result.profile.caveat}"
+            )
+        yield from paragraph(f"{caveat(cut)} To confirm it, run `tdtools bench` on both, on a Mac.")
 
 
-def _summary(outcome: Outcome, split: int, left: int) -> str:
-    layers = f"{split:,} of {wording.count(len(outcome.sites) + len(outcome.unsized), 'layer')}"
-    if (functions := len({site.function for site in outcome.sites})) > 1:
-        layers += f" in {functions} functions"
-    done = f"{'Would split' if outcome.output_bytes is None else 'Split'} {layers}"
+def _function(layer: SplitLayer | Unchecked) -> str:
+    return "/".join(filter(None, [layer.stage, layer.function]))
+
+
+def _summary(result: Split, cut: int, left: int) -> str:
+    layers = f"{cut:,} of {wording.count(result.layer_count, 'layer')}"
+    if result.function_count > 1:
+        layers += f" in {result.function_count:,} functions"
+    if result.model_count > 1:
+        layers += f" of {result.model_count:,} models"
+    done = f"{'Would split' if result.output_bytes is None else 'Split'} {layers}"
     if left:
         done += f"; {left:,} cannot be rewritten"
-    elif not split:
+    elif not cut:
         done = "No layer needs splitting"
-    if outcome.output_bytes is None:
+    if result.output_bytes is None or not result.input_bytes:
         return f"{done}. Nothing was written."
-    if not outcome.is_written:
-        return f"{done}. {outcome.output} is up to date."
-    growth = f"{outcome.output_bytes / outcome.input_bytes - 1:+.2%}" if split else "an exact copy"
-    return f"{done}. Wrote {outcome.output}: {wording.byte_size(outcome.output_bytes)} ({growth})."
+    if not result.written:
+        return f"{done}. {result.output} is up to date."
+    growth = f"{result.output_bytes / result.input_bytes - 1:+.2%}" if cut else "an exact copy"
+    return f"{done}. Wrote {result.output}: {wording.byte_size(result.output_bytes)} ({growth})."
 
 
-def split_json(outcome: Outcome) -> dict[str, Any]:
+def split_json(result: Split) -> dict[str, Any]:
     return {
-        "path": outcome.path,
-        "output": outcome.output and str(outcome.output),
-        "written": outcome.is_written,
-        "estimates_for": notch.ESTIMATES_FOR,
+        "path": result.path,
+        "output": result.output and str(result.output),
+        "written": result.written,
+        "estimates_for": result.profile.estimates_for,
+        "notes": notes_json(result.notes, result.profile),
+        "added_bytes": result.added_bytes,
+        "streaming_us": streaming_json(result.streaming_us),
         "layers": (
-            {"name": site.name, "function": site.function, **advice_json(site.advice)}
-            for site in outcome.sites
-            if site.advice.verdict != "clear"
+            {
+                **_where_json(layer),
+                "weight": layer.weight,
+                **advice_json(layer),
+                "piece_names": layer.piece_names,
+            }
+            for layer in result.layers
         ),
-        "unchecked": (each._asdict() for each in outcome.unsized),
+        "unchecked": ({**_where_json(each), "reason": each.reason} for each in result.unchecked),
     }
+
+
+def _where_json(each: SplitLayer | Unchecked) -> dict[str, Any]:
+    return {"name": each.name, "path": each.path, "stage": each.stage, "function": each.function}

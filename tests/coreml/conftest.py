@@ -1,4 +1,22 @@
+from dataclasses import replace
+
 import pytest
+
+from tdtools.planning import surveys
+
+
+@pytest.fixture
+def in_three(monkeypatch):
+    """Has every layer that can be cut into three uneven pieces, however small it is."""
+    advise = surveys.advise
+
+    def cut(layer, options, usage):
+        advice, rest = advise(layer, options, usage), layer.channels(options.axis) - 2 * usage.step
+        if usage.obstacle or rest <= 0:
+            return advice
+        return replace(advice, verdict="split", pieces=(usage.step, rest, usage.step))
+
+    monkeypatch.setattr(surveys, "advise", cut)
 
 
 @pytest.fixture

@@ -117,6 +117,17 @@ def _concat(values, axis, interleave):
     return np.concatenate(values, axis)
 
 
+def _along(values, axis, x):
+    shape = [-1 if axis is not None and n == axis % x.ndim else 1 for n in range(x.ndim)]
+    return _wide(values).reshape(shape)
+
+
+def _quantize(input, scale, output_dtype, zero_point=0, axis=None):
+    steps = np.round(input / _along(scale, axis, input)) + _along(zero_point, axis, input)
+    limits = np.iinfo(str(output_dtype))
+    return steps.clip(limits.min, limits.max).astype(limits.dtype)
+
+
 _OPERATIONS = {
     "add": lambda x, y: _wide(x) + y,
     "cast": lambda x, dtype: x.astype(types.nptype_from_builtin(types.string_to_builtin(dtype))),
@@ -136,6 +147,15 @@ _OPERATIONS = {
     "slice_by_size": lambda x, begin, size: x[
         tuple(slice(at, None if n < 0 else at + n) for at, n in zip(begin, size, strict=True))
     ],
+    "slice_by_index": lambda x, begin, end, end_mask, **_: x[
+        tuple(
+            slice(a, None if all_ else b) for a, b, all_ in zip(begin, end, end_mask, strict=True)
+        )
+    ],
+    "quantize": _quantize,
+    "dequantize": lambda input, scale, zero_point=0, axis=None: (
+        (_wide(input) - _along(zero_point, axis, input)) * _along(scale, axis, input)
+    ),
     "softmax": _softmax,
     "split": _split,
     "transpose": lambda x, perm: x.transpose(perm),

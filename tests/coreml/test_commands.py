@@ -102,7 +102,7 @@ def test_a_failed_run_leaves_nothing(split, package, tmp_path, monkeypatch, fail
     def fail(*_):
         raise failure
 
-    monkeypatch.setattr(BlobWriter, "cut", fail)
+    monkeypatch.setattr(BlobWriter, "add", fail)
     assert split(package)[0].status not in (0, 1)
     assert list(tmp_path.iterdir()) == [package]
 
@@ -138,17 +138,14 @@ def test_damaged_packages(split, package, file, damage, cause):
     assert not output.exists()
 
 
-@pytest.mark.parametrize(
-    ("kind", "remedy"),
-    [("neuralNetwork", 'convert_to="mlprogram"'), ("pipeline", "packages that it was made from")],
-)
-def test_other_kinds_of_model(cli, package, kind, remedy):
+@pytest.mark.parametrize("kind", ["neuralNetwork", "glmRegressor"])
+def test_other_kinds_of_model(cli, package, kind):
     spec = spec_of(package)
     getattr(spec, kind).SetInParent()
     (package / DATA / "model.mlmodel").write_bytes(spec.SerializeToString())
     result = cli("plan", package)
     assert_refused(result, f"a {kind} model")
-    assert remedy in result.err
+    assert 'convert_to="mlprogram"' in result.err
 
 
 @pytest.mark.parametrize("axis", ["out", "in"])

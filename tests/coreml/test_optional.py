@@ -25,7 +25,7 @@ def test_nothing_else_imports_it(arguments):
     report = "import atexit; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
     result = run(report, *arguments)
     modules = set(result.stderr.split())
-    assert result.returncode == 0 and "tdtools.models.coreml.library" in modules
+    assert result.returncode == 0 and "tdtools.models.coreml.protobuf" in modules
     assert not modules & {"coremltools", "numpy"}
 
 
@@ -33,7 +33,7 @@ def test_nothing_else_imports_it(arguments):
     ("arguments", "cause"),
     [
         (["a.mlpackage"], "pass -o OUT.mlpackage, or --dry-run"),
-        (["a.mlmodelc", "--dry-run"], "pass the .mlpackage that it was compiled from"),
+        (["hf://org/name", "--dry-run"], "download it first"),
         (["absent.mlpackage", "--dry-run"], "No such file"),
         (["README.md", "--dry-run"], "not an .mlpackage"),
     ],

@@ -7,8 +7,6 @@ ct = pytest.importorskip("coremltools")
 
 import numpy as np  # noqa: E402
 
-from tdtools.planning import survey  # noqa: E402
-from tdtools.planning.plans import Advice  # noqa: E402
 from tests.coreml import models  # noqa: E402
 from tests.coreml.evaluation import assert_same_results, evaluate, program_of  # noqa: E402
 from tests.coreml.models import IOS16, IOS18, build, fp16, mb, tensor  # noqa: E402
@@ -82,14 +80,10 @@ LAYERS = {
 
 
 @pytest.fixture
-def check(split, tmp_path, monkeypatch, axis):
+def check(split, tmp_path, in_three, axis):
     """Builds a package, cuts each layer in three, and compares. Returns the new operations."""
 
-    def in_three(layer, axis, block=1):
-        return Advice(layer, axis, (block, layer.channels(axis) - 2 * block, block))
-
     def run(body, shape, target=IOS18):
-        monkeypatch.setattr(survey, "advise", in_three)
         package = build(tmp_path / "in.mlpackage", body, tensor(*shape), target=target)
         result, output = split(package, "--axis", axis)
         assert (result.status, result.err) == (0, "")

@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tdtools.files import reading
-from tdtools.models.coreml.blobs import BlobWriter, find_blob
+from tdtools.models.coreml.blobs import BlobWriter
+from tdtools.models.coreml.mil import Stored
 from tdtools.models.coreml.slices import Slice
 
 
@@ -55,9 +56,7 @@ def test_a_file_of_weights_is_what_coremltools_would_write(tmp_path, kind):
     expected = write("new.bin", whole[:, 3:8], whole)
     target = io.BytesIO()
     with reading(tmp_path / "old.bin") as file:
-        writer, blob = BlobWriter(file, target), find_blob(file, offset)
-        assert [
-            writer.cut(blob, Slice((7, 11), bits, 1, 3, 8), False),
-            writer.copy(blob),
-        ] == expected
+        writer, blob = BlobWriter(file, target), Stored("old.bin", offset)
+        piece = blob._replace(part=Slice((7, 11), bits, 1, 3, 8))
+        assert [writer.add(piece), writer.add(blob)] == expected
     assert target.getvalue() == (tmp_path / "new.bin").read_bytes()

@@ -5,8 +5,7 @@ import json
 
 import pytest
 
-from tdtools.planning.configs import plan_config
-from tdtools.planning.plans import tokens_per_second
+from tdtools.planning import plan
 
 LLAMA, QWEN = "fixtures/configs/llama-3.2-1b.json", "fixtures/configs/qwen3-8b.json"
 
@@ -54,7 +53,7 @@ def test_fewer_are_on_the_notch_when_quantised(plans, bits, expected):
     ("config", "shards", "speed"),
     [(LLAMA, 8, {"now": 10.4, "split": 26.0}), (QWEN, 16, {"now": 1.40, "split": 4.24})],
 )
-def test_tokens_a_second(cli, config, shards, speed):
+def test_tokens_per_second(cli, config, shards, speed):
     result = cli("plan", config, "--lm-head-shards", shards, "--format", "json")
     assert result.json["tokens_per_second"] == speed
 
@@ -65,15 +64,13 @@ def test_tokens_a_second(cli, config, shards, speed):
 )
 def test_within_7_percent_of_the_published_speeds(pytestconfig, config, modelled, measured):
     """Eileen Yoon split the feed-forward layers only."""
-    kinds = [
-        kind._replace(advice=kind.advice.refused("not tried"))
-        if kind.name in ("q_proj", "o_proj")
-        else kind
-        for kind in plan_config(str(pytestconfig.rootpath / config)).kinds
-    ]
-    speed = tokens_per_second(kinds)
-    assert speed.split == pytest.approx(modelled, rel=0.002)
-    assert speed == pytest.approx(measured, rel=0.07)
+    result = plan(pytestconfig.rootpath / config)
+    split_us = sum(
+        each.count * (each.time_us if each.name in ("q_proj", "o_proj") else each.split_us)
+        for each in result.layers
+    )
+    assert 1e6 / split_us == pytest.approx(modelled, rel=0.002)
+    assert (result.tokens_per_second.now, 1e6 / split_us) == pytest.approx(measured, rel=0.07)
 
 
 def test_the_json_of_a_shape(cli):
@@ -87,6 +84,8 @@ def test_the_json_of_a_shape(cli):
         "layers": [
             {
                 "name": "layer",
+                "weight": None,
+                "rows": 1,
                 "path": None,
                 "count": 1,
                 "in_channels": 2048,
@@ -103,6 +102,7 @@ def test_the_json_of_a_shape(cli):
                 "split": {"axis": "out", "pieces": [2816, 2816, 2560]},
             }
         ],
+        "streaming_us": {"now": 1732, "split": 523},
         "tokens_per_second": None,
     }
 
@@ -152,7 +152,10 @@ def test_what_users_read(cli, golden):
         ([LLAMA, "--lm-head-shards", 200_000], "cannot cut 128256 output channels"),
         ([LLAMA, QWEN], "a config.json is planned on its own"),
         (["a.mlpackage", "--bits", 4], "a package holds its own"),
-        (["a.mlmodelc/"], "pass its .mlpackage, or the config.json"),
+        ([LLAMA, "--lm-head-shards", 2, "--lm-head-tile", 64], "not both"),
+        ([LLAMA, "--rows", 0], "--rows must be from 1"),
+        ([LLAMA, "--fail-on", "always"], "--fail-on must be one of"),
+        ([LLAMA, "--only", "gate"], "--only names no layer with 'gate'; did you mean '*gate*'?"),
         (["fixtures"], "has no config.json"),
         (["fixtures/mlp.hwx"], "run `tdtools lint`"),
         (["absent.json"], "No such file"),

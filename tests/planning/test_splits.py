@@ -29,6 +29,8 @@ def layers_in_the_notch(draw):
 def is_clear(layer, axis, size):
     inputs, outputs = (layer.in_channels, size) if axis == "out" else (size, layer.out_channels)
     lane = ceil(ceil(outputs / 16) * inputs * layer.kernel_area * layer.bits / 8)
+    if size > {"out": 65_536, "in": 16_384}[axis]:
+        return False
     return all(abs(lane - laps * MIB) >= 32 << 10 for laps in range(1, lane // MIB + 2))
 
 
@@ -85,9 +87,9 @@ def test_examples(layer, axis, pieces):
 
 def test_the_search_is_bounded_whatever_the_size(monkeypatch):
     tried = []
-    monkeypatch.setattr(splits, "is_clear", lambda size, _: tried.append(size))
-    assert split_layer.__wrapped__(Layer(1 << 19, 1 << 60)) is None
-    assert len(tried) <= 3 * splits.MOST_PIECES
+    monkeypatch.setattr(splits, "is_well_outside", lambda size, _: tried.append(size))
+    assert split_layer.__wrapped__(Layer(1 << 19, 1 << 16)) is None
+    assert splits.MOST_PIECES <= len(tried) <= 3 * splits.MOST_PIECES
 
 
 @pytest.mark.parametrize(

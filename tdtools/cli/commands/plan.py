@@ -1,44 +1,72 @@
-import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 from tdtools.cli import common
-from tdtools.cli.common import Format, FormatOption
+from tdtools.cli.common import ChipOption, FailOnOption, Format, FormatOption
 from tdtools.errors import UsageError
-from tdtools.models.coreml.packages import is_package
-from tdtools.notch.splits import MOST_CHANNELS, Axis, Layer
-from tdtools.planning.configs import plan_config
-from tdtools.planning.plans import Plan, plan_shape
-from tdtools.planning.summaries import plan_package
-from tdtools.render.plan import plan_json, plan_text
+from tdtools.notch.splits import Axis
+from tdtools.planning.plans import IncompletePlanError, plan
+from tdtools.render.plan import plan_json, plan_text, with_flags
 
 
-class Bits(StrEnum):
+class BitsChoice(StrEnum):
     FP16 = "16"
     EIGHT = "8"
     SIX = "6"
     FOUR = "4"
 
 
-class Along(StrEnum):
+class AxisChoice(StrEnum):
     OUT = "out"
     IN = "in"
 
     @property
     def axis(self) -> Axis:
-        return "out" if self is Along.OUT else "in"
+        return "out" if self is AxisChoice.OUT else "in"
 
 
-AxisOption = Annotated[Along, typer.Option("--axis", help="Cut the output or the input channels.")]
+AxisOption = Annotated[
+    AxisChoice, typer.Option("--axis", help="Cut the output or the input channels.")
+]
+RowsOption = Annotated[
+    int | None,
+    typer.Option(
+        "--rows", metavar="N", help="Rows per call, where the model does not say.  [default: 1]"
+    ),
+]
+OnlyOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--only",
+        metavar="GLOB",
+        help="Only these layers, by operation or weight name. They are cut even for a note.",
+    ),
+]
+IgnoreOption = Annotated[
+    list[str] | None, typer.Option("--ignore", metavar="GLOB", help="Leave these layers out.")
+]
+
+
+@contextmanager
+def naming_flags() -> Iterator[None]:
+    """Have the library's complaints name flags in place of keywords."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(with_flags(str(error))) from error
 
 
 def run(
     paths: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[PATH]...", help="A config.json or its folder, or one or more .mlpackage."
+            metavar="[PATH]...",
+            help="An .mlmodelc or .mlpackage, several or a folder of them; a checkpoint or a"
+            " config.json; or hf://ORG/NAME.",
         ),
     ] = None,
     in_channels: Annotated[
@@ -48,8 +76,10 @@ def run(
         int | None, typer.Option("--out", metavar="N", help="One layer's output channels.")
     ] = None,
     bits: Annotated[
-        Bits | None,
-        typer.Option("--bits", help="Bits a weight, for a shape or a config.  [default: 16]"),
+        BitsChoice | None,
+        typer.Option(
+            "--bits", help="Bits per weight, for a model not yet converted.  [default: 16]"
+        ),
     ] = None,
     shards: Annotated[
         int | None,
@@ -59,39 +89,42 @@ def run(
             help="How many layers your converter cuts the output head into.  [default: 1]",
         ),
     ] = None,
-    along: AxisOption = Along.OUT,
+    tile: Annotated[
+        int | None,
+        typer.Option(
+            "--lm-head-tile",
+            metavar="N",
+            help="Your converter cuts the output head into tiles of N channels and a remainder.",
+        ),
+    ] = None,
+    rows: RowsOption = None,
+    choice: AxisOption = AxisChoice.OUT,
+    chip: ChipOption = None,
+    only: OnlyOption = None,
+    ignore: IgnoreOption = None,
+    fail_on: FailOnOption = None,
     output: FormatOption = Format.TEXT,
 ) -> None:
-    """Predict the notch from shapes, before compiling."""
-    numbers = {"--in": in_channels, "--out": out_channels, "--lm-head-shards": shards}
-    for flag, number in numbers.items():
-        if number is not None and not 1 <= number <= MOST_CHANNELS:
-            raise UsageError(f"{flag} must be from 1 to {MOST_CHANNELS}, not {number}")
-    paths = list(dict.fromkeys(paths or ()))
-    if in_channels and out_channels and not paths:
-        layer = Layer(in_channels, out_channels, int(bits or 16))
-        plans = [plan_shape(layer, along.axis, shards or 1)]
-    elif in_channels or out_channels or not paths:
-        raise UsageError("pass one of: both --in and --out, a config.json, or some .mlpackage")
-    elif len(paths) == 1 and not is_package(paths[0]):
-        plans = [plan_config(paths[0], along.axis, int(bits or 16), shards)]
-    elif any(path.lower().endswith(".json") for path in paths):
-        raise UsageError("a config.json is planned on its own; only packages go together")
-    elif bits or shards:
-        raise UsageError("--bits and --lm-head-shards do not apply: a package holds its own")
-    else:
-        plans = [plan_package(path, along.axis) for path in paths]
-    _report(plans, output)
-
-
-def _report(plans: list[Plan], output: Format) -> None:
-    if output is Format.JSON:
-        common.show(plan_json(plans))
-    else:
-        common.show(plan_text(plans))
-    sys.stdout.flush()
-    errors = [f"{plan.path}: {error}" for plan in plans for error in plan.errors]
-    for error in errors:
-        common.complain(error)
-    if errors or any(plan.has_loss for plan in plans):
-        raise typer.Exit(common.TROUBLE if errors else common.FOUND)
+    """Predict which layers of a model will meet the notch."""
+    try:
+        with naming_flags():
+            result = plan(
+                paths,
+                in_channels=in_channels,
+                out_channels=out_channels,
+                bits=int(bits) if bits else None,
+                lm_head_shards=shards,
+                lm_head_tile=tile,
+                rows=rows,
+                axis=choice.axis,
+                chip=chip,
+                only=common.split_commas(only),
+                ignore=common.split_commas(ignore),
+                fail_on=fail_on or "warning",
+            )
+    except IncompletePlanError as error:
+        result = error.plan
+    views: common.Views = {Format.TEXT: plan_text, Format.JSON: plan_json}
+    common.show(views[output](result))
+    errors = [f"{path}: {with_flags(message)}" for path, message in result.errors]
+    common.conclude((), errors, found=result.fails)

@@ -5,32 +5,67 @@ from typing import Annotated
 import typer
 
 from tdtools.cli import common
-from tdtools.cli.commands.plan import Along, AxisOption
-from tdtools.cli.common import Format, FormatOption
+from tdtools.cli.commands.plan import (
+    AxisChoice,
+    AxisOption,
+    IgnoreOption,
+    OnlyOption,
+    RowsOption,
+    naming_flags,
+)
+from tdtools.cli.common import ChipOption, FailOnOption, Format, FormatOption
 from tdtools.errors import UsageError
-from tdtools.planning.splitting import split_package
+from tdtools.models.coreml.opening import form_of
+from tdtools.planning import split
 from tdtools.render.split import split_json, split_text
 
 
 def run(
-    path: Annotated[str, typer.Argument(metavar="IN.mlpackage", help="It is only read.")],
+    path: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODEL",
+            help="An .mlmodelc or .mlpackage, or a folder of them. It is only read.",
+        ),
+    ],
     target: Annotated[
         Path | None,
-        typer.Option("-o", "--output", metavar="OUT.mlpackage", help="The new package."),
+        typer.Option("-o", "--output", metavar="OUT", help="The new model or folder."),
     ] = None,
-    along: AxisOption = Along.OUT,
+    choice: AxisOption = AxisChoice.OUT,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List the changes, and write nothing.")
     ] = False,
+    copy_shared: Annotated[
+        bool,
+        typer.Option(
+            "--copy-shared", help="Also cut a weight that something else needs whole, as a copy."
+        ),
+    ] = False,
+    rows: RowsOption = None,
+    chip: ChipOption = None,
+    only: OnlyOption = None,
+    ignore: IgnoreOption = None,
+    fail_on: FailOnOption = None,
     output: FormatOption = Format.TEXT,
 ) -> None:
-    """Rewrite a Core ML package so that its layers miss the notch."""
+    """Rewrite a Core ML model so that its layers miss the notch."""
     if not target and not dry_run:
-        raise UsageError("pass -o OUT.mlpackage, or --dry-run")
-    progress = partial(common.with_progress, description="writing weights")
-    outcome = split_package(path, target, along.axis, dry_run, progress)
-    if output is Format.JSON:
-        common.show(split_json(outcome))
-    else:
-        common.show(split_text(outcome))
-    common.finish(found=not outcome.is_complete)
+        raise UsageError(f"pass -o OUT{form_of(Path(path)) or ''}, or --dry-run")
+    with naming_flags():
+        result = split(
+            path,
+            target,
+            axis=choice.axis,
+            dry_run=dry_run,
+            copy_shared=copy_shared,
+            rows=rows,
+            chip=chip,
+            only=common.split_commas(only),
+            ignore=common.split_commas(ignore),
+            fail_on=fail_on or "warning",
+            progress=partial(common.with_progress, description="writing weights"),
+        )
+    views: common.Views = {Format.TEXT: split_text, Format.JSON: split_json}
+    common.show(views[output](result))
+    common.finish(found=result.fails)

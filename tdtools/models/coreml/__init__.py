@@ -1,1 +1,1 @@
-"""Reading and rewriting an .mlpackage. coremltools is imported only once one is opened."""
+"""Reading and rewriting Core ML models. coremltools is imported only once a package is opened."""

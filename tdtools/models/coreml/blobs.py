@@ -11,7 +11,7 @@ from construct import Bytes, Const, ConstructError, Int32ul, Int64ul, Padding, S
 from tdtools import filetypes
 from tdtools.errors import FormatError
 from tdtools.files import Input
-from tdtools.models.coreml.slices import Slice
+from tdtools.models.coreml.mil import Stored
 
 _ALIGNMENT = 64
 _HEADER = Struct("count" / Int32ul, Const(2, Int32ul), Padding(56))
@@ -26,7 +26,7 @@ _RECORD = Struct(
 
 
 class Blob(NamedTuple):
-    """`unused_bits` are those at the end of its last byte."""
+    """A blob's record. `unused_bits` are those at the end of its last byte."""
 
     element: int
     size: int
@@ -36,12 +36,12 @@ class Blob(NamedTuple):
 
 
 def find_blob(file: Input, offset: int) -> Blob:
-    """`offset` is that of the record, as the specification gives it."""
+    """Return the record at `offset`, which is how a program refers to a blob."""
     try:
         _HEADER.parse(file.read(0, _ALIGNMENT))
         record = _RECORD.parse(file.read(offset, _ALIGNMENT))
     except ConstructError as error:
-        if mistake := filetypes.by_content(file):
+        if mistake := filetypes.not_a_model_by_content(file):
             raise FormatError(mistake) from error
         raise FormatError("no weights are here; the file is damaged or cut off", offset) from error
     if record.start + record.size > file.size():
@@ -50,22 +50,22 @@ def find_blob(file: Input, offset: int) -> Blob:
 
 
 class BlobWriter:
-    """Copies blobs, or slices of them, from `source`. Each method returns the new offset."""
+    """Copies blobs, or slices of them, from `source` to `target`."""
 
     def __init__(self, source: Input, target: IO[bytes]) -> None:
         self._source = source
         self._target = target
         self._count = 0
 
-    def copy(self, blob: Blob) -> int:
-        return self._write(blob, self._source.chunks(blob.start, blob.start + blob.size))
-
-    def blank(self, blob: Blob) -> int:
-        return self._write(blob, [bytes(blob.size)])
-
-    def cut(self, blob: Blob, part: Slice, is_flat: bool) -> int:
-        """A flat blob is typed as bytes, so none of its bits count as unused."""
-        size, unused = -(-part.kept_bits // 8), 0 if is_flat else -part.kept_bits % 8
+    def add(self, stored: Stored) -> int:
+        """Write a blob, and return its new offset."""
+        blob, part = find_blob(self._source, stored.offset), stored.part
+        if stored.is_zeroed:
+            return self._write(blob, [bytes(blob.size)])
+        if not part:
+            return self._write(blob, self._source.chunks(blob.start, blob.start + blob.size))
+        # A flat blob is typed as bytes, so none of its bits count as unused.
+        size, unused = -(-part.kept_bits // 8), 0 if stored.is_flat else -part.kept_bits % 8
         data = part.take(lambda offset, count: self._source.read(blob.start + offset, count))
         return self._write(blob._replace(size=size, unused_bits=unused), data)
 

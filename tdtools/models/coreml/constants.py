@@ -1,55 +1,53 @@
-"""A weight as a package holds it: a literal, or a chain of operations that decompress literals."""
+"""A weight as a program holds it: a literal, or a chain of operations that decompress literals."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from math import gcd, prod
 from typing import NamedTuple
 
-from tdtools.models.coreml import mil
-from tdtools.models.coreml.library import Message
+from tdtools.models.coreml.mil import FLEXIBLE, Operation, Shape, Value
+from tdtools.notch.splits import Table
 
-# The operands that lie along the same axes as the result. The first has the weights themselves,
-# and the others one entry for each block of them.
-_ALIGNED = {
+_AFFINE = "constexpr_affine_dequantize"
+_BLOCKWISE = "constexpr_blockwise_shift_scale"
+_PALETTE = "constexpr_lut_to_dense"
+# The operations that can be cut. The first operand has the weights themselves, and the others have
+# one entry for each block of them.
+_OPERANDS = {
     "const": ("val",),
     "cast": ("x",),
+    "transpose": ("x",),
     "constexpr_cast": ("source_val",),
-    "constexpr_affine_dequantize": ("quantized_data",),
-    "constexpr_blockwise_shift_scale": ("data", "scale", "offset"),
-    "constexpr_lut_to_dense": ("indices", "lut"),
+    _AFFINE: ("quantized_data", "scale", "zero_point"),
+    _BLOCKWISE: ("data", "scale", "offset"),
+    _PALETTE: ("indices", "lut"),
 }
 
 
 class UncuttableError(Exception):
-    """Its text is the reason."""
+    """A layer cannot be rewritten. The text is the reason."""
 
 
 class Literal(NamedTuple):
-    """`shape` and `bits` are the value's own, unless it is a flat string of packed indices."""
+    """A value. `shape` and `bits` are its type's, unless it is a flat string of packed indices."""
 
-    value: Message
-    shape: mil.Shape
+    value: Value
+    shape: Shape
     bits: int
 
     @property
     def stored_bits(self) -> int:
         return prod(self.shape) * self.bits
 
-    @property
-    def place(self) -> tuple[str, int]:
-        """The same for all that share the literal's storage."""
-        stored = self.value.blobFileValue
-        if stored.fileName:
-            return stored.fileName, stored.offset
-        return "", hash(self.value.SerializeToString())
-
 
 class Computed(NamedTuple):
-    """A result of an operation whose operands are all constant. `bulk` is the literal that
-    holds the weights themselves, not their scales or palettes."""
+    """A result of an operation whose operands are all constant.
 
-    op: Message
-    shape: mil.Shape
+    `bulk` is the literal that holds the weights themselves, not their scales or palettes.
+    """
+
+    op: Operation
+    shape: Shape
     operands: "Mapping[str, Constant]"
     bulk: Literal
     is_sparse: bool
@@ -58,91 +56,137 @@ class Computed(NamedTuple):
 Constant = Literal | Computed
 
 
-def literal(value: Message) -> Literal:
-    return Literal(value, mil.shape_of(value), mil.bits_of(value))
+def _literal(value: Value) -> Literal:
+    return Literal(value, value.type.shape, value.type.bits)
 
 
-def operand(op: Message, parameter: str, known: Mapping[str, Constant]) -> Constant | None:
-    """None if it is absent, or is known only when the model runs."""
+def operand(op: Operation, parameter: str, known: Mapping[str, Constant]) -> Constant | None:
+    """Return an operand, or None if it is absent or is known only when the model runs."""
     if parameter in op.attributes:
-        return literal(op.attributes[parameter])
-    if parameter not in op.inputs or not op.inputs[parameter].arguments:
-        return None
+        return _literal(op.attributes[parameter])
     each = [
-        known.get(binding.name) if binding.name else literal(binding.value)
-        for binding in op.inputs[parameter].arguments
+        known.get(argument) if isinstance(argument, str) else _literal(argument)
+        for argument in op.arguments(parameter)
     ]
-    return each[0] if all(each) else None
+    return each[0] if each and all(each) else None
 
 
-def results(op: Message, known: Mapping[str, Constant]) -> dict[str, Constant]:
-    """The operation's outputs by name, if they are constant."""
+def constant_operands(op: Operation, known: Mapping[str, Constant]) -> dict[str, Constant]:
     parameters = sorted({*op.inputs, *op.attributes} - {"name"})
-    operands = {name: found for name in parameters if (found := operand(op, name, known))}
-    if not operands or len(operands) < len(parameters) or op.blocks:
+    return {name: found for name in parameters if (found := operand(op, name, known))}
+
+
+def results(op: Operation, known: Mapping[str, Constant]) -> dict[str, Constant]:
+    """Return the operation's outputs by name, if they are constant."""
+    if op.blocks or not all(map(known.__contains__, op.names_read())):
+        return {}
+    operands = constant_operands(op, known)
+    if not operands or any(FLEXIBLE in output.type.shape for output in op.outputs):
         return {}
     if has_flat_indices(op):
         bits = (prod(operands["lut"].shape) - 1).bit_length()
-        operands["indices"] = Literal(op.attributes["indices"], mil.shape_of(op.outputs[0]), bits)
-    candidates = [operands[_ALIGNED[op.type][0]]] if op.type in _ALIGNED else operands.values()
+        operands["indices"] = Literal(op.attributes["indices"], op.outputs[0].type.shape, bits)
+    candidates = [operands[_OPERANDS[op.type][0]]] if op.type in _OPERANDS else operands.values()
     bulk = max(map(bulk_of, candidates), key=lambda each: each.stored_bits)
     inner = (each.is_sparse for each in operands.values() if isinstance(each, Computed))
     is_sparse = "sparse" in op.type or any(inner)
-    return {
-        output.name: Computed(op, mil.shape_of(output), operands, bulk, is_sparse)
-        for output in op.outputs
-    }
+    return {name: Computed(op, kind.shape, operands, bulk, is_sparse) for name, kind in op.outputs}
 
 
-def has_flat_indices(op: Message) -> bool:
-    """Before iOS 18, a palette's indices are bytes, and the shape is an attribute."""
-    return op.type == "constexpr_lut_to_dense" and "shape" in op.attributes
+def has_flat_indices(op: Operation) -> bool:
+    """Say whether this is a palette from before iOS 18, whose indices are a string of bytes."""
+    return op.type == _PALETTE and "shape" in op.attributes
 
 
 def bulk_of(constant: Constant) -> Literal:
     return constant if isinstance(constant, Literal) else constant.bulk
 
 
-def bits_a_weight(constant: Constant) -> Fraction:
-    """The Neural Engine has no weight wider than fp16."""
-    if isinstance(constant, Literal):
-        return Fraction(min(constant.bits, 16))
-    inner = next(each for each in constant.operands.values() if bulk_of(each) is constant.bulk)
-    if constant.op.type == "constexpr_lut_to_dense":  # an index may stand for a vector
-        return bits_a_weight(inner) * prod(inner.shape) / prod(constant.shape)
-    return bits_a_weight(inner)
+def storage_of(constant: Constant) -> object:
+    """Return a key that is the same for all constants whose weights are stored together."""
+    return bulk_of(constant).value.content
+
+
+def _chain(constant: Constant) -> Iterator[tuple[Computed, Constant]]:
+    """Yield each operation from `constant` back to its bulk, with the operand that leads there."""
+    while isinstance(constant, Computed):
+        bulk = constant.bulk
+        inner = next(each for each in constant.operands.values() if bulk_of(each) is bulk)
+        yield constant, inner
+        constant = inner
+
+
+def name_of(constant: Constant) -> str | None:
+    """Return the name of a weight, which operations such as a cast do not change."""
+    ops = (each.op for each, _ in _chain(constant))
+    return next((op.outputs[0].name for op in ops if op.type.startswith("const")), None)
+
+
+def bits_per_weight(constant: Constant) -> Fraction:
+    bits = Fraction(min(bulk_of(constant).bits, 16))  # the Neural Engine has none wider than fp16
+    for outer, inner in _chain(constant):
+        if outer.op.type == _PALETTE:  # an index may stand for a vector
+            bits *= Fraction(prod(inner.shape), prod(outer.shape))
+    return bits
+
+
+def tables_of(constant: Constant, in_axis: int, out_axis: int) -> Iterator[Table]:
+    """Yield the palettes, scales and offsets that go with a weight."""
+    sizes = constant.shape[in_axis], constant.shape[out_axis]
+    for outer, _ in _chain(constant):
+        if outer.op.type not in _OPERANDS:
+            return
+        weights, *names = _OPERANDS[outer.op.type]
+        along = dict(aligned(outer, in_axis)), dict(aligned(outer, out_axis))
+        for name in filter(outer.operands.__contains__, names):
+            table = outer.operands[name]
+            inputs, outputs = (table.shape[axes[name]] if name in axes else 1 for axes in along)
+            bits = prod(table.shape) * min(bulk_of(table).bits, 16) // (inputs * outputs)
+            yield Table(bits, -(-sizes[0] // inputs), -(-sizes[1] // outputs))
+        in_axis, out_axis = (axes[weights] for axes in along)
+
+
+def is_linearly_quantised(constant: Constant) -> bool:
+    kinds = {each.op.type for each, _ in _chain(constant)}
+    return _PALETTE not in kinds and bool(kinds & {_AFFINE, _BLOCKWISE, "dequantize"})
+
+
+def integers(constant: Constant | None) -> Sequence[int]:
+    """Return the numbers that a small constant holds, or none if it is absent."""
+    return [int(each) for each in bulk_of(constant).value.elements] if constant else ()
 
 
 def setting(constant: Constant | None, default: int) -> int:
-    """The number that a scalar holds."""
-    return int(mil.elements(bulk_of(constant).value)[0]) if constant else default
+    """Return the number that a scalar holds."""
+    return integers(constant)[0] if constant else default
 
 
 def aligned(constant: Computed, axis: int) -> Iterator[tuple[str, int]]:
-    """The operands to cut when `constant` is cut along `axis`, each with its own axis."""
+    """Yield the operands to cut when `constant` is cut along `axis`, each with its own axis."""
     op, operands = constant.op, constant.operands
-    if op.type == "transpose":
-        yield "x", mil.elements(bulk_of(operands["perm"]).value)[axis] % len(constant.shape)
-        return
-    if op.type not in _ALIGNED:
+    if op.type not in _OPERANDS:
         raise UncuttableError(f"its weights come from the operation {op.type}, which cannot be cut")
-    weights, *others = _ALIGNED[op.type]
-    yield weights, axis
-    if op.type == "constexpr_affine_dequantize":
-        if setting(operands["axis"], 0) % len(constant.shape) == axis:
-            yield from (
-                (name, 0) for name in ("scale", "zero_point") if prod(operands[name].shape) > 1
-            )
+    weights, *tables = (name for name in _OPERANDS[op.type] if name in operands)
+    rank = len(constant.shape)
+    yield weights, integers(operands["perm"])[axis] % rank if op.type == "transpose" else axis
+    if op.type == _AFFINE:
+        yield from ((name, 0) for name in per_channel(operands, axis, rank))
     elif not has_flat_indices(op):
-        yield from (
-            (name, axis) for name in others if name in operands and operands[name].shape[axis] > 1
-        )
+        yield from ((name, axis) for name in tables if operands[name].shape[axis] > 1)
+
+
+def per_channel(operands: Mapping[str, Constant], axis: int, rank: int) -> list[str]:
+    """Return which of a quantisation's scale and zero point have an entry per index of `axis`."""
+    if setting(operands.get("axis"), 0) % rank != axis:
+        return []
+    return [
+        key for key in ("scale", "zero_point") if key in operands and prod(operands[key].shape) > 1
+    ]
 
 
 def block_size(constant: Constant, axis: int) -> int:
-    """How many channels share a scale or a palette, and so must stay together."""
-    size = constant.shape[axis]
-    return size // gcd(*_sizes(constant, axis))
+    """Return how many channels share a scale or a palette, and so must stay together."""
+    return constant.shape[axis] // gcd(*_sizes(constant, axis))
 
 
 def _sizes(constant: Constant, axis: int) -> Iterator[int]:
@@ -153,8 +197,7 @@ def _sizes(constant: Constant, axis: int) -> Iterator[int]:
 
 
 def bulk_axis(constant: Constant, axis: int) -> int:
-    """Which axis of the stored weights is this one of `constant`."""
-    while isinstance(constant, Computed):
-        name, axis = next(aligned(constant, axis))
-        constant = constant.operands[name]
+    """Return the axis of the stored weights that becomes this axis of `constant`."""
+    for outer, _ in _chain(constant):
+        _, axis = next(aligned(outer, axis))
     return axis

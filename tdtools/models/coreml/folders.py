@@ -2,6 +2,7 @@
 
 import filecmp
 import os
+import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -9,10 +10,18 @@ from pathlib import Path
 from tdtools.errors import UsageError
 from tdtools.files import draft_for, unwritable
 
+# What file managers leave in a folder that someone has looked at.
+_LITTER = re.compile(
+    r"\.DS_Store|\._.*|\.localized|\.AppleDouble|__MACOSX|Icon\r|Thumbs\.db|desktop\.ini|\.directory",
+    re.IGNORECASE,
+)
+
 
 def entries_in(folder: Path) -> list[Path]:
-    """Counted from `folder`, each folder before what it holds. Links are followed: a downloaded
-    model may consist of them."""
+    """Return the relative paths of all that a folder holds, each folder before its contents.
+
+    Links are followed, since a downloaded model may consist of them.
+    """
     entries = []
     for entry in sorted(folder.iterdir()):
         inner = entries_in(entry) if entry.is_dir() else []
@@ -29,8 +38,10 @@ def size_of(folder: Path) -> int:
 
 
 def write_folder(target: Path, fill: Callable[[Path], None]) -> bool:
-    """`fill` writes into a draft, which then takes the name. False if `target` is there already
-    with the very same files."""
+    """Have `fill` write into a draft, which then takes the name.
+
+    Return False if `target` is there already with the very same files.
+    """
     draft = draft_for(target)
     try:
         draft.mkdir()
@@ -55,7 +66,22 @@ def _flush(folder: Path) -> None:
 
 
 def _are_same(folder: Path, other: Path) -> bool:
-    if not other.is_dir() or entries_in(folder) != entries_in(other):
+    entries = _without_litter(folder)
+    if not other.is_dir() or entries != _without_litter(other):
         return False
-    files = _files_in(folder)
+    files = (entry for entry in entries if not (folder / entry).is_dir())
     return all(filecmp.cmp(folder / file, other / file, shallow=False) for file in files)
+
+
+def _without_litter(folder: Path) -> list[Path]:
+    return [entry for entry in entries_in(folder) if not any(map(_LITTER.fullmatch, entry.parts))]
+
+
+def is_within(path: Path, folder: Path) -> bool:
+    """Say whether `path` is `folder` or lies inside it.
+
+    Names cannot tell, since a Mac's disk ignores their case. `path` need not exist.
+    """
+    path = Path(os.path.realpath(path))
+    places = filter(os.path.exists, [path, *path.parents])
+    return os.path.exists(folder) and any(map(folder.samefile, places))  # noqa: PTH110

@@ -1,123 +1,180 @@
-"""Reading and making the protobuf messages of MIL, the language of an ML program."""
+"""A program in MIL, Core ML's language, whether it came from text or from a package."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any, NamedTuple
 
-from tdtools.models.coreml.library import Message, proto
+from tdtools.models.coreml.slices import Slice
+
+FLEXIBLE = -1
 
 Shape = tuple[int, ...]
+Element = bool | int | float | str
 
 
-def shape_of(typed: Message) -> Shape:
-    """Of a value or a variable. A flexible dimension is 0."""
-    return tuple(dimension.constant.size for dimension in typed.type.tensorType.dimensions)
+class Type(NamedTuple):
+    """A tensor's type. Any other type, such as a state's, has the element "" and no shape.
+
+    `source` is the type as its file encodes it, and is None for a new one.
+    """
+
+    element: str
+    shape: Shape = ()
+    source: str | bytes | None = None
+
+    @property
+    def bits(self) -> int:
+        digits = re.search(r"\d{1,3}", self.element)
+        return int(digits[0]) if digits else 8
+
+    def resized(self, axis: int, size: int) -> "Type":
+        shape = list(self.shape)
+        shape[axis] = size
+        return Type(self.element, tuple(shape))
 
 
-def element_of(typed: Message) -> str:
-    """Such as "FLOAT16" or "UINT4"."""
-    return str(proto().MIL_pb2.DataType.Name(typed.type.tensorType.dataType))
+class Stored(NamedTuple):
+    """A blob in a file of weights, or something that is yet to be made from one.
+
+    That is either a `part` of it, which `is_flat` if the blob is typed as bytes, or zeros of its
+    size, if it `is_zeroed`.
+    """
+
+    file: str
+    offset: int
+    part: Slice | None = None
+    is_flat: bool = False
+    is_zeroed: bool = False
 
 
-def bits_of(typed: Message) -> int:
-    digits = re.search(r"\d+", element_of(typed))
-    return int(digits[0]) if digits else 8
+class Encoded(NamedTuple):
+    """Elements as their file encodes them. Few are ever read, so they are decoded on demand."""
+
+    source: str | bytes
+    decode: Callable[[Any, Type], Sequence[Element]]
 
 
-def name_of(op: Message) -> str:
-    given = elements(op.attributes["name"]) if "name" in op.attributes else ()
-    return str(given[0] if given else op.outputs[0].name)
+class Inline(NamedTuple):
+    """The elements of a new value, in row-major order."""
+
+    elements: tuple[Element, ...]
 
 
-def set_name(op: Message, name: str) -> None:
-    op.attributes["name"].CopyFrom(literal("STRING", (), strings=[name]))
+class Value(NamedTuple):
+    type: Type
+    content: Stored | Encoded | Inline
+
+    @property
+    def elements(self) -> Sequence[Element]:
+        if isinstance(self.content, Stored):
+            raise ValueError("a setting of an operation is kept in the file of weights")
+        if isinstance(self.content, Inline):
+            return self.content.elements
+        elements = self.content.decode(self.content.source, self.type)
+        if len(elements) != prod(self.type.shape):
+            raise ValueError(f"a value of shape {list(self.type.shape)} has {len(elements)} items")
+        return elements
 
 
-def elements(value: Message) -> Message:
-    """Of a value that is held in the specification: a list, or packed bytes."""
-    tensor = value.immediateValue.tensor
-    return getattr(tensor, tensor.WhichOneof("value") or "bytes").values
+class Variable(NamedTuple):
+    name: str
+    type: Type
 
 
-def set_elements(value: Message, items: Sequence[object]) -> None:
-    tensor = value.immediateValue.tensor
-    if isinstance(items, bytes):
-        tensor.bytes.values = items
-    else:
-        elements(value)[:] = items
+# An argument is a variable's name or a value. A parameter may be bound to a list of them.
+Argument = str | Value
+Binding = Argument | list[Argument]
 
 
-def bodies(function: Message) -> list[Message]:
-    """A function has a block for each operation set that it supports."""
-    return [block for _, block in sorted(function.block_specializations.items())]
+@dataclass(slots=True, eq=False)
+class Operation:
+    type: str
+    outputs: list[Variable]
+    inputs: dict[str, Binding]
+    attributes: dict[str, Value]
+    blocks: "Sequence[Block]" = ()
+
+    @property
+    def name(self) -> str:
+        if "name" in self.attributes:
+            return str(self.attributes["name"].elements[0])
+        return self.outputs[0].name if self.outputs else self.type
+
+    def arguments(self, parameter: str) -> list[Argument]:
+        binding = self.inputs.get(parameter, [])
+        return binding if isinstance(binding, list) else [binding]
+
+    def names_read(self) -> list[str]:
+        return [each for key in self.inputs for each in self.arguments(key) if type(each) is str]
+
+    def values(self) -> Iterator[Value]:
+        """Yield the values that the operation itself holds, in a fixed order."""
+        for key in sorted(self.inputs):
+            yield from (each for each in self.arguments(key) if isinstance(each, Value))
+        yield from (self.attributes[key] for key in sorted(self.attributes))
+
+    def copy(self) -> "Operation":
+        return Operation(self.type, [*self.outputs], {**self.inputs}, {**self.attributes})
 
 
-def with_nested(blocks: Iterable[Message]) -> Iterator[Message]:
-    """Each block, and then those of its branches and loops."""
+@dataclass(slots=True, eq=False)
+class Block:
+    inputs: list[Variable]
+    operations: list[Operation]
+    outputs: list[str]
+    attributes: dict[str, Value] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class Function:
+    """A function, with a body for each operation set that it supports.
+
+    `smallest_inputs` gives the smallest shape that each flexible input may have.
+    """
+
+    name: str
+    inputs: list[Variable]
+    attributes: dict[str, Value]
+    bodies: dict[str, Block]
+    smallest_inputs: Mapping[str, Shape]
+
+    def blocks(self) -> Iterator[Block]:
+        """Yield each body, and then the blocks of its branches and loops."""
+        return _with_nested(self.bodies.values())
+
+    def operations(self) -> Iterator[Operation]:
+        return (op for block in self.blocks() for op in block.operations)
+
+
+@dataclass(slots=True, eq=False)
+class Program:
+    attributes: dict[str, Value]
+    functions: list[Function]
+
+    def blobs(self) -> dict[Stored, Type]:
+        """Return everything that the program keeps in files of weights, in a fixed order."""
+        values = [*self.attributes.values()]
+        for function in self.functions:
+            values += function.attributes.values()
+            for block in function.blocks():
+                values += block.attributes.values()
+                values += (value for op in block.operations for value in op.values())
+        return {each.content: each.type for each in values if isinstance(each.content, Stored)}
+
+
+# Where blobs lie in the new files of weights. One that is not listed has not moved.
+Offsets = Mapping[Stored, int]
+
+
+def new_value(element: str, shape: Shape, elements: Iterable[Element]) -> Value:
+    return Value(Type(element, shape), Inline(tuple(elements)))
+
+
+def _with_nested(blocks: Iterable[Block]) -> Iterator[Block]:
     for block in blocks:
         yield block
         for op in block.operations:
-            yield from with_nested(op.blocks)
-
-
-def names_read(op: Message) -> list[str]:
-    return [each.name for input in op.inputs.values() for each in input.arguments if each.name]
-
-
-def stored_values(message: Message) -> Iterator[Message]:
-    """Every value below `message` that is kept in a file of weights, in a fixed order."""
-    for field, content in message.ListFields():
-        if field.name == "blobFileValue":
-            yield message
-        elif field.message_type and field.name not in ("type", "outputs", "tensor"):
-            if isinstance(content, Mapping):
-                content = [content[key] for key in sorted(content)]
-            for child in [content] if hasattr(content, "ListFields") else content:
-                if hasattr(child, "ListFields"):
-                    yield from stored_values(child)
-
-
-def copy(message: Message) -> Message:
-    duplicate = type(message)()
-    duplicate.CopyFrom(message)
-    return duplicate
-
-
-def resized(typed: Message, axis: int, size: int) -> Message:
-    """A copy of a value or a variable, whose type has another size along `axis`."""
-    duplicate = copy(typed)
-    duplicate.type.tensorType.dimensions[axis].constant.size = size
-    return duplicate
-
-
-def bind(op: Message, parameter: str, *names: str) -> None:
-    del op.inputs[parameter].arguments[:]
-    for name in names:
-        op.inputs[parameter].arguments.add(name=name)
-
-
-def literal(element: str, shape: Shape, **content: Sequence[object]) -> Message:
-    """`content` is one field of a TensorValue, such as `ints=[1, 2]`."""
-    dimensions = [{"constant": {"size": size}} for size in shape]
-    return proto().MIL_pb2.Value(
-        type={"tensorType": {"dataType": element, "rank": len(shape), "dimensions": dimensions}},
-        immediateValue={"tensor": {field: {"values": items} for field, items in content.items()}},
-    )
-
-
-def zeros(element: str, size: int) -> Message:
-    if element == "FLOAT16":
-        return literal(element, (size,), bytes=bytes(2 * size))
-    return literal(element, (size,), **{"floats" if "FLOAT" in element else "ints": [0] * size})
-
-
-def const(value: Message) -> Message:
-    """As yet unnamed."""
-    outputs = [{"type": value.type}]
-    return proto().MIL_pb2.Operation(type="const", outputs=outputs, attributes={"val": value})
-
-
-def operation(kind: str, outputs: Sequence[Message], **inputs: Sequence[str]) -> Message:
-    op = proto().MIL_pb2.Operation(type=kind, outputs=outputs)
-    for parameter, names in inputs.items():
-        bind(op, parameter, *names)
-    return op
+            if op.blocks:
+                yield from _with_nested(op.blocks)

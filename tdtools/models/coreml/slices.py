@@ -4,13 +4,11 @@ from collections.abc import Callable, Iterator
 from math import prod
 from typing import NamedTuple
 
-from tdtools.models.coreml.mil import Shape
-
 
 class Slice(NamedTuple):
-    """Of a row-major tensor whose elements have `bits` each, packed from the lowest bit up."""
+    """A part of a row-major tensor whose elements are packed from the lowest bit up."""
 
-    shape: Shape
+    shape: tuple[int, ...]
     bits: int
     axis: int
     start: int
@@ -25,13 +23,13 @@ class Slice(NamedTuple):
         return prod(self.shape) // self.shape[self.axis] * (self.stop - self.start) * self.bits
 
     def runs(self) -> Iterator[range]:
-        """The unbroken runs of elements that are kept."""
+        """Yield the unbroken runs of elements that are kept."""
         inner = prod(self.shape[self.axis + 1 :])
         for row in range(0, prod(self.shape), self.shape[self.axis] * inner):
             yield range(row + self.start * inner, row + self.stop * inner)
 
     def take(self, read: Callable[[int, int], bytes]) -> Iterator[bytes]:
-        """The slice, packed likewise. `read` gives the tensor's bytes by offset and count."""
+        """Yield the slice, packed likewise. `read` gives the tensor's bytes by offset and count."""
         spare = spare_bits = 0  # what did not fill a byte of the last run
         for run in self.runs():
             (offset, skip), length = divmod(run.start * self.bits, 8), len(run) * self.bits
