@@ -167,20 +167,26 @@ class _Repository:
 def _quietly(url: str) -> Iterator[None]:
     """Keep the client's progress bars and log off the terminal."""
     try:
-        from huggingface_hub import utils
+        from huggingface_hub import logging
     except ImportError as error:
         cause = "reading the Hub needs huggingface_hub: pip install 'ane-tdtools[hub]'"
         raise UsageError(f"{url}: {cause}") from error
-    verbosity, had_bars = utils.logging.get_verbosity(), not utils.are_progress_bars_disabled()
-    utils.logging.set_verbosity_error()
+    from huggingface_hub.utils.tqdm import (
+        are_progress_bars_disabled,
+        disable_progress_bars,
+        enable_progress_bars,
+    )
+
+    verbosity, had_bars = logging.get_verbosity(), not are_progress_bars_disabled()
+    logging.set_verbosity(logging.ERROR)
     if had_bars:
-        utils.disable_progress_bars()
+        disable_progress_bars()
     try:
         yield
     finally:
-        utils.logging.set_verbosity(verbosity)
+        logging.set_verbosity(verbosity)
         if had_bars:
-            utils.enable_progress_bars()
+            enable_progress_bars()
 
 
 @contextmanager
