@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from logging import ERROR
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
@@ -178,7 +179,7 @@ def _quietly(url: str) -> Iterator[None]:
     )
 
     verbosity, had_bars = logging.get_verbosity(), not are_progress_bars_disabled()
-    logging.set_verbosity(logging.ERROR)
+    logging.set_verbosity(ERROR)
     if had_bars:
         disable_progress_bars()
     try:

@@ -100,8 +100,7 @@ def read_config(path: str) -> Model:
     """Return the layers of the model that a config.json, or the one in a folder, describes."""
     if os.path.isdir(path):  # noqa: PTH112 (never raises)
         if not os.path.lexists(Path(path, CONFIG)):
-            instead = "pass a folder with a Core ML model or a .safetensors checkpoint in it"
-            raise FormatError(f"this folder has no {CONFIG}; {instead}", path=path)
+            raise FormatError(f"this folder has no {CONFIG}; {_hint(Path(path))}", path=path)
         path = str(Path(path, CONFIG))
     with reading(path) as file:
         return derive(parse_json(file, f"a {CONFIG}"), file.name)
@@ -219,6 +218,16 @@ def quantisation_notes(config: Config) -> list[str]:
         f"The config says that the weights are quantised{how}. That was not applied: what counts"
         " is the width that they have in Core ML."
     ]
+
+
+def _hint(folder: Path) -> str:
+    """Return what to pass in place of a folder that has no model at its top."""
+    if inner := min(folder.glob("*/*.safetensors"), default=None):
+        return f"pass the folder of one checkpoint, such as {inner.parent}"
+    for entry in sorted(folder.glob("*")):
+        if what := filetypes.not_a_model_by_name(entry.name):
+            return f"as for {entry.name}, {what}"
+    return "pass a folder with a Core ML model or a .safetensors checkpoint in it"
 
 
 def _family(config: Config) -> str:

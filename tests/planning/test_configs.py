@@ -31,10 +31,10 @@ def shapes(cli, save):
         LLAMA | {"head_dim": None, "text_config": None, "num_experts": None},
         LLAMA | {"hidden_size": 2048.0},
         {"model_type": "llava", "hidden_size": 1024, "text_config": LLAMA},
-        {"model_type": "llava", "vocab_size": 128256, "text_config": without("vocab_size")},
-        {"vocab_size": 128256, "text_config": LLAMA | {"vocab_size": None}},
+        {"model_type": "llava", "text_config": without("model_type")},
+        LLAMA | {"architectures": None, "per_layer_config": {"3": {"sliding_window": 8}}},
         *(json.dumps(LLAMA).encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-32")),
-        json.dumps(LLAMA | {"by": "Zoë"}, ensure_ascii=False).encode("latin-1"),
+        json.dumps(LLAMA | {"by": "Zoë"}, ensure_ascii=False).encode(),
     ],
     ids=lambda config: type(config).__name__,
 )
@@ -59,12 +59,49 @@ def test_llama_however_it_is_written(shapes, config):
         (without("num_key_value_heads") | {"model_type": "mistral"}, "k_proj", (2048, 512)),
         (without("head_dim") | {"model_type": "qwen3"}, "o_proj", (4096, 2048)),
         (without("head_dim") | {"model_type": "gemma2"}, "q_proj", (2048, 8192)),
+        (without("num_key_value_heads") | {"model_type": "gemma"}, "k_proj", (2048, 1024)),
+        (
+            without("num_key_value_heads") | {"model_type": "qwen2", "num_attention_heads": 64},
+            "k_proj",
+            (2048, 2048),
+        ),
+        ({"vocab_size": 9, "text_config": without("vocab_size")}, "lm_head", (2048, 32000)),
+        (
+            {"model_type": "llava", "text_config": {"model_type": "llama", "vocab_size": 32064}},
+            "up_proj",
+            (4096, 11008),
+        ),
         (LLAMA | {"model_type": "phi3"}, "qkv_proj", (2048, 3072)),
         (LLAMA | {"model_type": "phi3"}, "gate_up_proj", (2048, 16384)),
     ],
 )
 def test_what_differs_by_family(shapes, config, name, shape):
     assert shapes(config)[name] == shape
+
+
+@pytest.mark.parametrize("name", ["LlamaModel", "LlamaForSequenceClassification"])
+def test_an_encoder_or_a_classifier_has_no_head(shapes, name):
+    assert shapes(LLAMA).keys() - shapes(LLAMA | {"architectures": [name]}).keys() == {"lm_head"}
+
+
+def test_blocks_may_differ(cli, save):
+    narrow = {"intermediate_size": 4096}
+    path = save(json.dumps(LLAMA | {"per_layer_config": {"00": narrow, "15": narrow}}), "c.json")
+    layers = cli("plan", path, "--format", "json").json["layers"]
+    found = [(each["out_channels"], each["count"]) for each in layers if each["name"] == "up_proj"]
+    assert found == [(8192, 14), (4096, 2)]
+
+
+@pytest.mark.parametrize(
+    ("block", "words"),
+    [
+        ({"quantization_config": {"quant_method": "awq", "bits": 4}}, "to 4 bits with awq"),
+        ({"quantization": {"group_size": 64, "bits": 6}}, "to 6 bits"),
+        ({"quantization_config": {"quant_method": "fp8"}}, "with fp8"),
+    ],
+)
+def test_quantisation_is_mentioned(cli, save, block, words):
+    assert f"quantised {words}" in cli("plan", save(json.dumps(LLAMA | block), "c.json")).out
 
 
 def test_an_uncut_head_is_an_assumption(cli):
@@ -89,7 +126,18 @@ def test_assumptions_are_stated(cli, golden):
         (LLAMA | {"num_experts": 64}, "llama is a mixture of experts"),
         ({"text_config": LLAMA | {"model_type": "llama4_text", "num_local_experts": 16}}, "llama4"),
         (LLAMA | {"model_type": "gpt_neox"}, "cannot derive the layers of gpt_neox"),
-        ({"model_type": "gpt2", "n_embd": 768}, "cannot derive the layers of gpt2"),
+        (
+            {"model_type": "gpt2", "n_embd": 768},
+            "gpt2 from a config; pass the model's .safetensors",
+        ),
+        (LLAMA | {"per_layer_config": {"16": {}}}, "names layer 16, of 0 to 15"),
+        (LLAMA | {"per_layer_config": {"1": {"skip": ["mlp"]}}}, "changes the parts of layer 1"),
+        (LLAMA | {"per_layer_config": [1]}, "per_layer_config must map"),
+        (
+            without("num_key_value_heads") | {"model_type": "qwen2", "num_attention_heads": 14},
+            "qwen2's default does not divide",
+        ),
+        ('{"by": "Zoë"}'.encode("latin-1"), "not UTF-8"),
         (LLAMA | {"model_type": ["llama"]}, "cannot derive"),
         (without("model_type"), "no model_type"),
         ({"model_type": "llama", "tokenizer_class": "Llama"}, "holds no dimensions; pass the"),
@@ -111,7 +159,17 @@ def test_assumptions_are_stated(cli, golden):
     ids=lambda value: str(value)[:20],
 )
 def test_what_cannot_be_derived_is_refused(cli, save, config, cause):
-    path = save(config if isinstance(config, str) else json.dumps(config), "config.json")
+    path = save(json.dumps(config) if isinstance(config, dict) else config, "config.json")
     result = cli("plan", path)
     assert (result.status, result.out, result.err.count("\n")) == (2, "", 1)
     assert f"{path}: " in result.err and cause in result.err
+
+
+@pytest.mark.parametrize(
+    ("inside", "hint"),
+    [("m.gguf", "a GGUF model"), ("unet/m.safetensors", "unet"), ("notes.txt", "a Core ML model")],
+)
+def test_a_folder_without_a_config_gets_a_hint(cli, save, tmp_path, inside, hint):
+    save("x", inside)
+    result = cli("plan", tmp_path)
+    assert result.status == 2 and hint in result.err.partition("has no config.json; ")[2]
