@@ -129,7 +129,8 @@ def _at_address(schema: Schema, address: int) -> Word:
         known = (each for each in schema.words if not each.in_header)
         near = min(known, key=lambda each: abs(each.address - address))
         nearest = f"the nearest is {near.name} at {near.address:#x}"
-        raise UsageError(f"{schema.target} has no known register at {address:#x}; {nearest}")
+        at = f"{address:#x}, though real tasks write it" if word.known else f"{address:#x}"
+        raise UsageError(f"{schema.target} has no known register at {at}; {nearest}")
     return word
 
 

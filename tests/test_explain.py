@@ -56,6 +56,7 @@ def test_a_glob_and_a_packet_head(cli):
         (["m4*"], "no rule, register, field or chip"),
         (["fixtures/h15.hwx"], "no rule, register, field or chip"),
         (["missing.toml"], "cannot read it"),
+        (["unknown.0x13840", "--target=h13"], "though real tasks write it"),
         (["0x55a0"], "--target"),
         (["0x7000", "--target=h15"], "no known register"),
         (["TD+0x1f0"], "FILE"),

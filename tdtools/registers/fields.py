@@ -114,7 +114,8 @@ class Register:
         released (`also_unnamed`) is still part of it.
         """
         mask = WORD_MASK & ~sum(field.mask for field in self.fields if not field.also_unnamed)
-        return Field(UNNAMED, mask, description="The bits that no field names, in place")
+        late = "".join(f", and {field.name}" for field in self.fields if field.also_unnamed)
+        return Field(UNNAMED, mask, description=f"The bits that no field names{late}, in place")
 
     @cached_property
     def struct(self) -> Construct[Any, Any]:
