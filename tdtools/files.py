@@ -26,6 +26,7 @@ _PROTECTED_CACHE = "com.apple.aned"
 
 
 def name_of(source: Source) -> str:
+    """Return what messages call a source."""
     if isinstance(source, str | os.PathLike):
         return os.fspath(source)
     name = getattr(source, "name", None)
@@ -33,8 +34,11 @@ def name_of(source: Source) -> str:
 
 
 class Input:
-    """Random access to a file's bytes. A pipe is copied to a temporary file as far as it is read,
-    so that an endless stream of something else is refused by its first bytes."""
+    """Random access to a file's bytes.
+
+    A pipe is copied to a temporary file only as far as it is read, so that an endless stream of
+    something else is refused by its first bytes.
+    """
 
     def __init__(self, name: str, file: IO[bytes], spool: IO[bytes] | None) -> None:
         self.name = name
@@ -62,6 +66,7 @@ class Input:
             return None
 
     def size(self, at_most: int = sys.maxsize) -> int:
+        """Return the file's size, or `at_most` if it is larger."""
         size = self._file.seek(0, os.SEEK_END)
         while self._pipe and size < at_most:
             chunk = self._pipe.read(min(CHUNK, at_most - size))
@@ -71,7 +76,7 @@ class Input:
         return min(size, at_most)
 
     def read(self, offset: int, count: int) -> bytes:
-        """Up to `count` bytes. Memory follows what the file has, not what it claims."""
+        """Return up to `count` bytes. Memory follows what the file has, not what it claims."""
         end = self.size(at_most=offset + count)
         if end <= offset:
             return b""
@@ -79,7 +84,7 @@ class Input:
         return self._file.read(end - offset)
 
     def chunks(self, start: int, end: int) -> Iterator[bytes]:
-        """The bytes from `start` up to `end`, a little at a time."""
+        """Yield the bytes from `start` up to `end`, a little at a time."""
         for offset in range(start, end, CHUNK):
             yield self.read(offset, min(CHUNK, end - offset))
 
@@ -122,6 +127,7 @@ def _open(source: Source, stack: ExitStack) -> IO[bytes]:
 
 
 def unreadable(path: str, error: OSError) -> FormatError:
+    """Return the error for a file that cannot be read."""
     cause = f"cannot read it: {error.strerror or error}"
     if isinstance(error, PermissionError) and _PROTECTED_CACHE in os.path.realpath(path):
         cause += (
@@ -132,11 +138,12 @@ def unreadable(path: str, error: OSError) -> FormatError:
 
 
 def unwritable(path: Path, error: OSError) -> UsageError:
+    """Return the error for a file that cannot be written."""
     return UsageError(f"{path}: cannot write it: {error.strerror or error}")
 
 
 def draft_for(target: Path) -> Path:
-    """A hidden name beside `target`, so that renaming it is atomic."""
+    """Return a hidden name beside `target`, so that renaming it is atomic."""
     return target.with_name(f".tdtools-{os.urandom(4).hex()}.tmp")
 
 

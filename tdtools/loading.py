@@ -4,9 +4,9 @@ import os
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tdtools import containers, filetypes
+from tdtools.containers.hwx.symbols import SymbolTables, read_symbols
 from tdtools.containers.streams import Contents
 from tdtools.descriptors.generations import checked_catalog
 from tdtools.errors import FormatError, UsageError
@@ -16,9 +16,6 @@ from tdtools.program.coverage import check_map_fits
 from tdtools.program.reopening import reopenable
 from tdtools.program.tasks import Task, tasks_of
 from tdtools.registers.catalog import Overlays
-
-if TYPE_CHECKING:
-    from tdtools.containers.hwx.symbols import SymbolTables
 
 
 def load(source: Source, *, raw: str | None = None, schema: Overlays = ()) -> Program:
@@ -79,13 +76,11 @@ def decode(file: Input, *, raw: str | None = None, schema: Overlays = ()) -> Pro
     return program
 
 
-def symbols_of(file: Input, program: Program) -> "SymbolTables":
+def symbols_of(file: Input, program: Program) -> SymbolTables:
     """Return the symbols and relocations of the file that `program` was decoded from."""
     if program.container != "hwx":
         what = "a bare stream" if program.container == "bare" else f"an .{program.container} file"
         raise UsageError(f"{program.path}: {what} has no symbols; leave out --symbols")
-    from tdtools.containers.hwx.symbols import read_symbols  # LIEF is slow to load
-
     return read_symbols(file)
 
 

@@ -132,6 +132,7 @@ def test_every_command_reads_an_anec(anec, cli):
     assert "leave out --raw" in cli("info", "--raw=h13", anec).err
     assert load_partial(anec, raw="h15", raw_if_bare=True).container == "anec"
     anec.with_name("notes.txt").write_text("not a program")
+    anec.with_name("adobe.ane").write_bytes(b"PK\3\4")
     anec.rename(anec.with_name("unnamed"))
     assert cli("lint", anec.parent, "--format=json").json["files"] == [
         str(anec.with_name("unnamed"))
@@ -179,6 +180,13 @@ def test_weights_directly_behind_a_real_task(weight, corpus):
     task = tdtools.load(corpus / "hwx/h13_gemm512.hwx").tasks[0].raw
     program = tdtools.load(task + struct.pack("<e", weight) * 2048, raw="h13")
     assert ([each.raw for each in program.tasks], program.warnings) == ([task], ())
+
+
+def test_a_packet_added_to_a_real_task_is_not_taken_for_weights(corpus):
+    task = tdtools.load(corpus / "hwx/h13_gemm512.hwx").tasks[0].raw
+    program = tdtools.load(task + struct.pack("<2I", 0x7000, 9), raw="h13")
+    assert program.tasks[0]["unknown.0x7000"] == 9
+    assert "if they are weights" in program.warnings[0]
 
 
 def test_the_size_of_a_bare_task_can_be_given(cli, save):

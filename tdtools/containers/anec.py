@@ -77,13 +77,13 @@ def read(file: Input, known: Catalog) -> Contents:
         decoded.faults.append(FormatError(cause, file.size()))
     section, stream = TaskSection(schema, data, body), Stream(UNNAMED_STREAM, body, buffers=buffers)
     tasks = linked.walk(section, 0, len(section.words), header.first_task_bytes // WORD_BYTES)
-    if decoded.gather(stream, tasks):
-        decoded.account(section, stream.end)
+    if decoded.add_stream(stream, tasks):
+        decoded.check_unused(section, stream.end)
         if len(stream.tasks) != header.task_count:
             counts = f"{header.task_count}, but its stream has {len(stream.tasks)}"
             cause = f"the header gives a task count of {counts}"
             decoded.faults.append(FormatError(cause, _TASK_COUNT_AT))
-    decoded.limit_addresses()
+    decoded.check_address_limit()
     if not stream.tasks:
         raise decoded.faults[0]
     sections = tuple(buffer.section for buffer in buffers.values())

@@ -34,7 +34,7 @@ def read(file: Input, known: Catalog, raw: str) -> Contents:
         decoded = _read_linked(section, first_words)
     else:
         decoded = _read_packed(section)
-    decoded.limit_addresses()
+    decoded.check_address_limit()
     _check_target(schema, decoded)
     return Contents("bare", schema, decoded)
 
@@ -64,7 +64,7 @@ def parse_raw(known: Catalog, raw: str) -> tuple[Schema, int | None]:
 def _read_linked(section: TaskSection, first_words: int | None) -> DecodedStreams:
     """Return a linked stream's tasks. Whatever follows the last is taken for constants."""
     decoded, stream = DecodedStreams(), Stream(UNNAMED_STREAM, 0)
-    decoded.gather(stream, linked.walk(section, 0, len(section.words), first_words))
+    decoded.add_stream(stream, linked.walk(section, 0, len(section.words), first_words))
     if first_words is not None:
         return decoded
     advice = f"give the task's size in bytes, as in --raw {section.schema.target}:0x274"
@@ -81,8 +81,8 @@ def _read_linked(section: TaskSection, first_words: int | None) -> DecodedStream
 
 def _read_packed(section: TaskSection) -> DecodedStreams:
     decoded, stream = DecodedStreams(), Stream(UNNAMED_STREAM, 0)
-    if decoded.gather(stream, packed.walk(section, 0, len(section.words))) and stream.tasks:
-        decoded.account(section, len(section.words))
+    if decoded.add_stream(stream, packed.walk(section, 0, len(section.words))) and stream.tasks:
+        decoded.check_unused(section, len(section.words))
         decoded.faults += zeros.lost_between(section, stream.tasks, named=False)
         for fault in zeros.lost_at_end(section, stream.end):
             # Nothing says where a bare stream ends, and people pad one by a round number of bytes.

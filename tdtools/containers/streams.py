@@ -41,15 +41,15 @@ class Stream:
 
 @dataclass
 class DecodedStreams:
-    """The streams in file order, and the faults. A fault ends its stream, and no other."""
+    """A file's streams in order, and its faults. A fault ends its own stream, and no other."""
 
     streams: list[Stream] = field(default_factory=list)
     faults: list[FormatError] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     task_count: int = 0
 
-    def gather(self, stream: Stream, tasks: Iterator[Descriptor]) -> bool:
-        """Add a stream with all the tasks that can be read. False if that is not all of them."""
+    def add_stream(self, stream: Stream, tasks: Iterator[Descriptor]) -> bool:
+        """Add a stream with the tasks that can be read, and return whether that is all of them."""
         self.streams.append(stream)
         try:
             for task in tasks:
@@ -64,7 +64,8 @@ class DecodedStreams:
             return False
         return True
 
-    def limit_addresses(self) -> None:
+    def check_address_limit(self) -> None:
+        """Raise FormatError if the tasks write more distinct addresses than the limit."""
         addresses: set[int] = set()
         for stream in self.streams:
             for layout in {task.layout for task in stream.tasks}:
@@ -80,8 +81,8 @@ class DecodedStreams:
                 f"it is cut off at offset {file_size:#x}, before the end of its weights"
             )
 
-    def account(self, section: TaskSection, start: int, end: int | None = None) -> None:
-        """Outside the streams there may be only zeros and openers."""
+    def check_unused(self, section: TaskSection, start: int, end: int | None = None) -> None:
+        """Record a fault unless these words, which no task holds, are zeros or openers."""
         end = len(section.words) + 1 if end is None else end  # a last, partial word too
         while (position := section.first_non_zero(start, end)) is not None:
             if section.schema.framing != "packed" or not packed.opens_at(section, position):

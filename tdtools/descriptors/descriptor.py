@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 
 def words_of(data: bytes) -> memoryview:
-    """The whole words of `data`, without a copy. Hosts are little-endian, as the format is."""
+    """Return the whole words of `data` without a copy. Hosts are little-endian, like the format."""
     return memoryview(data)[: len(data) - len(data) % WORD_BYTES].cast("I")
 
 
@@ -42,7 +42,7 @@ class Descriptor:
         return int.from_bytes(self.section[self.start : self.start + self.layout.size], "little")
 
     def read(self, value: FieldRef) -> int | None:
-        """What the task writes, or else the default, or else None."""
+        """Return what the task writes, or else the default, or else None."""
         if value.in_head:
             return self.layout.head_values.get(value)
         position = self.layout.positions.get(value.word)
@@ -51,16 +51,18 @@ class Descriptor:
         return value.read(self.section[self.start + position])
 
     def get(self, name: str) -> int | None:
+        """Return what `read` does for a name, or None if the generation lacks it."""
         value = self.layout.schema.find(name)
         return None if value is None else self.read(value)
 
     def label(self, name: str) -> str | None:
+        """Return the name of an enum field's value, if it has one."""
         value = self.layout.schema.find(name)
         number = None if value is None else self.read(value)
         return None if value is None or number is None else value.field.label(number)
 
     def written(self) -> Iterator[tuple[FieldRef, int]]:
-        """The header's values and those of the written registers, in the task's order."""
+        """Yield the header's values and those of the written registers, in the task's order."""
         for word, position in self.layout.positions.items():
             yield from decode_word(word, self.section[self.start + position])
         yield from self.layout.head_values.items()
@@ -68,7 +70,7 @@ class Descriptor:
 
 @lru_cache(1 << 13)
 def decode_word(word: Word, raw: int) -> tuple[tuple[FieldRef, int], ...]:
-    """Its fields, then its unnamed bits if any are set."""
+    """Return the values of a word's fields, and then its unnamed bits if any are set."""
     unnamed = (word.unnamed,) if raw & word.register.unnamed.mask else ()
     return tuple((value, value.read(raw)) for value in word.fields + unnamed)
 

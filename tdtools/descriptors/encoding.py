@@ -16,7 +16,7 @@ _SLOT_BITS = SLOT.mask << SLOT_LSB
 
 
 def encode_task(schema: Schema, values: Values) -> bytes:
-    """Writes each register that has a named value. Blocks come in the order first named."""
+    """Return a task that writes the named values' registers, with blocks in the order named."""
     by_word: dict[Word, dict[FieldRef, int]] = {}
     for name, given in values.items():
         value = schema.find(name)
@@ -35,7 +35,7 @@ def encode_task(schema: Schema, values: Values) -> bytes:
 
 
 def _block_base(schema: Schema, word: Word) -> int:
-    """An unknown register goes with the block that it lies in."""
+    """Return the base of the block that a word lies in, even if no register is known there."""
     return max((b.base for b in schema.blocks.values() if b.base <= word.address), default=0)
 
 

@@ -26,20 +26,22 @@ class TaskSection:
         self._heads: dict[Layout, object] = {}
 
     def fault(self, position: int, cause: str) -> FormatError:
+        """Return the error for a fault at a position."""
         return FormatError(cause, self.offset + position * WORD_BYTES)
 
     def header_size(self, start: int, limit: int) -> int:
+        """Return the words in the header of the task at `start`, with the optional one if any."""
         fixed = self.schema.header_words
         if start + fixed > limit:
             raise self.fault(start, f"a task's {fixed}-word header is cut off")
         return fixed + bool(self._extension(self.words[start + self._extension_at]))
 
     def span(self, position: int) -> int:
-        """The words of the packet whose head is at `position`."""
+        """Return the number of words in the packet whose head is at `position`."""
         return 1 + len(self._read_head(self.words[position]).addresses)
 
     def task(self, start: int, size: int, limit: int) -> Descriptor:
-        """The task of `size` words at `start`, which packets must fill exactly."""
+        """Return the task of `size` words at `start`, which packets must fill exactly."""
         end = start + size
         if end > limit:
             remaining = max(limit - start, 0) * WORD_BYTES
@@ -68,9 +70,10 @@ class TaskSection:
         return self.schema.layout(tuple(key))
 
     def first_non_zero(self, start: int, end: int) -> int | None:
-        """The position of the first word from `start` up to `end` that is not zero."""
+        """Return the position of the first word from `start` up to `end` that is not zero."""
         match = _NON_ZERO.search(self.data, start * WORD_BYTES, end * WORD_BYTES)
         return match and match.start() // WORD_BYTES
 
     def unaccounted(self, position: int) -> FormatError:
+        """Return the error for bytes that belong to no task."""
         return self.fault(position, "non-zero bytes that no task accounts for")

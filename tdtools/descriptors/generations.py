@@ -23,7 +23,7 @@ class Schema(RegisterMap):
 
     @cached_property
     def task(self) -> Construct[Any, Any]:
-        """The bytes of one task, to and from its `header` and its `packets`."""
+        """The struct between a task's bytes and its `header` and `packets`."""
         *fixed, optional = self.header
         switch = self.values["header.dependency_enable"].word
 
@@ -43,7 +43,7 @@ class Schema(RegisterMap):
 
     @cached_property
     def layout(self) -> Callable[[tuple[int, ...]], Layout]:
-        """The layout for (number of header words, head word, head word, ...)."""
+        """The function from (number of header words, head word, head word, ...) to a layout."""
 
         @lru_cache(1 << 14)
         def layout(key: tuple[int, ...]) -> Layout:
@@ -55,19 +55,19 @@ class Schema(RegisterMap):
 
 
 def schema(target: str, overlays: Overlays = ()) -> Schema:
-    """The schema of a target such as "h15", with a user's TOML files laid over it."""
+    """Return the schema of a target such as "h15", with a user's TOML files laid over it."""
     known = checked_catalog(overlays)
     return schema_in(known, known.resolve(target))
 
 
 def all_schemas(overlays: Overlays = ()) -> list[Schema]:
-    """Oldest first."""
+    """Return the schema of every generation, oldest first."""
     known = checked_catalog(overlays)
     return [schema_in(known, target) for target in known.targets]
 
 
 def checked_catalog(overlays: Overlays) -> Catalog:
-    """A fault in an overlay is reported even if no file of its generation is read."""
+    """Return the catalog with these overlays, all checked, even those that no file will need."""
     known = catalog(overlays)
     shipped = catalog()
     for target, file in known.targets.items():
@@ -80,4 +80,5 @@ def checked_catalog(overlays: Overlays) -> Catalog:
 
 @lru_cache(64)
 def schema_in(known: Catalog, target: str) -> Schema:
+    """Return the schema of one of a catalog's targets."""
     return known.load(target, Schema)

@@ -13,7 +13,7 @@ from tdtools.registers.names import FieldRef, Word
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Positions count words from the start of the task."""
+    """The header and packets of a task. Positions count words from the task's start."""
 
     schema: RegisterMap
     header_words: int
@@ -21,6 +21,7 @@ class Layout:
     size: int
 
     def packets(self) -> Iterator[tuple[int, Head]]:
+        """Yield the position and the head of each packet."""
         position = self.header_words
         for head in self.heads:
             yield position, head
@@ -28,12 +29,12 @@ class Layout:
 
     @cached_property
     def pick_heads(self) -> Callable[[memoryview], object]:
-        """From a task's words to those at this layout's head positions."""
+        """The function that picks a task's words at this layout's head positions."""
         return itemgetter(*(at for at, _ in self.packets())) if self.heads else lambda words: ()
 
     @cached_property
     def writes(self) -> tuple[tuple[int, Word, Head], ...]:
-        """Each write of each packet, in order."""
+        """The position, register and packet head of every write, in order."""
         return tuple(
             (position, self.schema.word_at(address), head)
             for start, head in self.packets()
@@ -42,7 +43,7 @@ class Layout:
 
     @cached_property
     def positions(self) -> Mapping[Word, int]:
-        """The header and the written registers. Of two writes to one, the last holds."""
+        """The position of each header word and written register. The last write holds."""
         header = self.schema.header[: self.header_words]
         positions = {word: position for position, word in enumerate(header)}
         return positions | {word: position for position, word, _ in self.writes}
@@ -68,7 +69,7 @@ class Layout:
         return tuple(position for position, head in self.packets() if head == ZERO_HEAD)
 
     def mask(self, wanted: Callable[[FieldRef], bool]) -> int:
-        """The bits of the wanted fields, for a task read as one little-endian integer."""
+        """Return the bits of the wanted fields, for a task read as one little-endian integer."""
         return sum(
             value.field.mask << position * WORD_BITS
             for word, position in self.positions.items()

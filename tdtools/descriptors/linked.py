@@ -16,6 +16,7 @@ ALIGNMENT = 0x100
 _OPENING_HEADS = 0xF401F800, 0x4401F800
 CLOSING_HEAD = 0x18017800
 _BLOCK_BYTES = 0x800
+_LINE_WORDS = 16  # weights come in lines of 64 bytes
 
 
 def largest_task(schema: Schema) -> int:
@@ -24,7 +25,7 @@ def largest_task(schema: Schema) -> int:
 
 
 def walk(section: TaskSection, origin: int, limit: int, size: int | None) -> Iterator[Descriptor]:
-    """The tasks of the stream at `origin`. `size` is the first one's, if a container gives it."""
+    """Yield the tasks of the stream at `origin`. `size` is the first one's, if it is known."""
     start = origin
     size = _measure(section, origin, limit) if size is None else size
     while True:
@@ -54,8 +55,9 @@ def _measure(section: TaskSection, origin: int, limit: int) -> int:
     end = limit if is_last else min(limit, following)
     closed = False
     while position < end and (head := words[position]):
-        if closed and is_last and not _writes_a_block(schema, head):
-            break  # weights follow the task directly
+        weights_fit = is_last and closed and end - position >= _LINE_WORDS
+        if weights_fit and not _writes_a_block(schema, head):
+            break  # they follow the task directly
         closed = closed or head == CLOSING_HEAD
         position += section.span(position)
         if position - origin > largest_task(schema):
@@ -72,7 +74,7 @@ def _writes_a_block(schema: Schema, head: int) -> bool:
 
 
 def join(schema: Schema, tasks: Sequence[bytes]) -> bytes:
-    """A stream of these tasks, with their links set."""
+    """Return a stream of these tasks, with their links set."""
     stream = bytearray()
     for task, following in zip(tasks, [*tasks[1:], None], strict=True):
         if len(task) > largest_task(schema) * WORD_BYTES:

@@ -13,11 +13,12 @@ OPENER: bytes = Int32ul[FRAME_WORDS].build([1, 0, 0, 0])
 
 
 def opens_at(section: TaskSection, position: int) -> bool:
+    """Return whether a stream's opener is at this position."""
     return section.data.startswith(OPENER, position * WORD_BYTES)
 
 
 def walk(section: TaskSection, origin: int, limit: int) -> Iterator[Descriptor]:
-    """The tasks from `origin` up to `limit`, past openers and padding."""
+    """Yield the tasks from `origin` up to `limit`, stepping over openers and padding."""
     words, schema = section.words, section.schema
     size_at, read_size = schema.header_position("task_size"), schema.values["header.task_size"].read
     position = origin
@@ -32,7 +33,7 @@ def walk(section: TaskSection, origin: int, limit: int) -> Iterator[Descriptor]:
 
 
 def join(tasks: Sequence[bytes]) -> bytes:
-    """A stream of these tasks."""
+    """Return a stream of these tasks."""
     stream = bytearray(OPENER)
     for task in tasks:
         stream += bytes(-len(stream) % len(OPENER)) + task

@@ -90,7 +90,7 @@ class PacketFormat:
 
     @cached_property
     def read_head(self) -> Callable[[int], Head]:
-        """Cached, since a model has few distinct heads."""
+        """The function from a head word to its meaning. It caches, as models repeat heads."""
 
         @lru_cache(1 << 14)
         def read(word: int) -> Head:
@@ -103,7 +103,7 @@ class PacketFormat:
         return read
 
     def pack(self, writes: list[Write]) -> Iterator[dict[str, Any]]:
-        """Packets for `struct` to build, which make these writes in this order."""
+        """Yield the packets, for `struct` to build, that make these writes in this order."""
         while writes:
             first, run = writes[0], _leading_run(writes)
             scattered = _leading_window(writes) if self.has_masks else []

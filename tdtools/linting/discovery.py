@@ -14,13 +14,15 @@ _SUFFIXES = {suffix for container in containers.CONTAINERS for suffix in contain
 
 @dataclass
 class Search:
+    """The programs that were found, and what went wrong on the way."""
+
     files: list[str] = field(default_factory=list)
     errors: list[FormatError] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 def find_programs(paths: Iterable[str], *, bare: bool = False) -> Search:
-    """Files as given, and folders' programs in the order of their names."""
+    """Return the files as given, and each folder's programs in the order of their names."""
     search, empty = Search(), []
     for path in dict.fromkeys(paths):
         is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises if it is hidden)
@@ -45,7 +47,7 @@ def find_programs(paths: Iterable[str], *, bare: bool = False) -> Search:
 def _nothing_in(folder: str) -> str:
     inside = (name for _, folders, files in os.walk(folder) for name in sorted(folders + files))
     hints = (f"; as for {name}, {what}" for name in inside if (what := filetypes.by_name(name)))
-    return f"no .hwx file is in this folder, under any name{next(hints, '')}"
+    return f"no .hwx file is in this folder, under any name, and no .anec or .ane{next(hints, '')}"
 
 
 def _programs_in(top: str, search: Search) -> Iterator[str]:
@@ -70,9 +72,11 @@ def _programs_in(top: str, search: Search) -> Iterator[str]:
 def _is_program(path: Path) -> bool:
     # By its name too, so that an LFS pointer or an empty model.hwx is reported, not passed over.
     # "._model.hwx" holds the Finder's attributes.
-    if path.suffix.lower() in _SUFFIXES and not path.name.startswith("._"):
-        return path.is_file() or not path.exists()
+    is_named = path.suffix.lower() in _SUFFIXES and not path.name.startswith("._")
     if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return containers.recognise(Input(str(path), file, None)) is not None
+        return is_named and not path.exists()
+    with path.open("rb") as opened:
+        file = Input(str(path), opened, None)
+        # Adobe AIR's extensions are zip files that are also named .ane.
+        is_extension = path.suffix.lower() == ".ane" and file.read(0, 2) == b"PK"
+        return (is_named and not is_extension) or containers.recognise(file) is not None

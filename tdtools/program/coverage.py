@@ -11,7 +11,7 @@ _MANY_UNKNOWN = 16
 
 
 def check_map_fits(tasks: Iterable[Task]) -> str | None:
-    """Says so if tasks write mostly unknown registers, among which their lanes may be."""
+    """Return a warning if tasks write mostly unknown registers, which may hide their lanes."""
     layouts = Counter(descriptor_of(task).layout for task in tasks)
     strange = {
         layout: count

@@ -1,17 +1,13 @@
 """The text and JSON views of `tdtools info`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tdtools import wording
+from tdtools.containers.hwx.symbols import SymbolTables
 from tdtools.program.totals import Totals
 from tdtools.render.jsonout import errors_json
 from tdtools.render.terminal import Line, Span, headings, table
-
-if TYPE_CHECKING:
-    from tdtools.containers.hwx.symbols import SymbolTables
 
 
 def info_text(totals: Totals, tables: SymbolTables | None = None) -> Iterator[Line]:

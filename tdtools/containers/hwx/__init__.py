@@ -1,11 +1,11 @@
 """Apple's container: a Mach-O file with tasks, weights and tensors."""
 
-from tdtools.containers.hwx.commands import read_container
+from tdtools.containers.hwx.commands import read_commands
 from tdtools.containers.hwx.debug_info import read_layers
 from tdtools.containers.hwx.metadata import read_buffers, read_compiler, read_tensors
 from tdtools.containers.hwx.procedures import read_sections
-from tdtools.containers.hwx.strings import check_symbol_table
 from tdtools.containers.hwx.stripping import copy_without_weights
+from tdtools.containers.hwx.symbols import check_symbol_table
 from tdtools.containers.streams import Contents
 from tdtools.descriptors.generations import schema_in
 from tdtools.errors import FormatError
@@ -25,22 +25,22 @@ def recognises(file: Input) -> bool:
 
 def read(file: Input, known: Catalog) -> Contents:
     """Decode a file with the map of the generation that it names."""
-    container = read_container(file)
-    target = known.target_of(container.subtype)
+    commands = read_commands(file)
+    target = known.target_of(commands.subtype)
     if target is None:
         raise FormatError(
-            f"CPU subtype {container.subtype} is a generation that tdtools has no register map for;"
+            f"CPU subtype {commands.subtype} is a generation that tdtools has no register map for;"
             f' to try the newest, pass --schema a TOML file with the lines extends = "'
-            f'{list(known.targets)[-1]}" and subtype = {container.subtype}',
+            f'{list(known.targets)[-1]}" and subtype = {commands.subtype}',
             offset=8,
         )
     schema = schema_in(known, target)
-    check_symbol_table(container, file)
-    sections = tuple(section for section, _ in container.sections)
-    decoded = read_sections(schema, container, file)
+    check_symbol_table(commands, file)
+    sections = tuple(section for section, _ in commands.sections)
+    decoded = read_sections(schema, commands, file)
     decoded.check_weights_present(sections, file.size())
-    compiler, flags = read_compiler(container)
-    tensors = read_tensors(container, file, decoded.warnings.append)
-    read_buffers(container, decoded.streams, tensors, decoded.warnings.append)
-    read_layers(container, file, decoded)
+    compiler, flags = read_compiler(commands)
+    tensors = read_tensors(commands, file, decoded.warnings.append)
+    read_buffers(commands, decoded.streams, tensors, decoded.warnings.append)
+    read_layers(commands, file, decoded)
     return Contents("hwx", schema, decoded, sections, tensors, compiler, flags)

@@ -29,11 +29,14 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Command:
+    """A load command's kind, file offset and bytes."""
+
     kind: int
     offset: int
     data: bytes
 
     def parse(self, struct: Construct[Any, Any], start: int = macho.COMMAND.sizeof()) -> Record:
+        """Return the struct at byte `start`, which by default follows the kind and the size."""
         try:
             return Record(
                 self.offset + start, struct.parse(self.data[start : start + struct.sizeof()])
@@ -43,18 +46,22 @@ class Command:
             raise FormatError(cause, self.offset) from None
 
     def parse_thread(self, struct: Construct[Any, Any]) -> Any:
+        """Return the struct that follows a thread command's flavor and count."""
         return self.parse(struct, macho.COMMAND.sizeof() + macho.THREAD.sizeof()).fields
 
     def string(self, start: int) -> str:
+        """Return the name at byte `start` of the command."""
         if not 0 < start < len(self.data):
             raise FormatError(f"a name's offset, {start:#x}, is outside its command", self.offset)
         return macho.text(self.data, start)
 
 
 @dataclass
-class Container:
+class LoadCommands:
+    """What the header and the load commands say. They reach up to the file offset `end`."""
+
     subtype: int
-    commands_end: int
+    end: int
     segments: list[Record] = field(default_factory=list)
     sections: list[tuple[Section, Record]] = field(default_factory=list)
     threads: dict[int, list[Command]] = field(default_factory=dict)  # by flavor
@@ -74,7 +81,8 @@ class Container:
         ]
 
 
-def read_container(file: Input) -> Container:
+def read_commands(file: Input) -> LoadCommands:
+    """Return a file's load commands, sorted by kind."""
     size = macho.HEADER.sizeof()
     start = file.read(0, size)
     if not start.startswith(filetypes.HWX_MAGIC):
@@ -84,21 +92,21 @@ def read_container(file: Input) -> Container:
     header = macho.HEADER.parse(start)
     if header.cpu_type != macho.CPU_TYPE:
         raise FormatError(f"CPU type {header.cpu_type:#x} is not the Neural Engine's", 4)
-    container = Container(header.subtype, size + header.command_bytes)
+    commands = LoadCommands(header.subtype, size + header.command_bytes)
     for command in _commands(file, header.command_count, header.command_bytes):
         if command.kind == macho.LC_SEGMENT:
-            _add_segment(container, command)
+            _add_segment(commands, command)
         elif command.kind == macho.LC_THREAD:
             flavor = command.parse(macho.THREAD.flavor).fields
-            container.threads.setdefault(flavor, []).append(command)
+            commands.threads.setdefault(flavor, []).append(command)
         elif command.kind in macho.BINDINGS:
-            container.bindings.append(command)
+            commands.bindings.append(command)
         elif command.kind == macho.LC_SYMTAB:
-            container.symbol_table = command.parse(macho.SYMBOL_TABLE)
+            commands.symbol_table = command.parse(macho.SYMBOL_TABLE)
         elif command.kind == macho.LC_IDENT:
-            container.identity += macho.text(command.data, macho.COMMAND.sizeof()) + "\n"
-    _check_sections_apart(container)
-    return container
+            commands.identity += macho.text(command.data, macho.COMMAND.sizeof()) + "\n"
+    _check_sections_apart(commands)
+    return commands
 
 
 def _commands(file: Input, count: int, total: int) -> Iterator[Command]:
@@ -122,13 +130,13 @@ def _commands(file: Input, count: int, total: int) -> Iterator[Command]:
         raise FormatError(f"more load commands follow the {count} in the header", base + start)
 
 
-def _add_segment(container: Container, command: Command) -> None:
+def _add_segment(commands: LoadCommands, command: Command) -> None:
     record = command.parse(macho.SEGMENT)
-    container.segments.append(record)
+    commands.segments.append(record)
     segment = record.fields
     first, size = macho.COMMAND.sizeof() + macho.SEGMENT.sizeof(), macho.SECTION.sizeof()
     if segment.section_count > min(
-        len(command.data) // size, MAX_SECTIONS - len(container.sections)
+        len(command.data) // size, MAX_SECTIONS - len(commands.sections)
     ):
         raise FormatError(f"a segment cannot have {segment.section_count} sections", command.offset)
     for number in range(segment.section_count):
@@ -141,13 +149,13 @@ def _add_segment(container: Container, command: Command) -> None:
         section = Section(
             macho.text(raw.segment), macho.text(raw.name), raw.address, raw.size, offset
         )
-        container.sections.append((section, entry))
+        commands.sections.append((section, entry))
 
 
-def _check_sections_apart(container: Container) -> None:
-    """Else a size that lies would have weights read as tasks, or tasks stripped as weights."""
-    end, owner = container.commands_end, "the load commands"
-    for section, entry in sorted(container.sections, key=lambda pair: pair[0].offset):
+def _check_sections_apart(commands: LoadCommands) -> None:
+    """Refuse overlaps, which would have weights read as tasks, or tasks stripped as weights."""
+    end, owner = commands.end, "the load commands"
+    for section, entry in sorted(commands.sections, key=lambda pair: pair[0].offset):
         if section.offset and section.size and (section.holds_tasks or section.holds_weights):
             if section.offset < end:
                 raise FormatError(f"section {section} overlaps {owner}", entry.offset)

@@ -9,7 +9,7 @@ from struct import Struct
 
 from tdtools.containers.buffers import Section
 from tdtools.containers.hwx import macho
-from tdtools.containers.hwx.commands import Container
+from tdtools.containers.hwx.commands import LoadCommands
 from tdtools.containers.streams import DecodedStreams, Stream
 from tdtools.errors import BuildError, FormatError
 from tdtools.files import Input
@@ -32,9 +32,9 @@ _MAX_PADDING = 64
 _RECORD, _U64 = Struct("<II"), Struct("<Q")
 
 
-def read_layers(container: Container, file: Input, decoded: DecodedStreams) -> None:
+def read_layers(commands: LoadCommands, file: Input, decoded: DecodedStreams) -> None:
     """Give the streams their layer names. No task depends on them, so damage is only a warning."""
-    for section, _ in container.sections:
+    for section, _ in commands.sections:
         if (section.segment, section.name) == SECTION_NAME and section.offset:
             try:
                 _assign(_decode(_section_bytes(section, file), section.offset), decoded)

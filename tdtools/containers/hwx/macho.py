@@ -128,6 +128,6 @@ PROCEDURES: dict[str, tuple[int, Construct[Any, Any]]] = {
 
 
 def text(data: bytes, start: int = 0) -> str:
-    """The NUL-terminated string at `start`, whatever its bytes."""
+    """Return the NUL-terminated string at `start`, whatever its bytes."""
     end = data.find(0, start)
     return data[start : None if end < 0 else end].decode(errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""What a container says besides its tasks: the compiler, and the tensors."""
+"""Reads what a .hwx says besides its tasks: its compiler, its tensors and its buffers."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
@@ -6,20 +6,20 @@ from functools import cache
 
 from tdtools.containers.buffers import Buffer, Tensor, place_of
 from tdtools.containers.hwx import macho
-from tdtools.containers.hwx.commands import Container
-from tdtools.containers.hwx.strings import element_types
+from tdtools.containers.hwx.commands import LoadCommands
+from tdtools.containers.hwx.symbols import element_types
 from tdtools.containers.streams import Stream
 from tdtools.errors import FormatError
 from tdtools.files import Input
 
 
 def read_tensors(
-    container: Container, file: Input, warn: Callable[[str], None]
+    commands: LoadCommands, file: Input, warn: Callable[[str], None]
 ) -> tuple[Tensor, ...]:
-    """No task depends on them, so one that cannot be read is only a warning."""
-    named_types = cache(lambda: element_types(container, file))
+    """Return the inputs and outputs. One that cannot be read is only a warning."""
+    named_types = cache(lambda: element_types(commands, file))
     tensors = []
-    for command in container.threads.get(macho.TENSOR_FLAVOR, []):
+    for command in commands.threads.get(macho.TENSOR_FLAVOR, []):
         try:
             raw = command.parse_thread(macho.TENSOR)
             names = command.string(raw.name_offset), command.string(raw.procedure_offset)
@@ -34,17 +34,17 @@ def read_tensors(
 
 
 def read_buffers(
-    container: Container,
+    commands: LoadCommands,
     streams: Iterable[Stream],
     tensors: Iterable[Tensor],
     warn: Callable[[str], None],
 ) -> None:
     """Tell each stream what its base slots point into."""
     sections = sorted(
-        (section for section, _ in container.sections if section.size and place_of(section)),
+        (section for section, _ in commands.sections if section.size and place_of(section)),
         key=lambda section: section.address,
     )
-    names = _bound_names(container, warn)
+    names = _bound_names(commands, warn)
     outputs = {tensor.name for tensor in tensors if tensor.direction == "output"}
 
     def buffer_at(address: int) -> Buffer | None:
@@ -66,10 +66,10 @@ def read_buffers(
         stream.buffers = {slot: buffer for slot, buffer in found if buffer}
 
 
-def _bound_names(container: Container, warn: Callable[[str], None]) -> dict[int, str]:
+def _bound_names(commands: LoadCommands, warn: Callable[[str], None]) -> dict[int, str]:
     """Return the names of inputs and outputs, by the address of their section."""
     names = {}
-    for command in container.bindings:
+    for command in commands.bindings:
         try:
             binding = command.parse(macho.BINDINGS[command.kind]).fields
             names[binding.address] = command.string(binding.name_offset)
@@ -78,9 +78,9 @@ def _bound_names(container: Container, warn: Callable[[str], None]) -> dict[int,
     return names
 
 
-def read_compiler(container: Container) -> tuple[str | None, tuple[str, ...]]:
-    """The compiler's name and version, and its flags."""
-    lines = [line for line in map(str.strip, container.identity.splitlines()) if line]
+def read_compiler(commands: LoadCommands) -> tuple[str | None, tuple[str, ...]]:
+    """Return the compiler's name and version, and its flags."""
+    lines = [line for line in map(str.strip, commands.identity.splitlines()) if line]
     flags = tuple(line for line in lines if line.startswith("-"))
     compiler = next((line for line in lines if not line.startswith(("ANEC v", "-"))), None)
     return compiler, flags

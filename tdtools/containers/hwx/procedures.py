@@ -5,8 +5,8 @@ from typing import Any
 
 from tdtools.containers.buffers import Section
 from tdtools.containers.hwx import macho
-from tdtools.containers.hwx.commands import Command, Container
-from tdtools.containers.hwx.strings import stream_names
+from tdtools.containers.hwx.commands import Command, LoadCommands
+from tdtools.containers.hwx.symbols import stream_names
 from tdtools.containers.streams import MAX_TASK_BYTES, UNNAMED_STREAM, DecodedStreams, Stream
 from tdtools.descriptors import linked, packed, zeros
 from tdtools.descriptors.descriptor import Descriptor
@@ -20,16 +20,16 @@ from tdtools.registers.fields import WORD_BYTES
 Procedures = list[tuple[Command, Any]]
 
 
-def read_sections(schema: Schema, container: Container, file: Input) -> DecodedStreams:
-    """The tasks of a container."""
-    sections = [(section, entry) for section, entry in container.sections if section.holds_tasks]
+def read_sections(schema: Schema, commands: LoadCommands, file: Input) -> DecodedStreams:
+    """Return the streams of all the task sections."""
+    sections = [(section, entry) for section, entry in commands.sections if section.holds_tasks]
     if not sections:
         raise FormatError("there is no __TEXT,__text section, so no tasks", macho.HEADER.sizeof())
     if (total := sum(section.size for section, _ in sections)) > MAX_TASK_BYTES:
         limit = f"the limit is {MAX_TASK_BYTES >> 30} GiB"
         raise FormatError(f"the task sections claim {total} bytes; {limit}", sections[0][1].offset)
     decoded = DecodedStreams()
-    procedures = _procedures(schema, container, decoded)
+    procedures = _procedures(schema, commands, decoded)
     for section, entry in sorted(sections, key=lambda pair: pair[0].offset):
         if section.size and not section.offset:
             decoded.faults.append(FormatError(f"{section} has no bytes in the file", entry.offset))
@@ -45,24 +45,24 @@ def read_sections(schema: Schema, container: Container, file: Input) -> DecodedS
         if inside:
             _read_procedures(decoded, tasks, section, inside)
         elif data:
-            _read_unclaimed(decoded, tasks, section, stream_names(container, file))
+            _read_without_procedures(decoded, tasks, section, stream_names(commands, file))
     for command, procedure in procedures:
         cause = f"a procedure starts at address {procedure.address:#x}, outside the task sections"
         decoded.faults.append(FormatError(cause, command.offset))
-    decoded.limit_addresses()
+    decoded.check_address_limit()
     if not decoded.task_count:
         raise (decoded.faults or [FormatError("it holds no tasks", sections[0][0].offset)])[0]
     return decoded
 
 
-def _procedures(schema: Schema, container: Container, decoded: DecodedStreams) -> Procedures:
+def _procedures(schema: Schema, commands: LoadCommands, decoded: DecodedStreams) -> Procedures:
     flavor, struct = macho.PROCEDURES[schema.framing]
-    commands = container.threads.get(flavor, [])
+    commands = commands.threads.get(flavor, [])
     if not commands and schema.procedure_commands:
         for framing, (other, _) in macho.PROCEDURES.items():
-            if other in container.threads:
+            if other in commands.threads:
                 cause = f"its procedures have {framing} framing, which {schema.target} has not"
-                raise FormatError(cause, container.threads[other][0].offset)
+                raise FormatError(cause, commands.threads[other][0].offset)
         decoded.warnings.append("it has no procedure command to check its task count against")
     procedures = [(command, command.parse_thread(struct)) for command in commands]
     return sorted(procedures, key=lambda pair: pair[1].address)
@@ -72,7 +72,7 @@ def _read_procedures(
     decoded: DecodedStreams, tasks: TaskSection, section: Section, procedures: Procedures
 ) -> None:
     origins = [(procedure.address - section.address) // WORD_BYTES for _, procedure in procedures]
-    decoded.account(tasks, 0, origins[0])
+    decoded.check_unused(tasks, 0, origins[0])
     for (command, procedure), origin, following in zip(
         procedures, origins, [*origins[1:], None], strict=True
     ):
@@ -81,8 +81,8 @@ def _read_procedures(
         if (procedure.address - section.address) % WORD_BYTES or origin == following:
             cause = f"procedure {stream.name} starts inside a word, or where another does"
             decoded.faults.append(FormatError(cause, command.offset))
-        elif decoded.gather(stream, _walk(tasks, origin, limit, procedure)):
-            decoded.account(tasks, max(origin, stream.end), following)
+        elif decoded.add_stream(stream, _walk(tasks, origin, limit, procedure)):
+            decoded.check_unused(tasks, max(origin, stream.end), following)
             if len(stream.tasks) != procedure.task_count:
                 counts = f"{procedure.task_count}, but its stream has {len(stream.tasks)}"
                 cause = f"procedure {stream.name} gives a task count of {counts}"
@@ -100,10 +100,10 @@ def _walk(tasks: TaskSection, origin: int, limit: int, procedure: Any) -> Iterat
         raise tasks.fault(origin, cause)
 
 
-def _read_unclaimed(
+def _read_without_procedures(
     decoded: DecodedStreams, tasks: TaskSection, section: Section, names: dict[int, str]
 ) -> None:
-    """A section that no procedure command points into. Openers divide it, symbols name it."""
+    """Read a section that no command points into. Openers divide it, and symbols name it."""
     limit = len(tasks.words)
     fallback = UNNAMED_STREAM if section.segment == "__TEXT" else section.segment
     if tasks.schema.framing == "linked":
@@ -111,8 +111,8 @@ def _read_unclaimed(
             decoded.faults += zeros.lost_at_end(tasks, 0)
             return
         stream = Stream(names.get(section.address, fallback), section.offset)
-        if decoded.gather(stream, linked.walk(tasks, 0, limit, None)):
-            decoded.account(tasks, stream.end)
+        if decoded.add_stream(stream, linked.walk(tasks, 0, limit, None)):
+            decoded.check_unused(tasks, stream.end)
             decoded.faults += zeros.lost_at_end(tasks, stream.end)
         return
     starts = {(address - section.address) // WORD_BYTES: name for address, name in names.items()}
@@ -122,15 +122,15 @@ def _read_unclaimed(
                 tasks.fault(start, f"stream {name} should open here, but does not")
             )
     whole = Stream(fallback, section.offset)
-    if decoded.gather(whole, packed.walk(tasks, 0, limit)):
-        decoded.account(tasks, limit)
+    if decoded.add_stream(whole, packed.walk(tasks, 0, limit)):
+        decoded.check_unused(tasks, limit)
         decoded.faults += zeros.lost_between(tasks, whole.tasks, named=bool(starts))
         decoded.faults += zeros.lost_at_end(tasks, whole.end)
     decoded.streams.pop()
-    decoded.streams += _divided(whole, tasks, starts)
+    decoded.streams += _split_at_openers(whole, tasks, starts)
 
 
-def _divided(whole: Stream, tasks: TaskSection, names: dict[int, str]) -> list[Stream]:
+def _split_at_openers(whole: Stream, tasks: TaskSection, names: dict[int, str]) -> list[Stream]:
     parts: list[Stream] = []
     end = 0
     for task in whole.tasks:

@@ -1,4 +1,4 @@
-"""Wraps encoded tasks in a container."""
+"""Wraps encoded tasks in a .hwx file."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ _DEFINED_SYMBOL = 0xF
 
 
 class StreamPlan(NamedTuple):
+    """The encoded tasks of one stream, its procedure's name, and the segment to put it in."""
+
     name: str
     tasks: Sequence[bytes]
     segment: str = "__TEXT"
@@ -118,7 +120,7 @@ def write_container(
 
 
 def _append(schema: Schema, region: _Region, stream: StreamPlan) -> tuple[int, int]:
-    """Add a stream to its section. Returns its start and its size."""
+    """Add a stream to its section, and return its start and its size."""
     if not stream.tasks:
         raise BuildError(f"procedure {stream.name} has no tasks")
     is_linked = schema.framing == "linked"
