@@ -46,8 +46,7 @@ def without_symbols(data):
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_built_file_zeroed_from_anywhere(target):
     data = small_program(target)
-    # Zeros from the last packets on can be read as values, or as one write that is meant.
-    offsets = [at for at in task_offsets(data, 52) if at < len(data) - 48]
+    offsets = task_offsets(data, 52)
     assert unnoticed(data, [(at, end) for at in offsets for end in (None, at + 512)]) == []
 
 

@@ -129,8 +129,9 @@ def _body_offset(file: Input) -> int:
 
 
 def _tensor_places(header: Any) -> dict[int, Place]:
-    places: list[Place] = ["output"] * header.output_count + ["input"] * header.input_count
-    return dict(enumerate(places, _FIRST_TENSOR_SLOT))
+    first_input = _FIRST_TENSOR_SLOT + header.output_count
+    slots = range(_FIRST_TENSOR_SLOT, first_input + header.input_count)
+    return {slot: "output" if slot < first_input else "input" for slot in slots}
 
 
 def _buffers(header: Any, body: int, file_size: int) -> dict[int, Buffer]:

@@ -20,14 +20,12 @@ _PAGE_BYTES = 0x4000
 def check_task(task: Descriptor, section_offset: int) -> None:
     """Raise FormatError if a task has packets that are nothing but two zero words.
 
-    One such packet may be meant, unless it ends the task and undoes an earlier write.
+    One such packet may be meant, unless it ends a task that has already written its shape, which
+    address 0 is written with.
     """
-    words, layout = task.words, task.layout
-    empty = [position for position in layout.zero_heads if not words[position + 1]]
-    undoes = empty == [layout.size - 2] and any(
-        words[position] for position, word, _ in layout.writes if word.address == 0
-    )
-    if len(empty) > 1 or undoes:
+    empty = [position for position in task.layout.zero_heads if not task.words[position + 1]]
+    is_late = empty == [task.layout.size - 2] and task.get("common.in_channels")
+    if len(empty) > 1 or is_late:
         offset = section_offset + (task.start + empty[0]) * WORD_BYTES
         raise FormatError(f"a task has zeros in place of its packets: {ZEROED}", offset)
 

@@ -57,14 +57,14 @@ def read_sections(schema: Schema, commands: LoadCommands, file: Input) -> Decode
 
 def _procedures(schema: Schema, commands: LoadCommands, decoded: DecodedStreams) -> Procedures:
     flavor, struct = macho.PROCEDURES[schema.framing]
-    commands = commands.threads.get(flavor, [])
-    if not commands and schema.procedure_commands:
+    threads = commands.threads.get(flavor, [])
+    if not threads and schema.procedure_commands:
         for framing, (other, _) in macho.PROCEDURES.items():
             if other in commands.threads:
                 cause = f"its procedures have {framing} framing, which {schema.target} has not"
                 raise FormatError(cause, commands.threads[other][0].offset)
         decoded.warnings.append("it has no procedure command to check its task count against")
-    procedures = [(command, command.parse_thread(struct)) for command in commands]
+    procedures = [(command, command.parse_thread(struct)) for command in threads]
     return sorted(procedures, key=lambda pair: pair[1].address)
 
 
