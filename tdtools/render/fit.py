@@ -6,7 +6,8 @@ from typing import Any
 
 from tdtools.render import fit_words
 from tdtools.render.terminal import Line, Span, Styled, paragraph, table
-from tdtools.timing.results import OUT_CHANNELS, Fit
+from tdtools.timing.results import Fit
+from tdtools.timing.shapes import OUT_CHANNELS
 
 
 def fit_text(fit: Fit, profile: Path | None = None) -> Iterator[Line]:

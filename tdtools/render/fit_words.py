@@ -3,7 +3,8 @@
 from collections import defaultdict
 
 from tdtools import wording
-from tdtools.timing.results import OUT_CHANNELS, Fit, lane_text
+from tdtools.timing.results import Fit, lane_text
+from tdtools.timing.shapes import OUT_CHANNELS
 
 UNTOLD = "unknown"
 STYLES = {"affected": "error", "no dip": "good", "unknown": "warning"}

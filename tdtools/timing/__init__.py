@@ -1,5 +1,7 @@
 """Fits a chip's profile to measured times, and times models on a Mac."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tdtools.errors import UsageError
@@ -9,15 +11,23 @@ from tdtools.timing.results import Fit
 from tdtools.timing.tables import read_table
 
 
-def fit(source: Source) -> Fit:
-    """Return what a CSV file of timings says of its chip. This is what loads NumPy and SciPy."""
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import of NumPy or SciPy into a message that names the extra to install."""
     try:
-        from tdtools.timing.fitting import fit_table
+        yield
     except ModuleNotFoundError as error:
         raise UsageError(
-            f"fitting needs NumPy and SciPy, and {error.name} is missing;"
-            " in tdtools' folder, run: pip install '.[fit]'"
+            f"this command needs NumPy and SciPy, and {error.name} is missing; in tdtools' folder,"
+            f" run: pip install '.[{extra}]' (with pipx: pipx install --force '.[{extra}]')"
         ) from None
+
+
+def fit(source: Source) -> Fit:
+    """Return what a CSV file of timings says of its chip."""
+    with needing_extra("fit"):
+        from tdtools.timing.fitting import fit_table
+
     return fit_table(read_table(source))
 
 

@@ -88,8 +88,7 @@ def fit_curve(
     starts = [_first_line(sizes, usable, period)]
     used = usable & sizes.is_large
     # In a sparse table, the few middling sizes would tilt the line more than they deserve.
-    rows = sum(len(sizes.rows[index]) for index in np.flatnonzero(used))
-    if rows < _DENSE and len({*sizes.lane[used & sizes.is_ample]}) >= 4:
+    if sizes.count_rows(used) < _DENSE and len({*sizes.lane[used & sizes.is_ample]}) >= 4:
         used &= sizes.is_ample
     if period:
         terms += ["notch_mib_us", "width", *(["period"] if refine_period else [])]

@@ -11,7 +11,6 @@ from tdtools.notch import CORES, LINE_BYTES, NOTCH_LINES
 from tdtools.timing.curves import Curve, fit_curve
 from tdtools.timing.periods import CONVINCING_ODDS, Notch, find_notch
 from tdtools.timing.results import (
-    LANE_BYTES_PER_INPUT,
     Fit,
     Measurement,
     Role,
@@ -22,6 +21,7 @@ from tdtools.timing.results import (
     lane_text,
     likeliest,
 )
+from tdtools.timing.shapes import LANE_BYTES_PER_INPUT
 from tdtools.timing.sizes import MIB, SMALL_BYTES, Mask, Sizes, merge_rows
 from tdtools.timing.tables import LeftOut, Table
 
@@ -40,15 +40,15 @@ def fit_table(table: Table) -> Fit:
     sizes, left_out = merge_rows(table)
     notch = find_notch(sizes) if sizes.is_large.any() else None
     verdict, evidence, curve, used = _judge(sizes, notch)
-    for index in np.flatnonzero(~used):
-        reason = _reason(sizes, int(index), curve, notch)
+    for index in np.flatnonzero(~used).tolist():
+        reason = _reason(sizes, index, curve, notch)
         left_out += [LeftOut(row.line, reason) for row in sizes.rows[index]]
     fit = Fit(
         table.path,
         table.chip or ("fitted" if table.path == "-" else Path(table.path).stem),
         verdict,
         evidence,
-        points=sum(len(sizes.rows[index]) for index in np.flatnonzero(used)),
+        points=sizes.count_rows(used),
         left_out=sorted([*table.left_out, *left_out]),
         measurements=list(_measurements(sizes, curve, used)),
         suggestions=(),

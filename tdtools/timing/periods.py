@@ -118,8 +118,8 @@ def _log_odds(sizes: Sizes, period: int, dips: Mask, fast: Mask, chances: Floats
     totals = []
     for reach in _REACHES:
         inside = distance[near] <= reach
-        per_lap = np.bincount(lap, weights * inside)
-        per_lap -= log(_CHANCE_AT_START) * (np.bincount(lap, at_start & inside) > 0)
+        is_at_start = np.bincount(lap, at_start & inside) > 0
+        per_lap = np.bincount(lap, weights * inside) - log(_CHANCE_AT_START) * is_at_start
         totals.append(per_lap.clip(-_MOST_PER_LAP, _MOST_PER_LAP).sum())
     return float(np.logaddexp.reduce(totals)) - log(len(_REACHES))
 

@@ -12,10 +12,6 @@ from tdtools.timing.tables import LeftOut
 Verdict = Literal["affected", "no dip", "unknown"]
 Role = Literal["clear", "near", "on", "left out"]
 
-# With this many outputs, every 2048 inputs add 1 MiB to a lane.
-OUT_CHANNELS = 4096
-LANE_BYTES_PER_INPUT = OUT_CHANNELS // CORES * 2
-
 
 class Measurement(NamedTuple):
     """The median time of one shape in one series, and where it stands to the fitted notch."""

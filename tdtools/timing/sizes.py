@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from statistics import median, median_low
 
 import numpy as np
@@ -80,6 +81,9 @@ class Sizes:
             progress[own] = (middle[own] - middle[own].min()) / max(np.ptp(lines[own]), 1)
         return progress
 
+    def count_rows(self, chosen: Mask) -> int:
+        return sum(map(len, compress(self.rows, chosen)))
+
     def place(self, period: float) -> tuple[Floats, Floats]:
         """Return each size's nearest lap, and its distance in lines: infinite if it was split."""
         laps = np.maximum(np.rint(self.lane / period), 1)
@@ -88,7 +92,8 @@ class Sizes:
     @cached_property
     def excess(self) -> Floats:
         """Each time as a multiple of the most that its neighbours allow, or 0 if it has none."""
-        return self.time / np.array([self._most_time(index) for index in range(len(self))])
+        most: Floats = np.array([self._most_time(index) for index in range(len(self))])
+        return self.time / most
 
     @cached_property
     def is_slow(self) -> Mask:
@@ -122,7 +127,7 @@ class Sizes:
     def warm_rows(self) -> NDArray[np.intp]:
         """How many rows of each size come after the first row of its series that was not slow."""
         warm: dict[int, int] = {}
-        for index in np.flatnonzero(~self.is_slow & self.is_large):
+        for index in np.flatnonzero(~self.is_slow & self.is_large).tolist():
             line = self.rows[index][0].line
             warm[self.series[index]] = min(warm.get(self.series[index], line), line)
         return np.array(

@@ -93,7 +93,7 @@ def test_sweeps_with_no_notch():
         for seed in range(200)
     )
     assert verdicts["affected"] <= 1
-    assert verdicts["no dip"] >= 130  # steps of 192 meet only one multiple, and an outlier may too
+    assert verdicts["no dip"] >= 185  # an outlier at the only multiple of a period leaves doubt
 
 
 def flat(sizes, **options):

@@ -15,11 +15,6 @@ VIEWS: common.Views = {
 }
 STATUSES = {"no dip": common.CLEAN, "affected": common.FOUND, "unknown": common.TROUBLE}
 
-ProfileOption = Annotated[
-    Path | None,
-    typer.Option("-o", "--output", metavar="CHIP.toml", help="Write a profile for --chip."),
-]
-
 
 def run(
     path: Annotated[
@@ -29,7 +24,10 @@ def run(
             help="A table with in_channels, out_channels and time_us, or - for standard input.",
         ),
     ],
-    target: ProfileOption = None,
+    target: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", metavar="CHIP.toml", help="Write a profile for --chip."),
+    ] = None,
     output: ReportFormatOption = ReportFormat.TEXT,
 ) -> NoReturn:
     """Say from measured times whether a chip has the notch, and fit its figures.
