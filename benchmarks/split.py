@@ -37,10 +37,14 @@ def make(name, path):
 
 
 def measure(*arguments, status=0):
-    """Elapsed and CPU seconds, and peak resident bytes, of a command in its own process."""
+    return measure_python("-m", "tdtools", *arguments, status=status)
+
+
+def measure_python(*arguments, status=0):
+    """Return the elapsed and CPU seconds, and the peak resident bytes, of a new process."""
     start = time.perf_counter()
-    command = [sys.executable, "-m", "tdtools", *arguments]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    command = [sys.executable, *arguments]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, ending, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(ending)
     if process.returncode != status:
@@ -50,7 +54,7 @@ def measure(*arguments, status=0):
 
 
 def copy_seconds(package, output):
-    """What the disk alone costs: a plain copy, flushed as `split` flushes its output."""
+    """Return what the disk alone costs: a plain copy, flushed as `split` flushes its output."""
     start = time.perf_counter()
     write_folder(output, lambda draft: shutil.copytree(package, draft, dirs_exist_ok=True))
     seconds = time.perf_counter() - start
@@ -62,7 +66,7 @@ def report(label, runs, remark=""):
     seconds, cpu, peaks = zip(*runs, strict=True)
     times = f"{statistics.median(seconds):5.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
     times += f"  {statistics.median(cpu):4.1f} s of CPU"
-    print(f"  {label:17} {times}  {max(peaks) / 2**20:4.0f} MiB  {remark}".rstrip(), flush=True)
+    print(f"  {label:18} {times}  {max(peaks) / 2**20:4.0f} MiB  {remark}".rstrip(), flush=True)
 
 
 def benchmark(name, folder):

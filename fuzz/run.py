@@ -12,12 +12,26 @@ import atheris
 with atheris.instrument_imports(include=["tdtools"]):
     import tdtools
     from fuzz.exercise import FIXTURES, TARGETS, exercise
+    from fuzz.mil import exercise_mil
+    from tests.coreml import programs
 
 WORK = Path("build/fuzz")
-LONGEST = 0x5000  # real files have their tasks at 0x4000
+LONGEST = 0x7000  # real files have their tasks at 0x4000, and the shortest real MIL fits too
+
+
+def exercise_any(data):
+    (exercise_mil if data.startswith(b"program(") else exercise)(data)
+
+
+def mil_seeds():
+    yield programs.program(programs.dense(2048, 4096)).encode()
+    if corpus := os.environ.get("TDTOOLS_CORPUS"):
+        texts = (path.read_bytes() for path in Path(corpus).glob("coreml/**/model.mil"))
+        yield from (text for text in texts if len(text) <= LONGEST)
 
 
 def seeds():
+    yield from mil_seeds()
     paths = list(FIXTURES.glob("*.hwx"))
     if corpus := os.environ.get("TDTOOLS_CORPUS"):
         paths += Path(corpus).glob("hwx/*.hwx")
@@ -34,5 +48,5 @@ if __name__ == "__main__":
     for number, seed in enumerate(seeds()):
         (inputs / f"seed{number}").write_bytes(seed)
     limits = [f"-max_len={LONGEST}", "-timeout=10", "-rss_limit_mb=2048"]
-    atheris.Setup([*sys.argv, *limits, f"-artifact_prefix={WORK}/", str(inputs)], exercise)
+    atheris.Setup([*sys.argv, *limits, f"-artifact_prefix={WORK}/", str(inputs)], exercise_any)
     atheris.Fuzz()

@@ -165,3 +165,62 @@ def test_mistakes(cli, arguments, cause):
     result = cli("plan", *arguments)
     assert (result.status, result.out, result.err.count("\n")) == (2, "", 1)
     assert cause in result.err
+
+
+@pytest.mark.parametrize("chip", ["m4", "m4-max"])
+def test_whole_models_on_the_m4_and_the_m4_max(pytestconfig, save, chip):
+    """ANEForge's decoder has 8 layers of 2048 and 8192, no grouping, and 32,000 tokens."""
+    config = json.loads((pytestconfig.rootpath / LLAMA).read_text())
+    config |= {"num_hidden_layers": 8, "num_key_value_heads": 32, "vocab_size": 32000}
+    result = plan(save(json.dumps(config), "config.json"), chip=chip)
+    assert sum(16 * each.lane_bytes * each.count for each in result.layers) == 1_204_813_824
+    measured_ms = {"m4": 43.1, "m4-max": 40.1}[chip]
+    assert 1000 / result.tokens_per_second.now == pytest.approx(measured_ms, rel=0.1)
+
+
+def test_llama_without_its_head_on_the_m4(pytestconfig):
+    """stablehlo-coreml measured 76.12 ms per token, and 31.65 ms once split."""
+    result = plan(pytestconfig.rootpath / LLAMA, chip="m4", ignore="lm_head")
+    assert sum(16 * each.lane_bytes * each.count for each in result.layers) == 1_946_157_056
+    assert result.streaming_us == pytest.approx((76_120, 31_650), rel=0.1)
+    assert result.tokens_per_second is None
+
+
+def test_a_chip_changes_the_wording(cli):
+    assert "tokens per second on an M4 Max" in cli("plan", LLAMA, "--chip", "m4-max").out
+    unknown = cli("plan", LLAMA, "--chip", "m4-pro")
+    assert "The M4 Pro has no figures" in " ".join(unknown.out.split()) and unknown.status == 1
+    assert cli("plan", LLAMA, "--chip", "m4", "--format", "json").json["estimates_for"] == "m4"
+
+
+def test_a_head_in_tiles():
+    layers = plan(in_channels=1024, out_channels=151_936, lm_head_tile=16_384).layers
+    assert [(each.count, each.out_channels, each.severity) for each in layers] == [
+        (9, 16_384, "error"),
+        (1, 4480, None),
+    ]
+
+
+def test_pieces_stay_within_the_limits():
+    (layer,) = plan(in_channels=2048, out_channels=262_144).layers
+    assert sum(layer.pieces) == 262_144 and max(layer.pieces) <= 65_536
+
+
+def test_a_layer_that_leaves_the_engine_has_no_time(cli):
+    arguments = "plan", "--in", 17_408, "--out", 5120
+    assert "Estimated" not in (text := cli(*arguments).out) and "16,384 inputs" in text
+    assert "Estimated" in (text := cli(*arguments, "--chip", "m4").out) and "16,384" not in text
+    (layer,) = plan(in_channels=17_408, out_channels=5120, axis="in", only="*").layers
+    assert layer.pieces == (8704, 8704)
+
+
+def test_rows_of_a_config(pytestconfig):
+    result = plan(pytestconfig.rootpath / LLAMA, rows=512)
+    assert (result.counts["note"], result.fails, result.tokens_per_second) == (48, False, None)
+
+
+def test_4_bits_may_be_widened(pytestconfig):
+    result = plan(pytestconfig.rootpath / LLAMA, bits=4, lm_head_shards=8)
+    (note,) = result.notes
+    assert note.startswith("gate_proj, up_proj") and "widens" in note and not result.fails
+    assert not plan(pytestconfig.rootpath / LLAMA, bits=4, lm_head_shards=8, chip="m4").notes
