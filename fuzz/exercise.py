@@ -12,7 +12,7 @@ from tdtools.linting.builtin import builtin_rules
 from tdtools.program.totals import totals_of
 from tdtools.registers.catalog import catalog
 from tdtools.render import dump, info, tasks
-from tdtools.render.diff import diff_text
+from tdtools.render.diff.text import diff_text
 from tdtools.render.terminal import write_lines
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
@@ -47,7 +47,7 @@ def exercise(data):
     tdtools.lint(program, builtin_rules())
     if not bare and not program.errors:
         check_strip(data, program)
-    result = tdtools.diff(REFERENCES[program.target], program, program)
+    result = tdtools.diff(REFERENCES[program.target], program, program, weights=True)
     assert result or not program.errors
     if zlib.crc32(data) % 8 == 0:  # the views take longer than all the rest
         check_views(program, result)

@@ -6,6 +6,7 @@ from .comparing.differences import diff as diff
 from .containers.buffers import Tensor as Tensor
 from .descriptors.generations import Schema as Schema
 from .descriptors.generations import schema as schema
+from .editing import patch as patch
 from .errors import BuildError as BuildError
 from .errors import Error as Error
 from .errors import FormatError as FormatError
@@ -20,6 +21,8 @@ from .linting.rules import rule as rule
 from .loading import load as load
 from .loading import strip as strip
 from .notch.splits import suggest_split as suggest_split
+from .planning import plan as plan
+from .planning import split as split
 from .program import IncompleteError as IncompleteError
 from .program import Procedure as Procedure
 from .program import Program as Program

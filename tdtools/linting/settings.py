@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from tdtools.containers.bare import parse_raw
 from tdtools.descriptors.generations import checked_catalog
 from tdtools.errors import UsageError, did_you_mean
 from tdtools.files import read_toml
@@ -80,7 +81,7 @@ class Settings:
             raise UsageError("every rule is ignored, so there is nothing to check")
         known = checked_catalog(self.overlays)
         if self.raw:
-            known.resolve(self.raw)
+            parse_raw(known, self.raw)
         unmatched = _unmatched(self.ignore, available)
         return [*self.warnings, *(f"cannot ignore {complaint}" for complaint in unmatched)]
 

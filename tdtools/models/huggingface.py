@@ -112,10 +112,10 @@ def parse_json(file: Input, what: str) -> Config:
         raise FormatError(mistake)
     if file.size(at_most=MAX_JSON_BYTES + 1) > MAX_JSON_BYTES:
         raise FormatError(f"not {what}: it is over the limit, {wording.byte_size(MAX_JSON_BYTES)}")
+    data = file.read(0, MAX_JSON_BYTES)
     try:
-        content = json.loads(file.read(0, MAX_JSON_BYTES))
-    except UnicodeDecodeError as error:
-        raise FormatError(f"not {what}: it is not UTF-8 text, as JSON must be") from error
+        # Only keys and numbers matter, so a stray byte in some description does not.
+        content = json.loads(data.decode(json.detect_encoding(data), errors="replace"))
     except (ValueError, RecursionError) as error:
         cause = str(error).partition("; use sys.")[0]
         raise FormatError(f"not {what}: as JSON, {cause}") from error

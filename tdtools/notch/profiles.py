@@ -71,6 +71,19 @@ class Profile:
         return "" if self.measured else f"The {self.title} has no figures, so the M3's are used."
 
     @property
+    def summary(self) -> str:
+        """What is known of the chip and whose figures it uses, in a sentence or a few."""
+        known = {
+            "affected": f"The {self.title} is known to be affected by the notch.",
+            "reported unaffected": (
+                f"The {self.title} is reported unaffected, so the notch is only a note."
+                f" {self.evidence}"
+            ),
+            "unknown": f"It is unknown whether the {self.title} is affected by the notch.",
+        }[self.verdict]
+        return f"{known} {self.caveat}".rstrip()
+
+    @property
     def is_spared(self) -> bool:
         """Whether the notch is only worth a note on this chip."""
         return self.verdict == "reported unaffected"

@@ -6,7 +6,7 @@ from typing import Any
 
 from tdtools import wording
 from tdtools.editing import Patched
-from tdtools.render.lint import _finding_json as finding_json
+from tdtools.render.jsonout import finding_json
 from tdtools.render.terminal import Line, Styled, headings, paragraph, table
 from tdtools.render.values import fold, value_text
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TextIO
 
+from tdtools.linting.rules import Finding
 from tdtools.notch import Exposure, Standing
 from tdtools.program import Program
 
@@ -50,4 +51,17 @@ def standing_json(standing: Standing) -> dict[str, int]:
         "lane_bytes": standing.lane_bytes,
         "laps": standing.laps,
         "distance_lines": standing.distance_lines,
+    }
+
+
+def finding_json(finding: Finding) -> dict[str, Any]:
+    return {
+        "rule": finding.rule,
+        "severity": finding.severity,
+        "path": finding.path,
+        "procedure": finding.procedure,
+        "task": finding.task,
+        "layers": finding.layers,
+        "message": finding.message,
+        "data": finding.data,
     }

@@ -7,9 +7,8 @@ from typing import Any
 
 from tdtools import notch, wording
 from tdtools.linting.reports import Report
-from tdtools.linting.rules import Finding
 from tdtools.linting.run import LintRun
-from tdtools.render.jsonout import exposure_json
+from tdtools.render.jsonout import exposure_json, finding_json
 from tdtools.render.lint_words import chip_text, place_text, share_text, totals_text
 from tdtools.render.terminal import Line, Span, Styled, headings, paragraph, table
 
@@ -75,23 +74,10 @@ def lint_json(run: LintRun) -> dict[str, Any]:
         "chip": {"name": profile.name, "verdict": profile.verdict} if run.settings.chip else None,
         "errors": [{"path": r.path, "message": error} for r in reports for error in r.errors],
         "tasks_not_fully_checked": run.partly_checked,
-        "findings": (_finding_json(finding) for report in reports for finding in report.findings),
+        "findings": (finding_json(finding) for report in reports for finding in report.findings),
         "procedures": (
             {"path": report.path, "name": name, **exposure_json(exposure)}
             for report in reports
             for name, exposure in report.exposures.items()
         ),
-    }
-
-
-def _finding_json(finding: Finding) -> dict[str, Any]:
-    return {
-        "rule": finding.rule,
-        "severity": finding.severity,
-        "path": finding.path,
-        "procedure": finding.procedure,
-        "task": finding.task,
-        "layers": finding.layers,
-        "message": finding.message,
-        "data": finding.data,
     }

@@ -53,21 +53,12 @@ def totals_text(run: LintRun) -> str:
 
 def chip_text(run: LintRun) -> str:
     """Return what is known of the chosen chip, or of all chips if the notch was met, or ""."""
-    profile = run.settings.profile
+    if run.settings.chip:
+        return run.settings.profile.summary
+    if not any(report.findings and report.is_exposed for report in run.reports):
+        return ""
     chips = [each.title for each in notch.PROFILES.values() if each.verdict == "affected"]
-    affected = f"The {wording.listing(chips)} are known to be affected by the notch"
-    if not run.settings.chip:
-        if not any(report.findings and report.is_exposed for report in run.reports):
-            return ""
-        return (
-            f"{affected}. Pass --chip to say which you run on; `tdtools explain chips` lists them."
-        )
-    text = {
-        "affected": f"The {profile.title} is known to be affected by the notch.",
-        "reported unaffected": (
-            f"The {profile.title} is reported unaffected, so notch findings are notes."
-            f" {profile.evidence} {affected}."
-        ),
-        "unknown": f"It is unknown whether the {profile.title} is affected. {affected}.",
-    }[profile.verdict]
-    return f"{text} {profile.caveat}".rstrip()
+    return (
+        f"The {wording.listing(chips)} are known to be affected by the notch. Pass --chip to say"
+        " which you run on; `tdtools explain chips` lists them."
+    )

@@ -210,17 +210,7 @@ def lanes_title(cores: Sequence[int]) -> str:
 
 def chip_text(diff: Diff) -> str:
     """Return what is known of the chosen chip, or "" if none was chosen."""
-    if (chip := diff.options.chip) is None:
-        return ""
-    text = {
-        "affected": f"The {chip.title} is known to be affected by the notch.",
-        "reported unaffected": (
-            f"The {chip.title} is reported unaffected, so a task in the notch is only a note."
-            f" {chip.evidence}"
-        ),
-        "unknown": f"It is unknown whether the {chip.title} is affected by the notch.",
-    }[chip.verdict]
-    return f"{text} {chip.caveat}".rstrip()
+    return diff.options.chip.summary if diff.options.chip else ""
 
 
 def estimate_rows(diff: Diff) -> dict[str, list[str]]:

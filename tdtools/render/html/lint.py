@@ -45,8 +45,8 @@ def lint_html(run: LintRun) -> str:
         "tiles": _tiles(run.exposure, profile),
         "chip": chip_text(run),
         "rules": wording.listing(run.rules),
+        "profile": profile,
         "notch_reach": wording.byte_size(profile.notch_lines * notch.LINE_BYTES),
-        "lap": profile.laps_text(1),
     }
 
     def contents(budget: int) -> dict[str, Any]:
