@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, NamedTuple
 
 from tdtools.containers.buffers import Section
 from tdtools.containers.streams import Stream
 from tdtools.descriptors.descriptor import Descriptor
-from tdtools.program.lanes import active_lanes, lane_span, weight_source
+from tdtools.program.lanes import Lane, active_lanes, lane_span, weight_source
 from tdtools.program.memory import NEVER_WRITTEN, UNKNOWN_HISTORY, History, Memory
-from tdtools.program.ports import Footprint, Port, Route, ports_of
+from tdtools.program.ports import DRAM_LINE_BYTES, L2_LINE_BYTES, Footprint, Port, Route, ports_of
 from tdtools.program.signatures import Shape
 
 Place = Literal["input", "output", "scratch", "weights", "l2", "unknown"]
@@ -72,14 +72,35 @@ class _Binding(NamedTuple):
     memory: Memory
     start: int
 
+    def read(self, offset: int, footprint: Footprint | None) -> History:
+        """Return who wrote a source, with its gaps counted from the slot's address."""
+        place, _, memory, start = self
+        if self is _NOWHERE:
+            return UNKNOWN_HISTORY
+        if place in ("input", "weights"):
+            return (
+                NEVER_WRITTEN
+                if memory.is_empty
+                else History(memory.read(start + offset, footprint).producers)
+            )
+        history = memory.read(start + offset, footprint)
+        if start and history.gaps:
+            gaps = tuple(range(gap.start - start, gap.stop - start) for gap in history.gaps)
+            return History(history.producers, gaps)
+        return history
+
+
+# The binding of a port that uses DMA and names no slot.
+_NOWHERE = _Binding("unknown", None, Memory(DRAM_LINE_BYTES), 0)
+
 
 class _Tracer:
     """Plays tasks in order, and keeps who last wrote each part of DRAM and of L2."""
 
     def __init__(self) -> None:
         # Two slots may point into one section. A slot that no table explains stands for itself.
-        self._dram: defaultdict[Section | int, Memory] = defaultdict(Memory)
-        self._l2 = Memory()
+        self._dram = defaultdict[Section | int, Memory](partial(Memory, DRAM_LINE_BYTES))
+        self._l2 = _Binding("l2", None, Memory(L2_LINE_BYTES), 0)
         self._chained = NEVER_WRITTEN
         self._bindings: dict[int, _Binding] = {}
 
@@ -98,77 +119,44 @@ class _Tracer:
         }
         for index, task in enumerate(stream.tasks, first_index):
             ports = ports_of(task)
-            sources = [self._read(task, port) for port in ports[:-1]]
-            if weights := self._read_weights(task):
-                sources.append(weights)
+            sources = [self._access(index, task, port) for port in ports[:-1]]
+            if lanes := active_lanes(task):
+                sources.append(self._read_weights(task, lanes))
             for port in ports:
                 if port.route == "dma_alt":
-                    self._l2.write(index, task.read(port.l2_base) or 0, port.l2 and port.l2.size)
-            yield index, tuple(sources), self._write(index, task, ports[-1])
+                    self._l2.memory.write(index, task.read(port.l2_base) or 0, port.l2)
+            yield index, tuple(sources), self._access(index, task, ports[-1])
+            self._chained = History((index,)) if ports[-1].route == "l2_chain" else NEVER_WRITTEN
 
     def _binding(self, slot: int) -> _Binding:
         if slot not in self._bindings:
             self._bindings[slot] = _Binding("unknown", None, self._dram[slot], 0)
         return self._bindings[slot]
 
-    def _locate(
-        self, task: Descriptor, port: Port
-    ) -> tuple[_Binding | None, int, Footprint | None]:
-        """Return the memory that a port uses, if it has any, and its offset and footprint there."""
-        if port.route in ("l2", "l2_chain"):
-            return _Binding("l2", None, self._l2, 0), task.read(port.l2_base) or 0, port.l2
-        offset = 0
-        for base in port.dram_bases:
-            offset += task.read(base) or 0
-        return None if port.slot is None else self._binding(port.slot), offset, port.dram
-
-    def _read(self, task: Descriptor, port: Port) -> Access:
-        binding, offset, footprint = self._locate(task, port)
-        if port.route == "l2_chain":
-            history = self._chained
+    def _access(self, index: int, task: Descriptor, port: Port) -> Access:
+        """Look up who wrote a source, or record who wrote a result."""
+        name, route, shape, slot, footprint, resident, dram_bases, l2_base = port
+        if route in ("l2", "l2_chain"):
+            binding, offset, footprint = self._l2, task.read(l2_base) or 0, resident
         else:
-            history = _history(binding, offset, footprint and footprint.size)
-        return _access(port, binding, offset, footprint, history)
+            binding, offset = _NOWHERE if slot is None else self._binding(slot), 0
+            for base in dram_bases:
+                offset += task.read(base) or 0
+        if name != "dst":
+            history = self._chained if route == "l2_chain" else binding.read(offset, footprint)
+        else:
+            history = NEVER_WRITTEN
+            if binding is not _NOWHERE and route != "l2_chain":
+                binding.memory.write(index, binding.start + offset, footprint)
+        size = footprint.size if footprint else None
+        return Access(name, *binding[:2], slot, offset, size, *history, route, shape, footprint)
 
-    def _write(self, index: int, task: Descriptor, port: Port) -> Access:
-        binding, offset, footprint = self._locate(task, port)
-        self._chained = History((index,)) if port.route == "l2_chain" else NEVER_WRITTEN
-        if binding and port.route != "l2_chain":
-            binding.memory.write(index, binding.start + offset, footprint and footprint.size)
-        return _access(port, binding, offset, footprint, NEVER_WRITTEN)
-
-    def _read_weights(self, task: Descriptor) -> Access | None:
-        if not (lanes := active_lanes(task)):
-            return None
+    def _read_weights(self, task: Descriptor, lanes: tuple[Lane, ...]) -> Access:
         start, end = lane_span(lanes)
         size = end - start
         if not (source := weight_source(task)):
             return Access("weights", "unknown", None, None, None, size, None, (), "dma", None, None)
         slot, offset = source[0], source[1] + start
-        place, name, _, _ = binding = self._binding(slot)
-        history = _history(binding, offset, size)
-        return Access("weights", place, name, slot, offset, size, *history, "dma", None, None)
-
-
-def _history(binding: _Binding | None, offset: int, size: int | None) -> History:
-    """Return who wrote a span, with its gaps counted from the slot's address."""
-    if binding is None:
-        return UNKNOWN_HISTORY
-    place, _, memory, start = binding
-    if place in ("input", "weights"):
-        return NEVER_WRITTEN if memory.is_empty else History(memory.read(start + offset, size)[0])
-    history = memory.read(start + offset, size)
-    if start and history.gaps:
-        gaps = tuple(range(gap.start - start, gap.stop - start) for gap in history.gaps)
-        return History(history.producers, gaps)
-    return history
-
-
-def _access(
-    port: Port, binding: _Binding | None, offset: int, footprint: Footprint | None, history: History
-) -> Access:
-    place, name = binding[:2] if binding else ("unknown", None)
-    size = footprint and footprint.size
-    return Access(
-        port.name, place, name, port.slot, offset, size, *history, port.route, port.shape, footprint
-    )
+        binding = self._binding(slot)
+        history = binding.read(offset, Footprint.dense(size))
+        return Access("weights", *binding[:2], slot, offset, size, *history, "dma", None, None)

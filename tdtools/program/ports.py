@@ -8,7 +8,8 @@ from tdtools.registers.names import FieldRef
 
 Route = Literal["dma", "dma_alt", "l2", "l2_chain"]
 
-_L2_LINE_BYTES = 16
+DRAM_LINE_BYTES, L2_LINE_BYTES = 64, 16
+
 _ELEMENT_BYTES = {"uint8": 1, "int8": 1, "e4m3": 1, "fp16": 2}
 _STRIDED_AXES = ("row", "channel", "depth", "group")
 _BROADCAST_AXES = ("channel", "depth", "height", "width")
@@ -34,6 +35,17 @@ class Footprint(NamedTuple):
     axes: tuple[Axis, ...]
     size: int
 
+    @classmethod
+    def dense(cls, size: int) -> "Footprint":
+        """Return the footprint of `size` bytes in a row."""
+        return cls(size, (), size)
+
+    @property
+    def item_bytes(self) -> int:
+        """The span of one item of the outermost axis."""
+        _, length, stride = self.axes[-1] if self.axes else (None, 1, 0)
+        return self.size - (length - 1) * stride
+
     def next_byte(self, offset: int) -> int | None:
         """Return the first offset from `offset` on that is touched, or None if there is none."""
         if offset <= 0 or offset >= self.size:
@@ -41,7 +53,7 @@ class Footprint(NamedTuple):
         if not self.axes or not self.axes[-1].stride:
             return offset
         _, length, stride = self.axes[-1]
-        inner = Footprint(self.row_bytes, self.axes[:-1], self.size - (length - 1) * stride)
+        inner = Footprint(self.row_bytes, self.axes[:-1], self.item_bytes)
         start = min(offset // stride, length - 1) * stride
         found = inner.next_byte(offset - start)
         return start + (stride if found is None else found)
@@ -184,7 +196,7 @@ def _l2_footprint(task: Descriptor, names: _Names, shape: Shape) -> Footprint | 
     interleaved = (task.get(f"{names.l2}_interleave") or 1) > 1
     if task.label(names.format) != "fp16" or interleaved or shape.depth != 1 or not shape.width:
         return None
-    return _footprint(task, names.l2, shape, 2 * shape.width + -2 * shape.width % _L2_LINE_BYTES)
+    return _footprint(task, names.l2, shape, 2 * shape.width + -2 * shape.width % L2_LINE_BYTES)
 
 
 def _footprint(task: Descriptor, prefix: str, shape: Shape, row_bytes: int) -> Footprint | None:

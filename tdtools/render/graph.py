@@ -27,7 +27,7 @@ def tasks_dot(program: Program, tasks: Sequence[Task]) -> Iterator[str]:
     yield '  node [shape=box, style="rounded,filled", fontname="Helvetica", fontsize=11];'
     yield '  edge [fontname="Helvetica", fontsize=10];'
     shown = {task.index for task in tasks}
-    # Without a slot table, a result that a later task reads is taken to be on its way to that task.
+    # A result that a later task reads is drawn as an edge to that task, and not to its buffer.
     consumed = {i for task in program.tasks for read in task.sources for i in read.producers or ()}
     for number, (name, members) in enumerate(groupby(tasks, lambda task: task.procedure)):
         statements = _statements(program, number, list(members), shown, consumed)
@@ -110,7 +110,8 @@ def _label(*paragraphs: str) -> str:
 
 @lru_cache(1 << 12)
 def _wrapped(text: str) -> tuple[str, ...]:
+    """Return escaped lines, with a space on each side to keep them off an edge."""
     lines = [printable(text)]
     if len(lines[0]) > _LABEL_COLUMNS:
         lines = textwrap.wrap(lines[0], _LABEL_COLUMNS, max_lines=_LABEL_LINES, placeholder=" …")
-    return tuple(line.translate(_ESCAPES) for line in lines)
+    return tuple(f" {line.translate(_ESCAPES)} " for line in lines)

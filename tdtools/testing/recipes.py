@@ -10,7 +10,7 @@ from tdtools.containers.hwx.writing import WEIGHT_SLOT
 from tdtools.descriptors.generations import Schema, schema
 from tdtools.loading import load
 from tdtools.program import Program
-from tdtools.program.ports import Route
+from tdtools.program.ports import DRAM_LINE_BYTES, L2_LINE_BYTES, Route
 
 Operation = Literal["conv", "relu", "lut", "add"]
 Values = dict[str, int | str]
@@ -19,7 +19,7 @@ Values = dict[str, int | str]
 FIRST_RESIDENT_BYTE = 0x3000
 _STAGING = {"src1": 0, "src2": 0x1000, "dst": 0x2000}
 
-_LINE_BYTES, _L2_LINE_BYTES, _FP16_BYTES, _TABLE_BYTES = 64, 16, 2, 128
+_FP16_BYTES, _TABLE_BYTES = 2, 128
 _UNIT_FIELDS = ("kernel_width", "kernel_height", "stride_x", "stride_y", "upsample_x", "upsample_y")
 _OPERATIONS: dict[Operation, Values] = {
     "conv": {"ne.op_mode": "conv"},
@@ -45,7 +45,7 @@ class Data(NamedTuple):
 
     @property
     def row_stride(self) -> int:
-        line = _L2_LINE_BYTES if self.slot is None else _LINE_BYTES
+        line = L2_LINE_BYTES if self.slot is None else DRAM_LINE_BYTES
         return _round_up(self.width * _FP16_BYTES, line)
 
     @property
@@ -82,7 +82,7 @@ class Recipe:
             values |= _port(generation, port, data)
         if operation in ("conv", "lut"):
             share = -(-channels // cores) * sources[0].channels * _FP16_BYTES
-            size = _round_up(share, _LINE_BYTES) if operation == "conv" else _TABLE_BYTES
+            size = _round_up(share, DRAM_LINE_BYTES) if operation == "conv" else _TABLE_BYTES
             count = min(cores, channels)
             values |= _lanes(generation, count, size, self.weight_bytes)
             self.weight_bytes += count * size

@@ -1,11 +1,12 @@
 """The built-in rules. They know of a task only what any plugin can: its public interface."""
 
 from tdtools.linting.builtin import buffers, dma, order, registers, shapes, weights
-from tdtools.linting.builtin.evidence import is_fully_checked
+from tdtools.linting.builtin.evidence import count_partly_checked
 from tdtools.linting.builtin.notch import notch_rules
 from tdtools.linting.rules import Rule
 from tdtools.notch import M3, Profile
-from tdtools.program import Program
+
+__all__ = ["VALIDITY_RULES", "builtin_rules", "count_partly_checked"]
 
 # These run with --strict, and always on an .anec.
 VALIDITY_RULES: tuple[Rule, ...] = (
@@ -35,8 +36,3 @@ def builtin_rules(profile: Profile = M3) -> tuple[Rule, ...]:
         registers.unknown_register,
         *VALIDITY_RULES,
     )
-
-
-def count_partly_checked(program: Program) -> int:
-    """Return the number of tasks on which some validity rule has to stay silent."""
-    return sum(not is_fully_checked(task) for task in program.tasks)

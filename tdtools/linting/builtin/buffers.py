@@ -31,7 +31,7 @@ _L2_BASES = tuple(l2_field(port, "base") for port in _L2_PORTS)
 _WINDOW = ("common.kernel_width", "common.kernel_height", "common.stride_x", "common.stride_y")
 # A task can name a slot in these too, for data that its sources do not show.
 _OTHER_SLOTS = (
-    *(f"header.{name}_slot" for name in ("kernel1", "kernel2", "kernel3", "scratch")),
+    *(f"header.{name}_slot" for name in ("src2", "kernel1", "kernel2", "kernel3", "scratch")),
     *(f"kernel_dma.{name}_base.slot" for name in ("bias", "post_scale", "palette", "lut", "aux")),
     *(dma_field(port, "meta_base.slot") for port in _L2_PORTS),
     dma_field("src2", "base.slot"),
@@ -209,8 +209,8 @@ class _L2Buffer(NamedTuple):
 
     port: str
     route: str
-    base: int
     footprint: Footprint | None
+    base: int
 
 
 @rule("l2-overlap", severity="warning", default=False)
@@ -228,18 +228,12 @@ def l2_overlap(task: Task) -> Iterator[Problem]:
 
     Fix: Move l2.result_base, or a source's base, past the end of the other buffer.
     """
-    bases = dict(zip(_L2_PORTS, task.get_many(_L2_BASES), strict=True))
-    buffers = [
-        (
-            each.port,
-            each.route,
-            bases[each.port] or 0,
-            each.footprint if each.route == "l2" else None,
-        )
+    ports = [
+        (each.port, each.route, each.footprint if each.route == "l2" else None)
         for each in (*task.sources, task.result)
         if each.port != "weights"
     ]
-    for inner, outer in _collisions(*buffers):
+    for inner, outer in _collisions(task.get_many(_L2_BASES), *ports):
         traits = traits_of(task)
         in_place = inner.route == "l2" and inner[1:] == outer[1:] and not traits.is_dense_conv
         if traits.has_known_geometry and not in_place:
@@ -254,11 +248,12 @@ def l2_overlap(task: Task) -> Iterator[Problem]:
 
 @lru_cache(1 << 12)
 def _collisions(
-    *ports: tuple[str, str, int, Footprint | None],
+    bases: tuple[int | None, ...], *ports: tuple[str, str, Footprint | None]
 ) -> list[tuple[_L2Buffer, _L2Buffer]]:
     """Return each pair of a buffer and another that holds its first byte."""
+    buffers = [_L2Buffer(*port, bases[_L2_PORTS.index(port[0])] or 0) for port in ports]
     found = []
-    for inner, outer in permutations(map(_L2Buffer._make, ports), 2):
+    for inner, outer in permutations(buffers, 2):
         are_sources, distance = "dst" not in (inner.port, outer.port), inner.base - outer.base
         if distance == 0:
             is_first = _L2_PORTS.index(inner.port) > _L2_PORTS.index(outer.port)

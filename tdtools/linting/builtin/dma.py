@@ -79,7 +79,7 @@ def _mismatches(
             state = f"{reason.format('a' if is_needed else 'no')}, but {name}"
             message = f"{state} is {values[name] or 0}. Set it to {int(is_needed)}."
             problems.append(Problem(message, data={"field": name}))
-    for port in filter(_PORTS.__contains__, ports):
+    for port in (port for port in _PORTS if port in ports):
         outer, inner = dma_field(port, "interleave"), l2_field(port, "interleave")
         if values[outer] and values[inner] and values[outer] != values[inner]:
             message = f"{outer} is {values[outer]}, but {inner} is {values[inner]}."

@@ -42,6 +42,7 @@ class Traits(NamedTuple):
     on_cores: bool
     is_dense_conv: bool
     uses_table: bool
+    only_looks_up: bool
     packs_weights: bool
     slides_window: bool
     has_known_geometry: bool
@@ -68,6 +69,7 @@ def _traits(*values: int | None) -> Traits:
         and mode == _CONV
         and not (unity or unicast or elementwise),
         uses_table=on_cores and nonlinear == _LUT,
+        only_looks_up=on_cores and nonlinear == _LUT and (mode == _BYPASS or bool(unity)),
         packs_weights=on_cores and any(packings),
         slides_window=known and task_type < _GAIN_OFFSET,
         has_known_geometry=known,
@@ -106,10 +108,17 @@ def procedures_stand_alone(program: Program) -> bool:
     return task_sections == 1 and bool(program.tasks and program.tasks[0].slots)
 
 
-def is_fully_checked(task: Task) -> bool:
-    """Return whether every rule has what it needs to judge a task."""
+def count_partly_checked(program: Program) -> int:
+    """Return the number of tasks on which some validity rule has to stay silent."""
+    if program.errors or not procedures_stand_alone(program):
+        return len(program.tasks)
+    return sum(not _is_fully_checked(task) for task in program.tasks)
+
+
+def _is_fully_checked(task: Task) -> bool:
     traits = traits_of(task)
-    if not traits.has_known_geometry or (traits.packs_weights and task.lanes):
+    has_known_lanes = not traits.packs_weights if traits.is_dense_conv else traits.only_looks_up
+    if not traits.has_known_geometry or (task.lanes and not has_known_lanes):
         return False
     for access in (*task.sources, task.result):
         if access.place == "unknown" or access.producers is None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tdtools import wording
 from tdtools.linting.builtin.evidence import dma_field, l2_field
 from tdtools.linting.rules import Problem, rule
+from tdtools.program import Program
 from tdtools.program.tasks import Task
 
 _PLACEMENT = ("base", "row_stride", "channel_stride", "depth_stride", "group_stride")
@@ -41,8 +42,8 @@ def unknown_register(task: Task) -> Iterator[Problem]:
         )
 
 
-@rule("stray-bits", severity="error", default=False)
-def stray_bits(task: Task) -> Iterator[Problem]:
+@rule("stray-bits", severity="error", scope="program", default=False)
+def stray_bits(program: Program) -> Iterator[Problem]:
     """A base, stride or size has bits set outside its field.
 
     What goes wrong: These registers count 64-byte lines in DRAM and 16-byte lines in L2, so the
@@ -55,15 +56,14 @@ def stray_bits(task: Task) -> Iterator[Problem]:
 
     Fix: Round the value up to a whole line, and lay the data out to match.
     """
-    values = task.get_many(_UNNAMED)
-    if not any(values):
-        return
-    is_h13 = "l2.src2_from_dma" in task and "header.end_of_network" in task
-    for (name, unit), bits in zip(_UNITS.items(), values, strict=True):
-        if bits and (bits % unit or is_h13):
-            register = name.replace(".unnamed", "")
-            advice = f"a multiple of {unit}" if bits % unit else "less than 2 MiB"
-            yield Problem(
-                f"{register} has the bits {bits:#x} set outside its field. Make it {advice}.",
-                data={"field": register, "bits": bits},
-            )
+    for task in program.tasks:
+        values = task.get_many(_UNNAMED)
+        for (name, unit), bits in zip(_UNITS.items(), values, strict=True) if any(values) else ():
+            if bits and (bits % unit or program.target == "h13"):
+                register = name.replace(".unnamed", "")
+                advice = f"a multiple of {unit}" if bits % unit else "less than 2 MiB"
+                yield Problem(
+                    f"{register} has the bits {bits:#x} set outside its field. Make it {advice}.",
+                    data={"field": register, "bits": bits},
+                    task=task.index,
+                )

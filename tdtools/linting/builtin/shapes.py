@@ -15,7 +15,8 @@ _COUNTS = (
     *(f"common.stride_{axis}" for axis in "xy"),
     "common.num_groups",
 )
-_FIELDS = (*_COUNTS, "common.pad_left", "common.pad_top", "tile_dma_src.texture_mode")
+_UPSAMPLING = ("common.upsample_x", "common.upsample_y")
+_FIELDS = (*_COUNTS, *_UPSAMPLING, "common.pad_left", "common.pad_top", "tile_dma_src.texture_mode")
 
 
 @rule("bad-shape", severity="error", default=False)
@@ -44,11 +45,13 @@ def bad_shape(task: Task) -> Iterator[Problem]:
 
 @lru_cache(1 << 12)
 def _shape_problems(numbers: tuple[int | None, ...]) -> tuple[Problem | None, list[Problem]]:
+    """Return the error about counts of 0, if there is one, or else the warnings about windows."""
     values = dict(zip(_FIELDS, numbers, strict=True))
     if zeros := [name for name in _COUNTS if values[name] == 0]:
         message = f"{wording.listing(zeros)} must be 1 or more, not 0."
         return Problem(message, data={"fields": zeros}), []
-    if values["tile_dma_src.texture_mode"]:
+    # A task that resamples its source may size its output in another way.
+    if values["tile_dma_src.texture_mode"] or any((values[name] or 1) > 1 for name in _UPSAMPLING):
         return None, []
     windows = _window(values, "width", "x", "left"), _window(values, "height", "y", "top")
     return None, [problem for problem in windows if problem]
