@@ -88,15 +88,19 @@ def advise(layer: Layer, options: Options, usage: Usage | None = None) -> Advice
     is_hit = _has_loss(layer.lane_bytes, profile)
     risk = None if is_hit else _risk(layer, profile)
     excuse = _excuse(has_many_rows, profile)
+    limits = list(_limits(layer, profile, leaves_engine))
 
     severity = standing.severity
-    if (severity and has_many_rows) or (risk and is_from_program):
+    if severity and has_many_rows:
+        severity = "note"
+    # For a shape or a config these depend on the converter, so they are only remarked on.
+    elif not severity and is_from_program and (limits or (risk and not excuse)):
         severity = "note"
     pieces = reason = None
     may_gain = is_hit or risk or (leaves_engine and axis == "in")
     if (is_hit and not excuse) or (options.only and may_gain):
         pieces, reason = _cut(layer, options, usage, leaves_engine)
-    notes = [] if pieces else list(_limits(layer, profile, leaves_engine))
+    notes = [] if pieces else limits
     if not (pieces or reason) and (remark := excuse if is_hit else not excuse and risk):
         notes.append(f"{remark}; name it with `only` to cut it all the same")
 

@@ -132,6 +132,14 @@ def test_every_size_that_a_compressed_lane_may_have(model, layer, severity, piec
     assert ("clear as stored" in " ".join(result.notes)) == (severity == "note")
 
 
+@pytest.mark.parametrize(
+    ("shape", "limit"), [((17_408, 5120), "16,384 inputs"), ((64, 70_000), "65,536 outputs")]
+)
+def test_a_layer_past_a_limit_gets_a_note(model, shape, limit):
+    result = plan(model(dense(*shape)))
+    assert result.counts == {"note": 1} and limit in result.notes[0]
+
+
 def test_fp32_gets_a_note(model):
     (note,) = plan(model(dense(64, 64, element="fp32"))).notes
     assert "runs only fp16" in note

@@ -42,7 +42,7 @@ def write_folder(target: Path, fill: Callable[[Path], None]) -> bool:
 
     Return False if `target` is there already with the very same files.
     """
-    draft = draft_for(target)
+    draft = draft_for(target.absolute())
     try:
         draft.mkdir()
         fill(draft)
