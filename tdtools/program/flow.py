@@ -1,8 +1,8 @@
 """Follows the data through a procedure: what each task reads and writes, and who wrote it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from collections.abc import Sequence
+from functools import cached_property, lru_cache, partial
 from typing import Literal, NamedTuple
 
 from tdtools.containers.buffers import Section
@@ -38,6 +38,13 @@ class Access(NamedTuple):
     footprint: Footprint | None
 
 
+class StreamFlow(NamedTuple):
+    """The sources and the result of each task of a stream."""
+
+    sources: list[tuple[Access, ...]]
+    results: list[Access]
+
+
 class Flow:
     """The accesses of one procedure's tasks. They are worked out when they are first asked for."""
 
@@ -46,22 +53,10 @@ class Flow:
         self._streams = streams
 
     @cached_property
-    def sources(self) -> dict[int, tuple[Access, ...]]:
-        """Each task's sources, by its index."""
-        return self._accesses[0]
-
-    @cached_property
-    def results(self) -> dict[int, Access]:
-        """Each task's result, by its index."""
-        return self._accesses[1]
-
-    @cached_property
-    def _accesses(self) -> tuple[dict[int, tuple[Access, ...]], dict[int, Access]]:
-        tracer, sources, results = _Tracer(), {}, {}
-        for first_index, stream in self._streams:
-            for index, read, written in tracer.trace(stream, first_index):
-                sources[index], results[index] = read, written
-        return sources, results
+    def by_stream(self) -> dict[int, StreamFlow]:
+        """Each stream's accesses, by the index of its first task."""
+        tracer = _Tracer()
+        return {first: tracer.trace(stream, first) for first, stream in self._streams}
 
 
 class _Binding(NamedTuple):
@@ -104,10 +99,9 @@ class _Tracer:
         self._chained = NEVER_WRITTEN
         self._bindings: dict[int, _Binding] = {}
 
-    def trace(
-        self, stream: Stream, first_index: int
-    ) -> Iterator[tuple[int, tuple[Access, ...], Access]]:
-        """Yield each task's index, sources and result."""
+    def trace(self, stream: Stream, first_index: int) -> StreamFlow:
+        """Return the accesses of the procedure's next stream."""
+        flow = StreamFlow([], [])
         self._bindings = {
             slot: _Binding(
                 "unknown" if buffer.place == "tasks" else buffer.place,
@@ -125,8 +119,10 @@ class _Tracer:
             for port in ports:
                 if port.route == "dma_alt":
                     self._l2.memory.write(index, task.read(port.l2_base) or 0, port.l2)
-            yield index, tuple(sources), self._access(index, task, ports[-1])
+            flow.sources.append(tuple(sources))
+            flow.results.append(self._access(index, task, ports[-1]))
             self._chained = History((index,)) if ports[-1].route == "l2_chain" else NEVER_WRITTEN
+        return flow
 
     def _binding(self, slot: int) -> _Binding:
         if slot not in self._bindings:
@@ -149,7 +145,11 @@ class _Tracer:
             if binding is not _NOWHERE and route != "l2_chain":
                 binding.memory.write(index, binding.start + offset, footprint)
         size = footprint.size if footprint else None
-        return Access(name, *binding[:2], slot, offset, size, *history, route, shape, footprint)
+        place, tensor, _, _ = binding
+        producers, gaps = history
+        return Access(
+            name, place, tensor, slot, offset, size, producers, gaps, route, shape, footprint
+        )
 
     def _read_weights(self, task: Descriptor, lanes: tuple[Lane, ...]) -> Access:
         start, end = lane_span(lanes)
@@ -158,5 +158,13 @@ class _Tracer:
             return Access("weights", "unknown", None, None, None, size, None, (), "dma", None, None)
         slot, offset = source[0], source[1] + start
         binding = self._binding(slot)
+        if binding.memory.is_empty and binding.place == "weights":
+            return _constant_weights(slot, offset, size)
         history = binding.read(offset, Footprint.dense(size))
         return Access("weights", *binding[:2], slot, offset, size, *history, "dma", None, None)
+
+
+@lru_cache(1 << 10)
+def _constant_weights(slot: int, offset: int, size: int) -> Access:
+    """Return a read of a weight section. The tiles of a layer read the same, and share it."""
+    return Access("weights", "weights", None, slot, offset, size, (), (), "dma", None, None)

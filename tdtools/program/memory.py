@@ -1,7 +1,7 @@
 """Remembers which task last wrote each byte of one buffer."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from sortedcontainers import SortedList  # type: ignore[import-untyped]
 
@@ -21,6 +21,10 @@ UNKNOWN_HISTORY = History(None)
 NEVER_WRITTEN = History(())
 
 
+# A span's last writer is a task's index, a group of interleaved writes, or None if it is in doubt.
+Writer: TypeAlias = "int | _Interleaved | None"
+
+
 class Memory:
     """Disjoint spans of bytes, each with its last writers. Bases are multiples of `line_bytes`."""
 
@@ -29,7 +33,7 @@ class Memory:
     def __init__(self, line_bytes: int) -> None:
         self._line_bytes = line_bytes
         self._starts = SortedList()
-        self._spans: dict[int, tuple[int, History | _Interleaved]] = {}
+        self._spans: dict[int, tuple[int, Writer]] = {}
         self._bounds = _ENDLESS, 0
         # Many tasks may read one tensor that many tasks wrote, and they can share the answer.
         self._wide_read: tuple[int, Footprint, History] | None = None
@@ -41,8 +45,8 @@ class Memory:
     def write(self, task: int, start: int, footprint: Footprint | None) -> None:
         """Record a write. One of unknown size leaves everything after its first byte in doubt."""
         if footprint is None:
-            self._assign(start, start + 1, History((task,)))
-            self._assign(start + 1, _ENDLESS, UNKNOWN_HISTORY)
+            self._assign(start, start + 1, task)
+            self._assign(start + 1, _ENDLESS, None)
             return
         end = start + footprint.size
         if footprint.axes and footprint.axes[-1].stride - footprint.item_bytes >= self._line_bytes:
@@ -50,16 +54,16 @@ class Memory:
             group.write(task, start, footprint.item_bytes)
             self._assign(start, end, group)
         else:
-            self._assign(start, end, History((task,)))
+            self._assign(start, end, task)
 
     def read(self, start: int, footprint: Footprint | None) -> History:
         """Return the history of the bytes that a read touches."""
         if footprint is None:
             return self._read_unknown_size(start)
         end = start + footprint.size
-        last, writers = self._spans.get(start, (0, NEVER_WRITTEN))
+        last, writer = self._spans.get(start, (0, None))
         if last >= end:
-            return writers if isinstance(writers, History) else writers.read(start, footprint)
+            return _history(writer, start, footprint)
         if self._wide_read and self._wide_read[:2] == (start, footprint):
             return self._wide_read[2]
         found, gaps, position = set(), [], start
@@ -67,13 +71,13 @@ class Memory:
         for first in overlapping:
             if first > position:
                 gaps.append(range(position, first))
-            position, writers = self._spans[first]
-            found.add(writers)
+            position, writer = self._spans[first]
+            found.add(writer)
         if position < end:
             gaps.append(range(position, end))
         producers: set[int] = set()
-        for writers in found:
-            history = writers if isinstance(writers, History) else writers.read(start, footprint)
+        for writer in found:
+            history = _history(writer, start, footprint)
             if history.producers is None:
                 return UNKNOWN_HISTORY
             producers.update(history.producers)
@@ -87,8 +91,8 @@ class Memory:
         if start >= self._bounds[1]:
             return NEVER_WRITTEN
         first = self._starts[-1]
-        writers = self._spans[first][1]
-        return writers if first <= start and isinstance(writers, History) else UNKNOWN_HISTORY
+        writer = self._spans[first][1]
+        return History((writer,)) if first <= start and isinstance(writer, int) else UNKNOWN_HISTORY
 
     def _interleaved(self, start: int, end: int, axis: Axis) -> "_Interleaved":
         """Return the group of writes that a new one lies between, or else a new group."""
@@ -108,7 +112,7 @@ class Memory:
                 found.append(first)
         return found[::-1]
 
-    def _assign(self, start: int, end: int, writers: "History | _Interleaved") -> None:
+    def _assign(self, start: int, end: int, writer: Writer) -> None:
         if (wide := self._wide_read) and start < wide[0] + wide[1].size and wide[0] < end:
             self._wide_read = None
         span = self._spans.get(start)
@@ -125,8 +129,16 @@ class Memory:
                     self._starts.add(end)
             if not span:
                 self._starts.add(start)
-            self._bounds = min(self._bounds[0], start), max(self._bounds[1], end)
-        self._spans[start] = end, writers
+            low, high = self._bounds
+            self._bounds = start if start < low else low, end if end > high else high
+        self._spans[start] = end, writer
+
+
+def _history(writer: Writer, start: int, footprint: Footprint) -> History:
+    """Return the history of a read, as far as it lies in one writer's span."""
+    if isinstance(writer, int):
+        return History((writer,))
+    return writer.read(start, footprint) if writer else UNKNOWN_HISTORY
 
 
 class _Interleaved:

@@ -9,7 +9,7 @@ from tdtools.containers.buffers import Buffer, Section
 from tdtools.containers.streams import Stream
 from tdtools.descriptors.descriptor import Descriptor
 from tdtools.program.fields import read_fields
-from tdtools.program.flow import Access, Flow
+from tdtools.program.flow import Access, Flow, StreamFlow
 from tdtools.program.lanes import Lane, active_lanes, weight_source
 from tdtools.program.signatures import Shape, signature_of
 from tdtools.registers.fields import WORD_BYTES
@@ -38,6 +38,10 @@ class Origin:
         self.stream = stream
         self.first_index = first_index
         self.flow = Flow([(first_index, stream)])
+
+    @cached_property
+    def accesses(self) -> StreamFlow:
+        return self.flow.by_stream[self.first_index]
 
     @cached_property
     def slots(self) -> Mapping[int, Buffer | None]:
@@ -185,12 +189,12 @@ class Task:
     @property
     def sources(self) -> tuple[Access, ...]:
         """The data that the task reads: src1, then src2 and the weights if it has them."""
-        return self._origin.flow.sources[self.index]
+        return self._origin.accesses.sources[self.index - self._origin.first_index]
 
     @property
     def result(self) -> Access:
         """The data that the task writes."""
-        return self._origin.flow.results[self.index]
+        return self._origin.accesses.results[self.index - self._origin.first_index]
 
 
 def tasks_of(stream: Stream, first_index: int) -> list[Task]:

@@ -157,7 +157,8 @@ def unused_tensor(program: Program) -> Iterator[Problem]:
     """An output is never written, an input is never read, or the last result stays in L2.
 
     What goes wrong: The caller gets an output that the program did not compute, or one that
-    ignores an input. A bare stream from h14 on is not judged, as it may be only a program's start.
+    ignores an input. An input is reported on its procedure's first task, and an output on the
+    last. A bare stream from h14 on is not judged, as it may be only a program's start.
 
     Evidence: In 24 real programs, every output is written and every input is read. In 73, the last
     task writes DRAM.
@@ -168,15 +169,15 @@ def unused_tensor(program: Program) -> Iterator[Problem]:
     """
     if program.errors:
         return
-    ends = [each.tasks[-1] for each in program.procedures if has_ended(program, each)]
-    for last in ends if procedures_stand_alone(program) else ():
-        if last.result.route == "l2":
+    procedures = [each.tasks for each in program.procedures if has_ended(program, each)]
+    for tasks in procedures if procedures_stand_alone(program) else ():
+        if tasks[-1].result.route == "l2":
             message = "the last task leaves its result in L2. Set l2.result_type to dma."
-            yield Problem(message, task=last.index)
+            yield Problem(message, task=tasks[-1].index)
     unused = {
-        buffer.section: (slot, buffer, last)
-        for last in ends
-        for slot, buffer in last.slots.items()
+        buffer.section: (slot, buffer, tasks)
+        for tasks in procedures
+        for slot, buffer in tasks[-1].slots.items()
         if buffer and buffer.place in ("input", "output")
     }
     for find_slots in (_port_slots, _other_slots):
@@ -184,13 +185,13 @@ def unused_tensor(program: Program) -> Iterator[Problem]:
             for slot in find_slots(task):
                 if buffer := task.slots.get(slot):
                     unused.pop(buffer.section, None)
-    for slot, buffer, last in unused.values():
+    for slot, buffer, tasks in unused.values():
         name = " ".join(filter(None, [buffer.place, buffer.name, f"(slot {slot})"]))
         is_output = buffer.place == "output"
         yield Problem(
             f"no task {'writes' if is_output else 'reads'} {name}. Check the tasks' slots.",
             data={"slot": slot, "name": buffer.name},
-            task=last.index if is_output else None,
+            task=tasks[-1 if is_output else 0].index,
         )
 
 

@@ -19,13 +19,14 @@ if TYPE_CHECKING:
 _BY_DMA = ("dma", "dma_alt")
 _DMA_TYPES = (1, 2)
 _PORTS = ("src1", "src2", "dst")
+_MASTER = "kernel_dma.master_enable"
 _SWITCHES = (
     *(dma_field(port, name) for port in _PORTS for name in ("enable", "interleave")),
     *(l2_field(port, "interleave") for port in _PORTS),
     "l2.src2_from_dma",
     "l2.src2_type",
     "l2.index_type",
-    "kernel_dma.master_enable",
+    _MASTER,
 )
 _RESULT_PLACES = ("l2", "scratch", "output")
 _SOURCE_PLACES = ("l2", "scratch", "input", "weights")
@@ -54,17 +55,17 @@ def dma_mismatch(task: Task) -> Iterator[Problem]:
     Fix: Set the field that the finding names, or change the port's type in the l2 block.
     """
     ports = [access.port for access in (*task.sources, task.result) if access.route in _BY_DMA]
-    has_master = "weights" in ports and "kernel_dma.master_enable" in task
-    yield from _mismatches(tuple(ports), has_master, task.get_many(_SWITCHES))
+    needs_master = "weights" in ports and _MASTER in task
+    yield from _mismatches(tuple(ports), needs_master, task.get_many(_SWITCHES))
 
 
 @lru_cache(1 << 10)
 def _mismatches(
-    ports: tuple[str, ...], has_master: bool, numbers: tuple[int | None, ...]
+    ports: tuple[str, ...], needs_master: bool, numbers: tuple[int | None, ...]
 ) -> list[Problem]:
+    """Return what is wrong with the switches of a task that uses DMA on these ports."""
     values = dict(zip(_SWITCHES, numbers, strict=True))
     src1, src2, dst = (dma_field(port, "enable") for port in _PORTS)
-    master = "kernel_dma.master_enable"
     # Later generations give src2 a switch of its own, and no real task shows it alone at work.
     needs_src1 = "src1" in ports or ("src2" in ports and not values[src2])
     other_types = values["l2.src2_type"], values["l2.index_type"]
@@ -73,7 +74,7 @@ def _mismatches(
     for name, is_needed, is_allowed, reason in (
         (src1, needs_src1, may_use_src1, "{} source comes by DMA"),
         (dst, "dst" in ports, False, "{} result goes by DMA"),
-        (master, has_master, True, "{} lane is active"),
+        (_MASTER, needs_master, True, "{} lane is active"),
     ):
         if is_needed != bool(values[name]) and (is_needed or not is_allowed):
             state = f"{reason.format('a' if is_needed else 'no')}, but {name}"
@@ -118,7 +119,7 @@ def bad_slot(program: Program) -> Iterator[Problem]:
             if access.place in usual or access.name in state:
                 continue
             if complaint := _slot_complaint(task, access):
-                field = _slot_field(task, access.port)
+                field = _slot_field(task, access)
                 data = {"port": access.port, "slot": access.slot}
                 yield Problem(f"{complaint}. Correct {field}.", data=data, task=task.index)
 
@@ -140,10 +141,12 @@ def _slot_complaint(task: Task, access: Access) -> str | None:
     return f"{subject} slot {access.slot}, which is {_CONTENTS[buffer.place]}"
 
 
-def _slot_field(task: Task, port: str) -> str:
-    if "header.src1_slot" in task:
-        return f"header.{'kernel0' if port == 'weights' else port}_slot"
-    return "kernel_dma.kernel_base.slot" if port == "weights" else dma_field(port, "base.slot")
+def _slot_field(task: Task, access: Access) -> str:
+    port = access.port
+    if "header.src1_slot" not in task:
+        return "kernel_dma.kernel_base.slot" if port == "weights" else dma_field(port, "base.slot")
+    name = f"header.{'kernel0' if port == 'weights' else port}_slot"
+    return f"{name} and its _enable" if access.slot is None else name
 
 
 @rule("aliased-strides", severity="warning", default=False)

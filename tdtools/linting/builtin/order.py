@@ -33,8 +33,8 @@ def end_of_network(program: Program) -> Iterator[Problem]:
         return
     for procedure in program.procedures:
         for task in procedure.tasks:
-            ends, is_linked = task["header.end_of_network"], task["header.next_pointer"]
-            if ends and is_linked:
+            ends = task["header.end_of_network"]
+            if ends and task["header.next_pointer"]:
                 message = "ends the network, but more tasks follow. Set header.end_of_network to 0."
                 yield Problem(message, task=task.index)
             elif not ends and task is procedure.tasks[-1] and has_ended(program, procedure):
@@ -55,9 +55,11 @@ def bad_dependency(program: Program) -> Iterator[Problem]:
     Fix: Name the header.task_id of the earlier task that writes what this one needs.
     """
     for procedure in program.procedures:
+        dependencies = [task.get("header.dependency_task_id") for task in procedure.tasks]
+        if all(awaited is None for awaited in dependencies):
+            continue
         earlier = set()
-        for task in procedure.tasks:
-            awaited = task.get("header.dependency_task_id")
+        for task, awaited in zip(procedure.tasks, dependencies, strict=True):
             if awaited is not None and awaited not in earlier:
                 yield Problem(
                     f"waits for task id {awaited}, which no earlier task has."

@@ -25,6 +25,7 @@ _KERNEL = (
     "kernel_dma.aligned_coeff_size",
 )
 _CORES = (
+    "common.task_type",
     "common.active_cores",
     "header.core_enable",
     "common.out_channels",
@@ -87,21 +88,20 @@ def missing_weights(task: Task) -> Iterator[Problem]:
     Fix: Enable a lane per core in kernel_dma.coeff_enable, and give coeff_size the bytes of that
     core's output channels, rounded up to 64.
     """
-    traits, lanes = traits_of(task), task.lanes
-    if not lanes:
-        has_table = traits.uses_table and task.get("kernel_dma.lut_enable")
-        if traits.is_dense_conv or (traits.uses_table and not has_table):
+    if not task.lanes:
+        traits = traits_of(task)
+        if traits.is_dense_conv or (traits.uses_table and not task.get("kernel_dma.lut_enable")):
             need = "a convolution needs weights" if traits.is_dense_conv else "lut needs a table"
             yield Problem(f"{need}, but no lane is active. Set kernel_dma.coeff_enable.")
-    elif traits.is_dense_conv and not traits.packs_weights:
-        needed, held = _kernel_bytes(*task.get_many(_KERNEL)), _total_bytes(lanes)
-        if held < needed:
-            layer = wording.channels(task.input_shape.channels, task.output_shape.channels)
-            yield Problem(
-                f"{layer}: the weights take {needed:#x} bytes, but the lanes hold {held:#x}."
-                " Check kernel_dma.coeff_size and the channel counts.",
-                data={"needed_bytes": needed, "lane_bytes": held},
-            )
+        return
+    needed, held = _kernel_bytes(*task.get_many(_KERNEL)), _total_bytes(task.lanes)
+    if held < needed and (traits := traits_of(task)).is_dense_conv and not traits.packs_weights:
+        layer = wording.channels(task.input_shape.channels, task.output_shape.channels)
+        yield Problem(
+            f"{layer}: the weights take {needed:#x} bytes, but the lanes hold {held:#x}."
+            " Check kernel_dma.coeff_size and the channel counts.",
+            data={"needed_bytes": needed, "lane_bytes": held},
+        )
 
 
 @lru_cache(1 << 12)
@@ -163,24 +163,21 @@ def core_mismatch(task: Task) -> Iterator[Problem]:
     Fix: Set active_cores to the base-2 logarithm of the cores in use, core_enable to one more,
     and enable a lane for each core that has an output channel.
     """
-    traits = traits_of(task)
-    log2_cores, enabled, channels, fills_lower, *upsampling = task.get_many(_CORES)
-    if log2_cores is None or not traits.has_known_geometry:
+    task_type, log2_cores, enabled, channels, fills_lower, *upsampling = task.get_many(_CORES)
+    if log2_cores is None:
         return
-    expected = log2_cores + 1 if traits.on_cores else 0
-    if enabled is not None and enabled != expected:
+    expected = 0 if task_type else log2_cores + 1
+    if enabled not in (None, expected) and traits_of(task).has_known_geometry:
         cause = f"common.active_cores is {log2_cores}" if expected else "this is no ne task"
         yield Problem(f"header.core_enable is {enabled}, but {cause}. Set it to {expected}.")
-    lanes = task.lanes
-    if not (lanes and channels and traits.is_dense_conv):
+    lanes, count = task.lanes, min(1 << log2_cores, channels or 0)
+    if not lanes or not count or len(lanes) == count == lanes[-1].core + 1:
         return
-    count = min(1 << log2_cores, channels)
-    if not len(lanes) == count == lanes[-1].core + 1:
-        shares_differently = fills_lower or any((factor or 1) > 1 for factor in upsampling)
-        if not shares_differently and f"kernel_dma.coeff_size[{count - 1}]" in task:
-            cores = [lane.core for lane in lanes]
-            yield Problem(
-                f"the task works on cores {wording.ranges(range(count))}, but the active lanes are"
-                f" {wording.ranges(cores)}. Check kernel_dma.coeff_enable and common.active_cores.",
-                data={"lanes": cores, "cores": count},
-            )
+    shares_differently = fills_lower or any((factor or 1) > 1 for factor in upsampling)
+    if traits_of(task).is_dense_conv and not shares_differently:
+        cores = [lane.core for lane in lanes]
+        yield Problem(
+            f"the task works on cores {wording.ranges(range(count))}, but the active lanes are"
+            f" {wording.ranges(cores)}. Check kernel_dma.coeff_enable and common.active_cores.",
+            data={"lanes": cores, "cores": count},
+        )
