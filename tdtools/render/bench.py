@@ -20,7 +20,7 @@ _PLACES = {
 _YES, _NO, _UNKNOWN = Styled("yes", "good"), Styled("no", "error"), Styled("unknown", "warning")
 _CONCLUSIONS = {
     "better": "B is faster, and nothing that could be checked is worse.",
-    "not better": "B is no improvement on A.",
+    "not better": "B falls short: it should be faster, keep the outputs and stay on the engine.",
     "unknown": "This run cannot tell whether B is better on the Neural Engine.",
 }
 

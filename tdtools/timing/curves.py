@@ -13,7 +13,7 @@ from tdtools.timing.sizes import MIB, SLOW, Floats, Mask, Sizes
 
 # Residuals are logarithms of time in units of this, so the loss flattens beyond a few times 5%.
 _SCALE = 0.05
-_LEAST_NOISE = 0.01
+_LEAST_NOISE, MOST_NOISE = 0.01, 0.15
 # What is expected of the terms that the data may not settle.
 _SERIES_US, _SERIES_SHARE, _DRIFT_SHARE = 30, 0.02, 0.1
 _USUAL_WIDTH = 190
@@ -57,7 +57,7 @@ class Curve:
     @property
     def tolerance(self) -> float:
         """The factor by which a time may miss the curve and still be no outlier."""
-        return max(SLOW, float(np.exp(4 * self.noise)))
+        return max(SLOW, float(np.exp(4 * min(self.noise, MOST_NOISE))))
 
     def without_notch(self) -> Self:
         return replace(self, period=None)
@@ -148,9 +148,8 @@ def _solve(
     def residuals(values: Floats) -> Floats:
         curve = curve_of(values)
         expected = [curve.drift / _DRIFT_SHARE, np.log(curve.width / _USUAL_WIDTH) / 4]
-        return np.concatenate(
-            [np.log(curve.misses(sizes)[used]) / _SCALE, values[named:], expected]
-        )
+        misses = np.log(curve.misses(sizes)[used]) / _SCALE
+        return _cauchy(np.concatenate([misses, values[named:], expected]))
 
     lowest = np.array([_LOWEST.get(term, -np.inf) for term in terms] + [-np.inf] * 2 * series)
     first = np.array([getattr(start, term) for term in terms] + [0] * 2 * series, float)
@@ -158,8 +157,6 @@ def _solve(
         residuals,
         np.maximum(first, lowest + 1e-3),
         bounds=(lowest, np.inf),
-        loss="cauchy",
-        f_scale=2,
         x_scale="jac",
         ftol=1e-5,
         max_nfev=60,
@@ -171,6 +168,14 @@ def _solve(
     spread = np.sqrt(abs(np.diag(np.linalg.inv(information)))) * noise / _SCALE
     errors = dict(zip(terms, (spread / np.maximum(abs(solved.x), 1e-9)).tolist(), strict=False))
     return replace(curve_of(solved.x), noise=noise, errors=errors), solved.cost, jacobian
+
+
+def _cauchy(residuals: Floats) -> Floats:
+    """Return residuals whose squares are the Cauchy loss.
+
+    SciPy's own `loss="cauchy"` gives outliers no curvature, and its first steps can leap to them.
+    """
+    return np.asarray(np.copysign(2 * np.sqrt(np.log1p((residuals / 2) ** 2)), residuals))
 
 
 def _noise(residuals: Floats, terms: int) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tdtools import wording
 from tdtools.notch import CORES, LINE_BYTES, NOTCH_LINES
-from tdtools.timing.curves import Curve, fit_curve
+from tdtools.timing.curves import MOST_NOISE, Curve, fit_curve
 from tdtools.timing.periods import CONVINCING_ODDS, Notch, find_notch
 from tdtools.timing.results import (
     Fit,
@@ -27,7 +27,6 @@ from tdtools.timing.tables import LeftOut, Table
 
 # A figure whose standard error is a larger share of it than this is not reported.
 _MOST_ERROR = 0.25
-_MOST_NOISE = 0.15
 # Within this many lines of the centre, a size has nearly all of the notch's loss.
 _CENTRE_LINES = 32
 # This far from a multiple of the period, a lane is well clear of the notch.
@@ -73,7 +72,7 @@ def _judge(sizes: Sizes, notch: Notch | None) -> tuple[Verdict, str, Curve | Non
         evidence = f"{_dips_text(sizes, notch)} That is too little to tell a notch from chance."
     elif fast.sum() > slow.sum():
         curve, used = fit_curve(sizes, np.ones(len(sizes), bool))
-        if curve.noise <= _MOST_NOISE:
+        if curve.noise <= MOST_NOISE:
             lanes = lane_text(*np.unique(sizes.place(MIB)[0][fast | (centred & used)]) * MIB)
             evidence = f"Layers with lanes of {lanes} are about as fast as the sizes beside them."
             return "no dip", evidence, curve, used

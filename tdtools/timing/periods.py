@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from tdtools.notch import LINE_BYTES, NOTCH_LINES
-from tdtools.timing.curves import Curve, fit_curve
+from tdtools.timing.curves import MOST_NOISE, Curve, fit_curve
 from tdtools.timing.sizes import MIB, SLOW, Floats, Mask, Sizes
 
 SHORTEST, LONGEST = MIB // 8, 8 * MIB
@@ -74,7 +74,7 @@ def _confirm(sizes: Sizes, best: int, dips: Mask, priors: Mapping[int, float]) -
         curve, used = fit_curve(sizes, everything, periods[-1])
     # Only the dips that one time per lap explains count in the end.
     misses = curve.misses(sizes)
-    dips = dips & (abs(np.log(misses)) < max(0.15, 3 * curve.noise))
+    dips = dips & (abs(np.log(misses)) < max(0.15, 3 * min(curve.noise, MOST_NOISE)))
     dips &= curve.time_us(sizes) > SLOW**0.5 * curve.without_notch().time_us(sizes)
     fast, chances = sizes.is_fast | (misses < 1 / SLOW), _chances(sizes, periods[-1])
     least = min(priors.values())

@@ -86,6 +86,12 @@ def test_a_period_that_is_not_round():
     assert found.period_bytes == pytest.approx(1_294_400, rel=0.001)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_an_outlier_at_the_centre_of_a_notch(seed):
+    rows = sweep(range(1024, 8700, 8), seed, period=2 * MIB, lap=1600, recovery=6, bandwidth=100)
+    assert fit(slowed(rows, {8192}, 4)).lap_us == pytest.approx(1600, rel=0.15)
+
+
 def test_sweeps_with_no_notch():
     spacings = [128, 256, 64, 192]
     verdicts = Counter(
