@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,6 @@ from tdtools.planning.surveys import (
     Unchecked,
     distant_second_forms,
     require_program,
-    second_form_notes,
     selection_notes,
     survey_coreml,
 )
@@ -141,21 +140,30 @@ class _Planner:
             self._add_coreml(place, lambda _: path)
         elif mistake := filetypes.not_a_model(path):
             self._refuse(path, mistake)
-        elif (models := find_models(place)) and (
-            self._has_several or not _is_source(place, models)
-        ):
+        elif self._has_several:
+            self._add_one_of_several(path)
+        elif not _is_source(place) and find_models(place):
             self._add_coreml(place, str)
-        elif self._has_several and not os.path.lexists(path):
-            self._refuse(path, "cannot read it: No such file or directory")
-        elif self._has_several and not (
-            path.lower().endswith(".json") or checkpoints.is_checkpoint(path)
-        ):
+        else:
+            self._add_source(path)
+
+    def _add_one_of_several(self, path: str) -> None:
+        if find_models(Path(path)):
+            self._add_coreml(Path(path), str)
+        elif path.lower().endswith(".json") or checkpoints.is_checkpoint(path):
+            self._add_source(path)
+        elif os.path.lexists(path):
             self._refuse(path, "not an .mlmodelc, an .mlpackage or a folder of them")
         else:
-            is_checkpoint = checkpoints.is_checkpoint(path)
-            read = checkpoints.read_checkpoint if is_checkpoint else huggingface.read_config
-            self.add_model(read(path))
-            if models:
+            self._refuse(path, "cannot read it: No such file or directory")
+
+    def _add_source(self, path: str) -> None:
+        """Add a model that is not converted yet: a checkpoint or a config."""
+        is_checkpoint = checkpoints.is_checkpoint(path)
+        read = checkpoints.read_checkpoint if is_checkpoint else huggingface.read_config
+        self.add_model(read(path))
+        with suppress(FormatError):
+            if models := find_models(Path(path)):
                 self._notes.append(
                     f"The Core ML models in this folder, such as {models[0]}, were not read."
                     " To plan them, name them."
@@ -186,7 +194,8 @@ class _Planner:
                 self._failures.append(PlanError(shown(path), prefix + error.message))
         twins |= distant_second_forms(surveys)
         self._surveys += (survey for path, survey in surveys.items() if path not in twins)
-        self._notes += second_form_notes(twins)
+        if names := wording.listing([path.name for path in twins.values()]):
+            self._notes.append(f"A model that is there in both forms counts once: {names}.")
 
     def add_model(self, model: Model) -> None:
         if self._has_several:
@@ -258,11 +267,13 @@ class _Planner:
         return result
 
 
-def _is_source(folder: Path, models: Sequence[Path]) -> bool:
-    """Say whether to read a folder's config or checkpoint, though it holds Core ML models too."""
+def _is_source(path: Path) -> bool:
+    """Say whether to read a config or a checkpoint, even if its folder holds Core ML models."""
+    if not os.path.isdir(path):  # noqa: PTH112 (never raises)
+        return True
     with suppress(FormatError):
-        return bool(huggingface.read_config(str(folder)))
-    return checkpoints.is_checkpoint(str(folder)) and all(each.parent != folder for each in models)
+        return bool(huggingface.read_config(str(path)))
+    return checkpoints.is_checkpoint(str(path)) and not any(map(form_of, path.iterdir()))
 
 
 def _hub_path(url: str, inner: Path) -> str:

@@ -83,11 +83,7 @@ def selection_notes(surveys: Sequence[Survey], options: Options) -> list[str]:
     """Return notes on what `only` and `ignore` left out. Raises UsageError for a vain `only`."""
     notes = options.check_globs({name for each in surveys for name in each.names})
     if left_out := sum(each.left_out for each in surveys):
-        given = [
-            f"`{key}`"
-            for key, globs in (("only", options.only), ("ignore", options.ignore))
-            if globs
-        ]
+        given = ["`only`"] * bool(options.only) + ["`ignore`"] * bool(options.ignore)
         notes.append(f"{wording.listing(given)} left out {wording.count(left_out, 'layer')}.")
     return notes
 
@@ -134,9 +130,8 @@ def _add_program(
     advised = {}
     for storage, layers in sharers.items():
         names = (name for layer in layers for name in _names(layer))
-        if survey.chooses(
-            options, names, sum(each.function is layers[0].function for each in layers)
-        ):
+        count = sum(each.function is layers[0].function for each in layers)
+        if survey.chooses(options, names, count):
             reader = found.other_readers.get(storage)
             for layer, advice, is_copied in _advise_sharers(layers, reader, options):
                 advised[layer] = AdvisedOperation(file, stage, layer, advice, is_copied)
@@ -151,7 +146,10 @@ def _may_reach_notch(unsized: UnsizedOperation, profile: notch.Profile) -> bool:
 def _advise_sharers(
     layers: Sequence[LayerOperation], other_reader: str | None, options: Options
 ) -> Iterator[tuple[LayerOperation, Advice, bool]]:
-    """Advise on all the uses of one weight, which are cut alike if one with few rows gains."""
+    """Yield each use of one weight, with its advice and whether that copies the weight.
+
+    The use with the fewest rows decides for all, so that they are cut alike.
+    """
     each_rows = [options.rows if layer.rows is None else layer.rows for layer in layers]
     rows = None if None in each_rows else min(each or 0 for each in each_rows)
     usages = {layer: _usage(layer, rows, options) for layer in layers}
@@ -161,19 +159,13 @@ def _advise_sharers(
     }
     reader = other_reader or ("a layer that needs other pieces" if len(cuts) > 1 else None)
     for layer in layers:
-        is_copied = bool(reader and advice[layer].pieces)
-        if is_copied and not options.copy_shared:
+        if reader and advice[layer].pieces and not options.copy_shared:
             obstacle = (
                 f"it shares its weights with {reader}, so they would be stored twice;"
                 " split with `copy_shared` to allow that"
             )
-            yield (
-                layer,
-                advise(layer.shape, options, usages[layer]._replace(obstacle=obstacle)),
-                False,
-            )
-        else:
-            yield layer, advice[layer], is_copied
+            advice[layer] = advise(layer.shape, options, usages[layer]._replace(obstacle=obstacle))
+        yield layer, advice[layer], bool(reader and advice[layer].pieces)
 
 
 def _usage(layer: LayerOperation, rows: int | None, options: Options) -> Usage:
@@ -234,10 +226,3 @@ def distant_second_forms(surveys: Mapping[Path, Survey]) -> dict[Path, Path]:
     compiled = {identity(path): path for path in surveys if form_of(path) == COMPILED}
     packages = (path for path in surveys if form_of(path) == PACKAGE and surveys[path].groups)
     return {path: compiled[identity(path)] for path in packages if identity(path) in compiled}
-
-
-def second_form_notes(twins: Mapping[Path, Path]) -> list[str]:
-    if not twins:
-        return []
-    names = wording.listing([path.name for path in twins.values()])
-    return [f"A model that is there in both forms counts once, in its compiled form: {names}."]

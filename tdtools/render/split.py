@@ -37,7 +37,7 @@ def split_text(result: Split) -> Iterator[Line]:
     left += [(each.name, each) for each in result.unchecked]
     for name, each in left:
         where = f" in {_function(each)}" if each.function else ""
-        where += f" of {each.path}" if each.path != result.path and each.function else ""
+        where += f" of {each.path}" if each.path != result.path else ""
         reason = with_flags(each.reason or "")
         yield [Styled("not rewritten", "warning"), f": {name}{where}: {reason}"]
     yield from notes_text(result.notes)

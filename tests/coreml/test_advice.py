@@ -1,12 +1,15 @@
 """The advice on compiled models, folders and pipelines, with no coremltools and no weights."""
 
 import os
+import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 
 import tdtools
+from tdtools.models import hub
 from tdtools.planning import plan, split
 from tests.coreml.programs import blob, const, dense, flexible, function, linear, tensor, write
 
@@ -206,6 +209,24 @@ def test_a_model_in_both_forms_counts_once(folder):
     (folder / "chunk2.mlpackage").mkdir()
     result = plan(folder)
     assert sum(result.counts.values()) == 3 and "both forms" in result.notes[0]
+
+
+def test_a_folder_whose_config_is_whole_is_planned_from_it(folder, pytestconfig):
+    shutil.copy(
+        pytestconfig.rootpath / "fixtures/configs/llama-3.2-1b.json", folder / "config.json"
+    )
+    result = plan(folder)
+    assert result.counts["error"] == 48 and "chunk2.mlmodelc, were not read" in " ".join(
+        result.notes
+    )
+
+
+def test_models_on_the_hub_are_shown_by_their_addresses(folder, monkeypatch):
+    monkeypatch.setattr(hub, "fetch", lambda url: nullcontext(folder))
+    assert plan("hf://org/name@v1").layers[0].path == "hf://org/name/chunk2.mlmodelc@v1"
+    (folder / "chunk2.mlmodelc" / "model.mil").write_text("program(")
+    with pytest.raises(tdtools.Error, match=r"^hf://org/name/chunk2.mlmodelc: model.mil: line 1"):
+        plan("hf://org/name")
 
 
 def test_an_older_network_in_a_folder_is_named_and_copied(cli, folder, save, tmp_path):

@@ -215,6 +215,8 @@ class _Editor:
 
     def _add(self, op: Operation, stem: str, kind: Type) -> str:
         """Add an operation, and return its result's name. A clash would change the results."""
+        if not kind.element:
+            raise ValueError(f"{stem} should be a tensor")
         name = next(name for n in count() if (name := f"{stem}_{n}") not in self._names)
         self._names.add(name)
         op.outputs = [Variable(name, kind)]
