@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from tdtools import filetypes, notch
+from tdtools import filetypes, notch, wording
 from tdtools.errors import FormatError, UsageError
 from tdtools.models import checkpoints, hub, huggingface
 from tdtools.models.coreml.opening import find_models, form_of, open_model, second_forms
