@@ -43,4 +43,4 @@ def _selection(layout: Layout, names: tuple[str, ...]) -> _Selection:
 @lru_cache(1 << 13)
 def _decode(selection: _Selection, bits: int) -> tuple[int | None, ...]:
     task = Descriptor.from_bits(selection.layout, bits << selection.first * WORD_BITS)
-    return tuple(value and task.read(value) for value in selection.values)
+    return tuple(task.read(value) if value else None for value in selection.values)

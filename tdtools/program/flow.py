@@ -21,8 +21,8 @@ class Access(NamedTuple):
 
     `offset` counts from the slot's address, or from the start of L2, and `size` is the span from
     there to the last byte. For a source, `producers` has the indices of the tasks that last wrote
-    that span. `gaps` has the parts of it that no earlier task of the procedure wrote, except in
-    inputs and weights, which are filled before the program runs.
+    that span. `gaps` has the parts of it that no earlier task of the procedure wrote, apart from
+    padding. Inputs and weights have none, since they are filled before the program runs.
     """
 
     port: Literal["src1", "src2", "weights", "dst"]

@@ -26,7 +26,10 @@ Writer: TypeAlias = "int | _Interleaved | None"
 
 
 class Memory:
-    """Disjoint spans of bytes, each with its last writers. Bases are multiples of `line_bytes`."""
+    """Disjoint spans of bytes, each with its last writer.
+
+    Bases are multiples of `line_bytes`, so a shorter gap is only padding and is not reported.
+    """
 
     __slots__ = ("_bounds", "_line_bytes", "_spans", "_starts", "_wide_read")
 
@@ -69,11 +72,11 @@ class Memory:
         found, gaps, position = set(), [], start
         overlapping = self._overlapping(start, end)
         for first in overlapping:
-            if first > position:
+            if first - position >= self._line_bytes:
                 gaps.append(range(position, first))
             position, writer = self._spans[first]
             found.add(writer)
-        if position < end:
+        if end - position >= self._line_bytes:
             gaps.append(range(position, end))
         producers: set[int] = set()
         for writer in found:

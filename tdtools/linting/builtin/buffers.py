@@ -123,16 +123,21 @@ def unwritten_read(program: Program) -> Iterator[Problem]:
 
 def _first_unwritten(program: Program, task: Task, source: Access) -> int | None:
     """Return the first offset that is surely read and was surely not written."""
+    offset = _first_read_in_a_gap(task, source) if source.producers else source.offset
+    if offset is None:
+        return None
     writers = [program.tasks[index] for index in source.producers or ()]
     if not all(traits_of(each).has_known_geometry for each in (task, *writers)):
         return None
-    if not writers:
-        return source.offset
-    if source.place == "l2":
+    if writers and source.place == "l2":
         # The layout in L2 is known neither for larger windows nor for a source that was kept.
         was_kept = any(read.route == "dma_alt" for writer in writers for read in writer.sources)
         if was_kept or any((size or 1) > 1 for size in task.get_many(_WINDOW)):
             return None
+    return offset
+
+
+def _first_read_in_a_gap(task: Task, source: Access) -> int | None:
     for gap in source.gaps:
         if len(gap) >= _LINE_BYTES:
             offset = _next_read(task, source, gap.start + -gap.start % _LINE_BYTES)

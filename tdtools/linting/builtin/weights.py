@@ -177,7 +177,7 @@ def core_mismatch(task: Task) -> Iterator[Problem]:
     if traits_of(task).is_dense_conv and not shares_differently:
         cores = [lane.core for lane in lanes]
         yield Problem(
-            f"the task works on cores {wording.ranges(range(count))}, but the active lanes are"
+            f"the task uses {wording.count(count, 'core')} from core 0, but the active lanes are"
             f" {wording.ranges(cores)}. Check kernel_dma.coeff_enable and common.active_cores.",
             data={"lanes": cores, "cores": count},
         )
