@@ -15,6 +15,8 @@ from tdtools.registers.syntax import TOP_KEYS, Table, split_table
 from tdtools.registers.validation import Map, build_map
 
 _SHIPPED = Path(__file__).parent.parent / "schemas"
+if _SHIPPED.is_file():  # a clone without symlinks, as on Windows, has a file in place of the link
+    _SHIPPED = _SHIPPED.parent.parent / "schemas"
 _MAX_BYTES = 1 << 24
 
 Overlays = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
