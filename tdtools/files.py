@@ -151,7 +151,8 @@ def draft_for(target: Path) -> Path:
 def writing(path: Path, inputs: Inputs = ()) -> Iterator[IO[bytes]]:
     """Yield a file that appears at `path` whole, or not at all.
 
-    It never replaces one of `inputs`, which are the paths and open files that the command reads.
+    It keeps the permissions of a file that it replaces. It never replaces one of `inputs`, which
+    are the paths and open files that the command reads.
     A pipe does not tell where its bytes come from, so a file that holds them counts as that input.
     """
     if str(path) == STDIN:
@@ -167,6 +168,8 @@ def writing(path: Path, inputs: Inputs = ()) -> Iterator[IO[bytes]]:
             os.fsync(file.fileno())
         if target.exists():
             _check_not_piped_in(path, draft, inputs)
+            with suppress(OSError):  # some file systems have no permissions
+                draft.chmod(stat.S_IMODE(target.stat().st_mode))
         draft.replace(target)
     except OSError as error:
         raise unwritable(path, error) from error
