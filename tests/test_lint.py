@@ -358,3 +358,43 @@ def test_advice_for_folders(cli, save):
     folder = save("", "app/net.mlmodelc/model.mil").parent.parent
     assert "mil_to_hwx" in cli("lint", folder).err
     assert "name the files" in cli("lint", "--raw=h14", folder).err
+
+
+@pytest.fixture
+def unended(save):
+    """A file whose only fault is one that a validity rule finds."""
+    path = save(b"")
+    last = len(tdtools.load(FIXTURES / "flow.hwx").tasks) - 1
+    tdtools.patch(FIXTURES / "flow.hwx", path, {last: {"header.end_of_network": 0}})
+    return path
+
+
+@pytest.mark.parametrize(
+    ("options", "rules"),
+    [
+        (["--select=*"], []),
+        (["--select=*", "--strict"], ["end-of-network"]),
+        (["--select=end-*"], ["end-of-network"]),
+        (["--select=bad-slot", "--strict"], []),
+    ],
+)
+def test_selecting_validity_rules(cli, unended, options, rules):
+    assert [each[0] for each in found(cli("lint", unended, *options, "--format=json"))] == rules
+
+
+def test_the_strict_flag_adds_to_a_selection_in_the_settings(cli, save, unended, monkeypatch):
+    monkeypatch.chdir(save('[tool.tdtools.lint]\nselect = ["kernel-*"]', "pyproject.toml").parent)
+    assert (cli("lint", unended).status, cli("lint", unended, "--strict").status) == (0, 1)
+
+
+def test_an_anec_is_checked_with_the_default_rules_ignored(cli, corpus):
+    assert cli("lint", corpus / "anec/h13_add.anec", "--ignore=kernel-*").status == 0
+    assert "nothing to check" in cli("lint", "fixtures/h13.hwx", "--ignore=kernel-*").err
+
+
+def test_a_plugin_may_have_the_name_of_a_validity_rule_but_no_other(cli, save):
+    plugin = save(PLUGIN.replace('"long"', '"bad-shape"'), "older.py")
+    result = cli("lint", "fixtures/h15.hwx", "--plugin", plugin, "--format=json")
+    assert ("bad-shape", "warning", None) in found(result)
+    plugin = save(PLUGIN.replace('"long"', '"kernel-dma-notch"'), "clash.py")
+    assert "already a rule named" in cli("lint", "fixtures/h15.hwx", "--plugin", plugin).err

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from tdtools.errors import UsageError
-from tdtools.linting.builtin import builtin_rules
+from tdtools.linting.builtin import VALIDITY_RULES, builtin_rules
 from tdtools.linting.rules import Rule
 from tdtools.notch import M3, Profile
 
@@ -23,8 +23,10 @@ def available_rules(plugins: Iterable[str], profile: Profile = M3) -> list[Rule]
         if not found:
             raise UsageError(f"plugin {plugin}: it has no function marked with @tdtools.rule(...)")
         for rule in found:
-            if rules.setdefault(rule.name, rule) is not rule:
+            # A plugin may be older than the validity rule whose name it has, and so replaces it.
+            if rules.get(rule.name, rule) not in (rule, *VALIDITY_RULES):
                 raise UsageError(f"plugin {plugin}: there is already a rule named {rule.name}")
+            rules[rule.name] = rule
     return list(rules.values())
 
 

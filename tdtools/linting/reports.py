@@ -101,7 +101,8 @@ def lint_file(path: str, settings: Settings, with_layers: bool = False) -> Repor
         findings, failures = run_rules(program, rules)
     errors = [*blind_spots(program), *map(str, failures)]
     if settings.plugins:
-        findings = _with_plain_data(findings, errors)
+        ours = builtin.builtin_rules(profile)
+        findings = _with_plain_data(findings, {r.name for r in rules if r in ours}, errors)
     checks_validity = any(rule in builtin.VALIDITY_RULES for rule in rules)
     return Report(
         path,
@@ -149,9 +150,11 @@ def _layer_groups(program: Program, profile: notch.Profile) -> list[LayerGroup]:
     return sorted(groups, key=lambda group: -group.time_us)
 
 
-def _with_plain_data(findings: list[Finding], errors: list[str]) -> list[Finding]:
+def _with_plain_data(
+    findings: list[Finding], trusted: set[str], errors: list[str]
+) -> list[Finding]:
     """Reduce the plugins' data to JSON's types, and add an error for a rule whose data is not."""
-    trusted, broken = {rule.name for rule in builtin.builtin_rules()}, set()
+    broken = set()
 
     def plain(finding: Finding) -> Finding:
         try:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from tdtools import notch
+from tdtools.errors import UsageError
 from tdtools.files import STDIN
 from tdtools.linting.discovery import find_programs
 from tdtools.linting.reports import Report, lint_file
@@ -94,6 +95,8 @@ def lint_paths(
     warnings += (f"{report.path}: {each}" for report in reports for each in report.warnings)
     is_strict = settings.strict or any(report.is_strict for report in reports)
     rules = [rule.name for rule in settings.rules(is_strict)]
+    if not rules:  # known only now, since an .anec brings rules of its own
+        raise UsageError("every rule is ignored, so there is nothing to check")
     not_run = [rule.name for rule in settings.usual_rules(is_strict) if rule.name not in rules]
     return LintRun(settings, search.files, reports, warnings, rules, not_run)
 

@@ -46,10 +46,17 @@ class Settings:
     warnings: tuple[str, ...] = ()
 
     def with_flags(self, **flags: Any) -> "Settings":
-        """Return these settings as the given flags replace them. `select` also clears `ignore`."""
+        """Return these settings as the given flags replace them.
+
+        `select` also clears `ignore`, and `strict` adds the validity rules to the file's `select`.
+        """
         if flags.get("fail_on") not in (None, *FAIL_LEVELS):
             raise UsageError(f"--fail-on must be one of {', '.join(FAIL_LEVELS)}")
-        base = replace(self, ignore=()) if flags.get("select") else self
+        base = self
+        if flags.get("select"):
+            base = replace(self, ignore=())
+        elif flags.get("strict") and self.select:
+            base = replace(self, select=(*self.select, *(rule.name for rule in VALIDITY_RULES)))
         given = {name: value for name, value in flags.items() if value not in (None, (), "")}
         return replace(base, **given)
 
@@ -66,10 +73,17 @@ class Settings:
         ]
 
     def rules(self, is_strict: bool) -> list[Rule]:
-        """Return the rules to run."""
+        """Return the rules to run.
+
+        A pattern such as "*", which also matches others, selects validity rules only if strict.
+        """
         available = available_rules(self.plugins, self.profile)
-        selected = [rule for rule in available if _matches(rule, self.select)]
-        candidates = selected or self.usual_rules(is_strict)
+        selected: list[Rule] = []
+        for pattern in self.select:
+            matching = [rule for rule in available if _matches(rule, (pattern,))]
+            others = [rule for rule in matching if rule not in VALIDITY_RULES]
+            selected += others if others and not is_strict else matching
+        candidates = [rule for rule in available if rule in selected] or self.usual_rules(is_strict)
         return [rule for rule in candidates if not _matches(rule, self.ignore)]
 
     def check(self) -> list[str]:
@@ -77,8 +91,6 @@ class Settings:
         available = available_rules(self.plugins, self.profile)
         for complaint in _unmatched(self.select, available):
             raise UsageError(f"cannot select {complaint}")
-        if not self.rules(self.strict):
-            raise UsageError("every rule is ignored, so there is nothing to check")
         known = checked_catalog(self.overlays)
         if self.raw:
             parse_raw(known, self.raw)
