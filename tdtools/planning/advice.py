@@ -91,7 +91,9 @@ def advise(layer: Layer, options: Options, usage: Usage | None = None) -> Advice
     limits = list(_limits(layer, profile, leaves_engine))
 
     severity = standing.severity
-    if (severity and has_many_rows) or (not severity and is_from_program and (limits or (risk and not excuse))):
+    # For a shape or a config these depend on the converter, so they are only remarked on.
+    is_at_risk = is_from_program and (limits or (risk and not excuse))
+    if has_many_rows if severity else is_at_risk:
         severity = "note"
     pieces = reason = None
     may_gain = is_hit or risk or (leaves_engine and axis == "in")

@@ -104,7 +104,9 @@ def test_weights_that_coremltools_compressed(check, tmp_path, target, bits, conf
     model = compress(models.convert(program, target), optimize.OptimizationConfig(config))
     model.save(str(tmp_path / "in.mlpackage"))
     (layer,) = check(tmp_path / "in.mlpackage", "out")
-    assert (layer["bits"], layer["split"]["pieces"]) == (bits, [channels // 2] * 2)
+    # Halves of linear int4 would be on the notch again if the compiler widened them.
+    pieces = [2816, 2816, 2560] if bits == 4 and not is_palette else [channels // 2] * 2
+    assert (layer["bits"], layer["split"]["pieces"]) == (bits, pieces)
 
 
 @pytest.mark.parametrize("axis", ["out", "in"])
