@@ -182,6 +182,13 @@ def test_weights_directly_behind_a_real_task(weight, corpus):
     assert ([each.raw for each in program.tasks], program.warnings) == ([task], ())
 
 
+@pytest.mark.parametrize("name", ["tanh", "gelu", "rsqrt"])
+def test_a_real_table_directly_behind_its_task(name, corpus):
+    data = (corpus / f"kernels/h13_{name}.bin").read_bytes()
+    program = tdtools.load(data[:0x274] + data[0x280:], raw="h13")
+    assert ([task.size for task in program.tasks], program.warnings) == ([0x274], ())
+
+
 def test_a_packet_added_to_a_real_task_is_not_taken_for_weights(corpus):
     task = tdtools.load(corpus / "hwx/h13_gemm512.hwx").tasks[0].raw
     program = tdtools.load(task + struct.pack("<2I", 0x7000, 9), raw="h13")

@@ -53,13 +53,17 @@ def _measure(section: TaskSection, origin: int, limit: int) -> int:
     following = origin + schema.values["header.next_pointer"].read(link) // WORD_BYTES
     is_last = following < position
     end = limit if is_last else min(limit, following)
-    closed = False
+    closed = 0  # the end of the closing packet, and of any packets of known registers after it
     while position < end and (head := words[position]):
-        weights_fit = is_last and closed and end - position >= _LINE_WORDS
-        if weights_fit and not _writes_a_block(schema, head):
-            break  # they follow the task directly
-        closed = closed or head == CLOSING_HEAD
-        position += section.span(position)
+        addresses = schema.packets.read_head(head).addresses
+        after = position + section.span(position)
+        weights_fit = is_last and closed and end - closed >= _LINE_WORDS
+        if weights_fit and (after > end or not _may_be_meant(schema, addresses)):
+            return closed - origin  # weights follow directly, and may begin as a packet would
+        is_added = closed == position and all(schema.word_at(at).known for at in addresses)
+        if is_added or head == CLOSING_HEAD:
+            closed = after
+        position = after
         if position - origin > largest_task(schema):
             raise section.fault(origin, "the first task is longer than any task can be")
     if first < position < end and words[first] in _OPENING_HEADS and not closed:
@@ -67,10 +71,11 @@ def _measure(section: TaskSection, origin: int, limit: int) -> int:
     return position - origin
 
 
-def _writes_a_block(schema: Schema, head: int) -> bool:
-    address = schema.packets.read_head(head).addresses[0]
+def _may_be_meant(schema: Schema, addresses: Sequence[int]) -> bool:
+    """Return whether a packet starts in a block, and has only known or only unknown registers."""
     blocks = (range(b.base, b.base + _BLOCK_BYTES, WORD_BYTES) for b in schema.blocks.values())
-    return any(address in block for block in blocks)
+    is_mixed = len({schema.word_at(address).known for address in addresses}) > 1
+    return not is_mixed and any(addresses[0] in block for block in blocks)
 
 
 def join(schema: Schema, tasks: Sequence[bytes]) -> bytes:
