@@ -1,5 +1,6 @@
 """Changes values of tasks in a copy of a file, and leaves every other byte as it was."""
 
+import math
 import os
 import re
 import struct
@@ -14,6 +15,7 @@ from tdtools.descriptors.generations import Schema
 from tdtools.descriptors.packets import SLOT_LSB
 from tdtools.errors import BuildError, UsageError
 from tdtools.files import Input, Source, writing
+from tdtools.linting.builtin.weights import kernel_dma_out_of_bounds
 from tdtools.linting.engine import lint
 from tdtools.linting.rules import Finding
 from tdtools.loading import decode, overlay_paths, reading_program, require_complete
@@ -44,7 +46,7 @@ class Edit(NamedTuple):
 
 @dataclass(frozen=True)
 class Patched:
-    """The result of `patch`. `findings` are those that the copy has and the original has not."""
+    """The result of `patch`. `findings` are the validity findings that only the copy has."""
 
     program: Program
     edits: tuple[Edit, ...]
@@ -123,13 +125,15 @@ def _write_copy(
         # Reading the copy back catches what one value alone cannot show.
         edited = decode(Input(str(output), draft, None), raw=raw, schema=overlays)
         _check_result(original, edited, edits)
-        known = {_identity(finding) for finding in lint(original, strict=True)}
-        caused = [f for f in lint(edited, strict=True) if _identity(f) not in known]
+        found = _validity_findings(edited)
+        known = _validity_findings(original) if found else {}
+        caused = [finding for key, finding in found.items() if key not in known]
     return Patched(edited, tuple(edits), tuple(caused))
 
 
-def _identity(finding: Finding) -> tuple[str, int | None, str]:
-    return finding.rule, finding.task, finding.message
+def _validity_findings(program: Program) -> dict[tuple[str, int | None, str], Finding]:
+    findings = lint(program, [kernel_dma_out_of_bounds], strict=True)
+    return {(finding.rule, finding.task, finding.message): finding for finding in findings}
 
 
 def _edits(program: Program, index: int, values: Values) -> Iterator[Edit]:
@@ -147,10 +151,7 @@ def _edits(program: Program, index: int, values: Values) -> Iterator[Edit]:
                 )
             if before is None or ref.field is HEAD_BITS:
                 raise BuildError(f"{ref.name} would change the kind of a packet in task {index}")
-            try:
-                after = _number(ref.field, given)
-            except BuildError as error:
-                raise BuildError(f"{name}: {error}") from None
+            after = _number(ref.field, given)
             if ref.name in _FRAMING and after != before:
                 raise BuildError(f"{ref.name} is part of the framing, which cannot be changed")
             yield Edit(index, ref.name, before, after)
@@ -163,13 +164,23 @@ def _refs(schema: Schema, name: str) -> list[FieldRef]:
             raise BuildError(f"{name}: give the lower index first")
         indices = range(int(match[2]), int(match[3]) + 1)
         return [ref for index in indices for ref in _refs(schema, f"{match[1]}[{index}]")]
+    found = _matches(schema, name)
+    if len(found) > 1:
+        raise BuildError(f"{name} is ambiguous; write {' or '.join(ref.name for ref in found)}")
+    if found:
+        return found
+    array = name.partition("[")[0]
+    if elements := _matches(schema, f"{array}[0]"):
+        last = elements[0].word.register.count - 1
+        raise BuildError(f"{name}: give an index or a range of them, within {array}[0-{last}]")
+    raise BuildError(schema.no_such_name(name))
+
+
+def _matches(schema: Schema, name: str) -> list[FieldRef]:
     if ref := schema.find(name):
         return [ref]
     blocks = dict.fromkeys(["header", *schema.blocks])
-    found = [ref for block in blocks if (ref := schema.find(f"{block}.{name}"))]
-    if len(found) != 1:
-        raise BuildError(schema.no_such_name(name))
-    return found
+    return [ref for block in blocks if (ref := schema.find(f"{block}.{name}"))]
 
 
 def _number(field: Field, given: int | float | str) -> int:
@@ -190,15 +201,18 @@ def _number(field: Field, given: int | float | str) -> int:
 def _parse_number(field: Field, text: str) -> int | float | str:
     is_float = field.unit in _FLOAT_FORMATS
     if is_float and text.isdecimal() and text.strip("0"):
-        raise BuildError(f"write {text}.0 for that number, or give the bits in hex, as in 0x3c00")
+        raise BuildError(f"{field.name} is a float: write {text}.0, or give its bits in hex")
     if not (is_float and text.startswith("-")):
         with suppress(ValueError):
             return int(text, 0)
     if is_float:
         try:
-            return float(text)
+            number = float(text)
         except ValueError:
             raise BuildError(f"{field.name} must be a number such as 0.5, not {text!r}") from None
+        if math.isinf(number) and "inf" not in text.lower():
+            raise BuildError(f"{text} does not fit {field.name}")
+        return number
     return text
 
 
@@ -233,4 +247,4 @@ def _check_result(original: Program, edited: Program, edits: Iterable[Edit]) -> 
         raise BuildError(f"these values would change the framing of the tasks{cause}")
     for edit in edits:
         if edited.tasks[edit.task][edit.name] != edit.after:
-            raise BuildError(f"{edit.name} shares its bits with another value that is given")
+            raise BuildError(f"{edit.name} shares its bits with another assignment, which differs")

@@ -99,6 +99,10 @@ def test_the_slot_of_a_relocated_packet(out):
         ("h13", "common.in_channels=1.5", "must be an integer"),
         ("h13", "pe.operation=divide", "mul"),
         ("h13", "pe.scale=1e6", "does not fit"),
+        ("h13", "pe.scale=1e400", "does not fit"),
+        ("h13", "coeff_size=64", "within coeff_size[0-15]"),
+        ("h13", "coeff_size[0-16]=64", "within coeff_size[0-15]"),
+        ("h13", "src2_base=0", "write l2.src2_base or tile_dma_src.src2_base"),
         ("h13", "pe.scale=1e-9", "does not fit"),
         ("h13", "pe.scale=2", "write 2.0"),
         ("h13", "pe.scale=half", "such as 0.5"),
@@ -143,3 +147,13 @@ def test_only_the_findings_that_the_edit_caused_are_reported(cli, corpus, out):
     assert (first.status, "error end-of-network: task 0" in first.out) == (1, True)
     second = cli("set", out, "header.exe_cycles=5", "-o", out.with_name("second.hwx"))
     assert (second.status, "caused no findings" in second.out) == (0, True)
+
+
+def test_a_notch_that_was_there_is_not_blamed_on_the_edit(cli, out):
+    result = cli("set", "fixtures/d2048.hwx", "in_channels=2047", "-o", out)
+    assert (result.status, "caused no findings" in result.out) == (0, True)
+
+
+def test_a_lane_moved_out_of_its_section_is_reported(corpus, out):
+    result = patch(corpus / "hwx/h13_gemm512.hwx", out, {0: {"coeff_base[15]": 0x80000}})
+    assert [finding.rule for finding in result.findings] == ["kernel-dma-out-of-bounds"]

@@ -36,7 +36,7 @@ def run(
     """Change values of tasks in a copy of a file.
 
     A file with several tasks needs --task. The status is 1 if the edit causes an error or a
-    warning of `lint --strict`; the copy is written all the same.
+    warning of the validity rules; the copy is written all the same.
     """
     patched = patch_tasks(path, output, assignments, ranges or (), raw=raw, schema=overlays or ())
     common.show(_VIEWS[form](patched))
