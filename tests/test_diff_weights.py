@@ -264,6 +264,41 @@ def test_constants_are_not_guessed_where_the_alignments_disagree():
     assert entry.reasons == ("unknown slot", "unknown slot")
 
 
+def test_weights_directly_behind_a_bare_task_are_compared_from_their_first_byte(corpus):
+    data = (corpus / "kernels/h13_tanh.bin").read_bytes()
+    joined = data[:0x274] + data[0x280:] + bytes(64)
+    usual, direct, edited = (
+        tdtools.load(each, raw="h13") for each in (data, joined, flipped(joined, 0x274 + 5))
+    )
+    assert not tdtools.diff(usual, direct, weights=True)
+    [entry] = tdtools.diff(direct, edited, weights=True).weights.tasks
+    assert (entry.first_difference, entry.differing_bytes) == (5, 1)
+
+
+@pytest.fixture
+def adds_a_constant(corpus, tmp_path):
+    """The real addition of 64 channels, 64 bytes apart, with its second source in the weights."""
+    path = tmp_path / "add.anec"
+    values = {"src2_slot": 1, "tile_dma_src.src2_base": 0x100}
+    tdtools.patch(corpus / "anec/h13_add.anec", path, {0: values})
+    return path
+
+
+def test_a_source_among_the_weights_is_compared(adds_a_constant, cli, save):
+    data, constant = adds_a_constant.read_bytes(), 0x1280 + 0x100
+    assert not compare(data, flipped(data, constant - 1, constant + 63 * 64 + 2))
+    result = cli("diff", "--weights", adds_a_constant, save(flipped(data, constant + 64)))
+    assert result.status == 1
+    assert "Constant src2: 1 of 4,034 bytes differs, starting at byte 0x40." in result.out
+
+
+def test_a_constant_of_unknown_size_is_not_called_the_same(adds_a_constant, cli, tmp_path):
+    path = tmp_path / "gain.anec"
+    tdtools.patch(adds_a_constant, path, {0: {"task_type": "gain_offset"}})
+    result = cli("diff", "--weights", path, path)
+    assert (result.status, "The weights were not compared in 1 task" in result.out) == (0, True)
+
+
 def test_lanes_that_the_map_may_miss_are_not_the_same():
     data = build(tasks=[{f"unknown.{0x7000 + 4 * n:#x}": 1 for n in range(40)}])
     assert not tdtools.diff(tdtools.load(data), tdtools.load(data))

@@ -1,7 +1,9 @@
 """Compares the values of paired tasks, by name."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
+from itertools import compress
 from typing import NamedTuple
 
 from tdtools.comparing.alignment import Row
@@ -62,6 +64,22 @@ class RowComparer:
         schemas = [task.layout.schema for task in tasks]
         fixed = (c for c in self.own_changes(row) if not _is_positional(c.name, schemas))
         return (*fixed, *_widened(tuple(self._positional.changes(tasks)), row))
+
+
+def without_repeats(changes: tuple[Change, ...], row: Row) -> tuple[Change, ...]:
+    """Return the changes, but for those of `unnamed` bits that the others also give by name."""
+    schema = descriptor_of(next(filter(None, row))).layout.schema
+    named: Counter[str] = Counter()
+    for name, _ in changes:
+        value = schema.find(name)
+        if value and value.field.also_unnamed:
+            named[value.word.unnamed.name] |= value.field.mask
+
+    def is_repeat(name: str, values: tuple[int | None, ...]) -> bool:
+        rest = (None if v is None else v & ~named[name] for v in compress(values, row))
+        return name in named and len(set(rest)) == 1
+
+    return tuple(change for change in changes if not is_repeat(*change))
 
 
 def _is_positional(name: str, schemas: Sequence[RegisterMap]) -> bool:

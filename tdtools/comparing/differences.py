@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from tdtools import notch
 from tdtools.comparing.alignment import Row, align
-from tdtools.comparing.changes import Change, RowComparer
+from tdtools.comparing.changes import Change, RowComparer, without_repeats
 from tdtools.comparing.splits import Split
 from tdtools.comparing.weights import TaskWeights, Weights, compare_weights
 from tdtools.errors import FormatError, UsageError
@@ -250,6 +250,8 @@ def _summarise(diff: Diff) -> Summary:
         (entry for entry in entries if entry.changes or None in entry.tasks),
         lambda entry: (tuple(map(_outline, entry.tasks)), entry.changes, entry.one_sided),
     )
+    for group in task_groups:
+        group[0] = group[0]._replace(changes=without_repeats(group[0].changes, group[0].tasks))
     split_groups = _grouped(
         splits, lambda s: (diff.file_of(s.whole), *map(_outline, (s.whole, *s.pieces)))
     )

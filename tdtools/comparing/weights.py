@@ -1,4 +1,4 @@
-"""Compares the bytes that the lanes of paired tasks read, one chunk at a time."""
+"""Compares the weights that paired tasks read, one chunk at a time."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,18 +13,24 @@ from tdtools.files import CHUNK, Input, unreadable
 from tdtools.program import Program
 from tdtools.program.coverage import check_map_fits
 from tdtools.program.lanes import weight_source
+from tdtools.program.ports import ports_of
 from tdtools.program.tasks import Task, buffers_of, descriptor_of
 
-Reason = Literal["run time", "stripped", "cut off", "out of bounds", "unknown slot"]
+Reason = Literal["run time", "stripped", "cut off", "out of bounds", "unknown slot", "unknown size"]
+# What reads weights: a lane, by its core, or a source that is a constant, by its port's name.
+Reader = int | str
 
-# Why a file lacks the bytes of a lane.
+# Why the bytes of a reader cannot be found.
 REASONS: dict[Reason, str] = {
     "run time": "the weights are an input or are computed at run time",
     "stripped": "the file holds no weights",
     "cut off": "the file ends before the weights do",
-    "out of bounds": "lanes reach past the end of their section",
+    "out of bounds": "they reach past the end of their section",
     "unknown slot": "the file does not say where the weights lie",
+    "unknown size": "the size of this constant cannot be worked out",
 }
+# These are no fault of a file, so they leave the exit status alone.
+_NO_FAULT = ("run time", "unknown size")
 
 # In every real bare h13 stream with constants, they are this slot's, and follow the last task.
 _BARE_TARGET, _BARE_SLOT = "h13", 1
@@ -35,20 +41,20 @@ _LARGE_LANE = CHUNK // 16
 
 
 class TaskWeights(NamedTuple):
-    """The lanes, by core, in which paired tasks do not read the same bytes, or may not.
+    """The lanes and sources in which paired tasks do not read the same weights, or may not.
 
-    Lanes in `resized` differ in size or are not active in every task, so their bytes are not read.
-    `reasons` says, for each program, why it lacks bytes of the lanes in `not_compared`.
+    Those in `resized` differ in size or are not used by every task, so their bytes are not read.
+    `reasons` says, for each program, why it lacks bytes of those in `not_compared`.
     """
 
     tasks: Row
-    differing: tuple[int, ...]
-    resized: tuple[int, ...]
-    not_compared: tuple[int, ...]
+    differing: tuple[Reader, ...]
+    resized: tuple[Reader, ...]
+    not_compared: tuple[Reader, ...]
     reasons: tuple[Reason | None, ...]
     compared_bytes: int
     differing_bytes: int
-    first_difference: int | None  # from the start of the first lane of `differing`
+    first_difference: int | None  # from the start of the first of `differing`
 
     @property
     def indices(self) -> tuple[int | None, ...]:
@@ -76,14 +82,16 @@ def compare_weights(programs: Sequence[Program], rows: Iterable[Row]) -> Weights
     listed: list[TaskWeights] = []
     same = unpaired = compared_bytes = 0
     with ExitStack() as stack:
-        comparer = _LaneComparer([_WeightFile(program, stack) for program in programs])
+        files = [_WeightFile(program, stack) for program in programs]
+        comparer = _WeightComparer(files)
         for row in rows:
-            if not any(task and task.lanes for task in row):
+            sides = {file: file.spans(task) for file, task in zip(files, row, strict=True) if task}
+            if not any(sides.values()):
                 continue
-            if len(row) - row.count(None) < 2:
+            if len(sides) < 2:
                 unpaired += 1
                 continue
-            entry = comparer.compare(row)
+            entry = comparer.compare(row, sides)
             compared_bytes += entry.compared_bytes
             if entry.differing or entry.resized or entry.not_compared:
                 listed.append(entry)
@@ -104,15 +112,19 @@ def _errors(programs: Sequence[Program], entries: Iterable[TaskWeights]) -> Iter
     for entry in entries:
         present = zip(programs, entry.tasks, entry.reasons, strict=True)
         reasons = [(program.path, reason) for program, task, reason in present if task]
-        if any(reason != "run time" for _, reason in reasons):
+        if any(reason not in _NO_FAULT for _, reason in reasons):
             gaps.update({(path, reason): 1 for path, reason in reasons if reason})
     for (path, reason), tasks in gaps.items():
         cause = f"the weights of {wording.count(tasks, 'task')} were not compared"
         yield FormatError(f"{cause}: {REASONS[reason]}", path=path)
 
 
+# Each reader's size, with its offset in the file or why it has none.
+_Spans = dict[Reader, tuple[int, int | Reason]]
+
+
 class _WeightFile:
-    """A program's open file, which knows where in it a task's lanes lie."""
+    """A program's open file, which knows where in it a task's weights lie."""
 
     def __init__(self, program: Program, stack: ExitStack) -> None:
         if program.reopen is None:
@@ -123,7 +135,19 @@ class _WeightFile:
         except ValueError as error:
             cause = "its weights cannot be read, since its file has been closed"
             raise UsageError(f"{program.path}: {cause}") from error
-        self._constants = _bare_constants(program)
+        is_bare = program.container == "bare" and program.target == _BARE_TARGET
+        self._bare_slot = _BARE_SLOT if is_bare else None
+        self._constants = self._find_constants(program) if is_bare else None
+
+    def _find_constants(self, program: Program) -> int | None:
+        """Return where the constants of a bare stream begin, if that is beyond doubt."""
+        if program.errors:
+            return None
+        end = program.tasks[-1].offset + program.tasks[-1].size
+        starts = {end + -end % alignment for alignment in _BARE_ALIGNMENTS}
+        if any(self._file.read(end, min(starts) - end)):
+            return end  # padding would be zeros
+        return starts.pop() if len(starts) == 1 else None
 
     def read(self, offset: int, count: int) -> bytes:
         try:
@@ -134,14 +158,26 @@ class _WeightFile:
             raise FormatError("it was cut short while it was being read", offset, self._file.name)
         return data
 
-    def lanes(self, task: Task) -> dict[int, tuple[int, int | Reason]]:
-        """Return, by core, each lane's size with its offset in the file or why it has none."""
-        slot, base = weight_source(descriptor_of(task)) or (None, 0)
-        return {
-            lane.core: (lane.size, self._locate(task, slot, base + lane.base, lane.size))
-            for lane in task.lanes
-            if lane.size
-        }
+    def spans(self, task: Task) -> _Spans:
+        """Return what a task's lanes read, and then its sources that lie among the weights."""
+        descriptor, spans = descriptor_of(task), _Spans()
+        if lanes := [lane for lane in task.lanes if lane.size]:
+            slot, base = weight_source(descriptor) or (None, 0)
+            for lane in lanes:
+                spans[lane.core] = lane.size, self._locate(task, slot, base + lane.base, lane.size)
+        for port in ports_of(descriptor)[:-1]:
+            if port.slot is None or not self._holds_weights(task, port.slot):
+                continue
+            if port.dram is None:
+                spans[port.name] = 0, "unknown size"
+            else:
+                start, size = sum(descriptor.read(b) or 0 for b in port.dram_bases), port.dram.size
+                spans[port.name] = size, self._locate(task, port.slot, start, size)
+        return spans
+
+    def _holds_weights(self, task: Task, slot: int) -> bool:
+        buffer = buffers_of(task).get(slot)
+        return buffer.place == "weights" if buffer else slot == self._bare_slot
 
     def _locate(self, task: Task, slot: int | None, start: int, size: int) -> int | Reason:
         if slot == _BARE_SLOT and self._constants is not None:
@@ -161,45 +197,35 @@ class _WeightFile:
         return start if start + size <= self.size else "cut off"
 
 
-def _bare_constants(program: Program) -> int | None:
-    """Return where the constants of a bare stream begin, if that is beyond doubt."""
-    if program.container != "bare" or program.target != _BARE_TARGET or program.errors:
-        return None
-    end = max(task.offset + task.size for task in program.tasks)
-    starts = {end + -end % alignment for alignment in _BARE_ALIGNMENTS}
-    return starts.pop() if len(starts) == 1 else None
-
-
 # The files to compare, each with the offset to read from.
 _Starts = tuple[tuple[_WeightFile, int], ...]
 
 
-class _LaneComparer:
+class _WeightComparer:
     """Compares rows of tasks. It remembers equal blocks, since procedures share their weights."""
 
     def __init__(self, files: Sequence[_WeightFile]) -> None:
         self._files = files
         self._is_same = lru_cache(1 << 14)(_is_same_block)
 
-    def compare(self, row: Row) -> TaskWeights:
-        sides = {file: file.lanes(t) for file, t in zip(self._files, row, strict=True) if t}
-        differing: dict[int, tuple[int, int]] = {}
+    def compare(self, row: Row, sides: dict[_WeightFile, _Spans]) -> TaskWeights:
+        differing: dict[Reader, tuple[int, int]] = {}
         reasons: dict[_WeightFile, Reason] = {}
         resized, not_compared, compared_bytes = [], [], 0
-        for core in sorted(set().union(*sides.values())):
-            lanes = {file: each.get(core, (0, 0)) for file, each in sides.items()}
-            size, *other_sizes = {size for size, _ in lanes.values()}
+        for reader in sorted(set().union(*sides.values()), key=lambda r: (isinstance(r, str), r)):
+            spans = {file: each.get(reader, (0, 0)) for file, each in sides.items()}
+            size, *other_sizes = {size for size, _ in spans.values()}
             if other_sizes:
-                resized.append(core)
+                resized.append(reader)
                 continue
-            if lacking := {file: at for file, (_, at) in lanes.items() if isinstance(at, str)}:
-                not_compared.append(core)
+            if lacking := {file: at for file, (_, at) in spans.items() if isinstance(at, str)}:
+                not_compared.append(reader)
                 reasons = lacking | reasons
-            starts = tuple((file, at) for file, (_, at) in lanes.items() if isinstance(at, int))
+            starts = tuple((file, at) for file, (_, at) in spans.items() if isinstance(at, int))
             if len(starts) > 1:
                 compared_bytes += size
                 if found := self._differences(starts, size):
-                    differing[core] = found
+                    differing[reader] = found
         return TaskWeights(
             row,
             tuple(differing),

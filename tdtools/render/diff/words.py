@@ -6,7 +6,7 @@ from pathlib import PurePath
 from tdtools import wording
 from tdtools.comparing.alignment import Row
 from tdtools.comparing.differences import Diff, TaskDiff
-from tdtools.comparing.weights import REASONS, TaskWeights, Weights
+from tdtools.comparing.weights import REASONS, Reader, TaskWeights, Weights
 from tdtools.program.tasks import Task, descriptor_of
 from tdtools.render.terminal import Span, Styled
 from tdtools.render.values import (
@@ -194,7 +194,7 @@ def _weight_findings(entries: Sequence[TaskWeights], labels: Sequence[str]) -> I
         verb = "differs" if entry.differing_bytes == 1 else "differ"
         where = " in the first task" if entries[1:] else ""
         first = f"starting at byte {entry.first_difference:#x}"
-        first += f" of lane {entry.differing[0]}" if entry.differing[1:] else ""
+        first += f" of {lanes_title(entry.differing[:1]).lower()}" if entry.differing[1:] else ""
         yield f"{lanes_title(entry.differing)}: {count} {verb}{where}, {first}."
     if entry.resized:
         yield f"{lanes_title(entry.resized)}: the sizes differ."
@@ -204,8 +204,12 @@ def _weight_findings(entries: Sequence[TaskWeights], labels: Sequence[str]) -> I
         yield f"{lanes_title(entry.not_compared)}: not compared. In {where}, {REASONS[reason]}."
 
 
-def lanes_title(cores: Sequence[int]) -> str:
-    return f"{'Lane' if len(cores) == 1 else 'Lanes'} {wording.ranges(cores, len(cores))}"
+def lanes_title(readers: Sequence[Reader]) -> str:
+    """Return a title such as "Lanes 0-15", "Constant src2" or "Lane 0 and constant src1"."""
+    parts = [f"constant {port}" for port in readers if isinstance(port, str)]
+    if cores := [core for core in readers if isinstance(core, int)]:
+        parts.insert(0, f"lane{'s' if cores[1:] else ''} {wording.ranges(cores, len(cores))}")
+    return wording.listing(parts).capitalize()
 
 
 def chip_text(diff: Diff) -> str:
