@@ -79,6 +79,23 @@ def slow(program):
     assert process.returncode == -stop
 
 
+@pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="one core runs no workers")
+def test_ctrl_c_is_quiet_while_workers_start_as_on_a_mac(save):
+    script = """
+import multiprocessing, signal
+from tdtools.cli.app import main
+
+if __name__ == "__main__":
+    multiprocessing.set_start_method("spawn")
+    main()
+else:
+    signal.raise_signal(signal.SIGINT)
+"""
+    command = [sys.executable, save(script, "start.py"), *LINT[3:], FIXTURES / "h15.hwx"]
+    result = subprocess.run(command, capture_output=True, preexec_fn=with_default_signals)
+    assert (result.returncode, result.stderr) == (1, b"")
+
+
 def test_sigterm_leaves_no_draft(tmp_path):
     code = (
         "import os, time; from tdtools.cli.app import main;"

@@ -2,8 +2,10 @@
 
 import os
 import signal
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -112,7 +114,8 @@ def _on_all_cores(lint_one: Callable[[str], Report], paths: Sequence[str]) -> It
 
     pools = [ProcessPoolExecutor(workers, initializer=_start_worker)]
     try:
-        pending = {path: pools[0].submit(lint_one, path) for path in shared}
+        with _ctrl_c_held():
+            pending = {path: pools[0].submit(lint_one, path) for path in shared}
         for path in paths:
             try:
                 yield pending.pop(path).result() if path in pending else lint_one(path)
@@ -130,6 +133,16 @@ def _on_all_cores(lint_one: Callable[[str], Report], paths: Sequence[str]) -> It
     finally:
         for pool in pools:
             pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _ctrl_c_held() -> Iterator[None]:
+    """Put off Ctrl-C. Workers inherit that, as on a Mac they are slow to start and ignore it."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+        yield
 
 
 def _start_worker() -> None:
