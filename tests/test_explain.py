@@ -166,3 +166,7 @@ def test_a_field_comes_before_a_chip_of_its_name(cli, save):
             f"ne.{name}"
         ]
         assert chips(cli, name, "--schema", overlay) == []
+
+
+def test_a_chip_is_not_said_to_be_in_a_task(cli):
+    assert cli("explain", "m3", "fixtures/h15.hwx").out.startswith("M3: affected")

@@ -41,9 +41,10 @@ def chips_text(profiles: Sequence[Profile]) -> Iterator[Line]:
     yield from table(rows)
     yield ""
     legend = (
-        f"A figure in brackets follows the {M3.title}'s. Recovery is per line and per lap. Any"
-        " other chip is unknown. `explain CHIP` gives a chip's evidence, and `fit` makes a profile"
-        " from your own timings."
+        f"A figure in brackets follows the {M3.title}'s. Recovery is per line and per lap. A"
+        " linear layer with more than the most inputs is assumed to leave the engine. Any other"
+        " chip is unknown. `explain CHIP` gives a chip's evidence, and `fit` makes a profile from"
+        " your own timings."
     )
     yield from (Styled(line, "dim") for line in paragraph(legend))
 

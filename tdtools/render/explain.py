@@ -8,6 +8,7 @@ from tdtools import wording
 from tdtools.explaining import ChipTable, Entry, HeadEntry, Location, RegisterEntry
 from tdtools.linting.rules import Rule
 from tdtools.notch import Profile
+from tdtools.program.tasks import Task
 from tdtools.registers.fields import WORD_BITS, Field
 from tdtools.render.chips import chip_json, chip_text, chips_text
 from tdtools.render.rules import rule_heading, rule_json
@@ -28,8 +29,10 @@ _MOST_IN_FULL = 4
 _KEYS = "abcdefghijklmnopqrstuvwxyzABCDEF"
 
 
-def explain_text(entries: Sequence[Entry]) -> Iterator[Line]:
+def explain_text(entries: Sequence[Entry], task: Task | None, path: str | None) -> Iterator[Line]:
     """Yield each entry in full, or an index of them if there are many."""
+    if task and any(isinstance(entry, RegisterEntry | HeadEntry) for entry in entries):
+        yield from (f"In task {task.index} of {path}:", "")
     if len(entries) > _MOST_IN_FULL:
         yield from table([row for entry in entries for row in _index_rows(entry)])
         yield Styled(f"{len(entries)} matches. Name one to see it in full.", "dim")

@@ -16,7 +16,7 @@ class Encoded(str):
 
 
 def write_json(document: Mapping[str, Any], stream: TextIO) -> None:
-    """A value that is an iterator is written as an array, an item a line, and never held whole."""
+    """Write a document. An iterator becomes an array with one item per line, and is streamed."""
     stream.write(f'{{"format_version": {FORMAT_VERSION}')
     for key, value in document.items():
         stream.write(f",\n {json.dumps(key)}: ")

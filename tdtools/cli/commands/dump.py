@@ -1,4 +1,5 @@
 import sys
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -31,10 +32,10 @@ def run(
     program = common.open_program(path, raw, overlays)
     tasks = tasks_in(program, ranges or ())
     wanted = selector([program], common.split_commas(fields)) if fields else None
-    if output is Format.JSON:
-        common.show(dump_json(program, tasks, wanted, packets))
-    elif packets:
-        common.show(packets_text(tasks, wanted, has_colour(sys.stdout)))
-    else:
-        common.show(fields_text(program, tasks, wanted, has_colour(sys.stdout)))
+    text = packets_text if packets else partial(fields_text, program)
+    views: common.Views = {
+        Format.TEXT: partial(text, colour=has_colour(sys.stdout)),
+        Format.JSON: partial(dump_json, program, packets=packets),
+    }
+    common.show(views[output](tasks, wanted))
     common.finish(program)

@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -48,9 +49,9 @@ def run(
     entries = explain(
         what, all_schemas(overlays or ()), available_rules(plugins or ()), chosen, task
     )
-    if output is Format.JSON:
-        common.show(explain_json(entries))
-    else:
-        common.show([f"In task {task.index} of {path}:", ""] if task else [])
-        common.show(explain_text(entries))
+    views: common.Views = {
+        Format.TEXT: partial(explain_text, task=task, path=path),
+        Format.JSON: explain_json,
+    }
+    common.show(views[output](entries))
     common.finish(*programs)
