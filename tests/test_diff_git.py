@@ -52,3 +52,6 @@ def test_the_recipe(tmp_path):
     assert parts["added.hwx"].startswith("Added") and "8192x1x1" in parts["added.hwx"]
     assert parts["gone.hwx"].startswith("Deleted") and "conv" in parts["gone.hwx"]
     assert "1 of 1 task changed" in parts["sub/my model.hwx"]
+
+    renamed = shell("git mv added.hwx moved.hwx; git diff HEAD").stdout
+    assert renamed.startswith("== added.hwx, renamed to moved.hwx\nNo difference")

@@ -157,3 +157,8 @@ def test_a_notch_that_was_there_is_not_blamed_on_the_edit(cli, out):
 def test_a_lane_moved_out_of_its_section_is_reported(corpus, out):
     result = patch(corpus / "hwx/h13_gemm512.hwx", out, {0: {"coeff_base[15]": 0x80000}})
     assert [finding.rule for finding in result.findings] == ["kernel-dma-out-of-bounds"]
+
+
+def test_a_finding_names_its_layer(cli, save, out):
+    path = save(tdtools.build_file("h13", [SCALED], layers={0: ["probs"]}))
+    assert "bad-shape: task 0, layer probs" in cli("set", path, "in_channels=0", "-o", out).out

@@ -6,6 +6,7 @@ from typing import Any
 
 from tdtools import wording
 from tdtools.editing import Patched
+from tdtools.render.diff.words import layers_text
 from tdtools.render.jsonout import finding_json
 from tdtools.render.terminal import Line, Styled, headings, paragraph, table
 from tdtools.render.values import fold, value_text
@@ -24,7 +25,9 @@ def edits_text(patched: Patched) -> Iterator[Line]:
     yield from table(rows, right=(0,))
     yield ""
     for finding in patched.findings:
-        place = "the program" if finding.task is None else f"task {finding.task}"
+        place = "the program"
+        if finding.task is not None:
+            place = f"task {finding.task}{layers_text([patched.program.tasks[finding.task]])}"
         yield [Styled(finding.severity, finding.severity), f" {finding.rule}: {place}"]
         yield from paragraph(finding.message, indent="  ")
     caused = wording.count(len(patched.findings), "finding") if patched.findings else "no findings"
