@@ -45,13 +45,13 @@ def evaluate(package, steps=1):
     return results
 
 
-def assert_same_results(before, after, axis):
-    """Exactly, or to fp16 rounding where partial sums are added."""
+def assert_same_results(before, after, axis, rounding=2**-8):
+    """Exactly, or to `rounding` of the largest value where partial sums are added."""
     assert before.keys() == after.keys()
     for key, expected in before.items():
         assert np.isfinite(expected).all() and expected.any()
         assert after[key].shape == expected.shape
-        tolerance = 0 if axis == "out" else 2**-8 * float(np.abs(expected).max())
+        tolerance = 0 if axis == "out" else rounding * float(np.abs(expected).max())
         np.testing.assert_allclose(after[key], expected, rtol=0, atol=tolerance)
 
 
@@ -69,11 +69,11 @@ def _run(block, values):
                 name: [values[v] for v in var] if isinstance(var, tuple | list) else values[var]
                 for name, var in op.inputs.items()
             }
-            results = _OPERATIONS[op.op_type](**inputs)
+            results = OPERATIONS[op.op_type](**inputs)
         results = results if isinstance(results, list) else [results]
         for var, result in zip(op.outputs, results, strict=True):
-            is_fp16 = var.dtype == types.fp16
-            values[var] = np.asarray(result, np.float16) if is_fp16 else result
+            dtype = {types.fp16: np.float16, types.fp32: np.float32}.get(var.dtype)
+            values[var] = np.asarray(result, dtype) if dtype else result
     return [values[var] for var in block.outputs]
 
 
@@ -82,12 +82,34 @@ def _wide(x):
     return np.asarray(x, np.float64)
 
 
-def _conv(x, weight, strides, pad_type, groups, bias=None, **_):
-    assert pad_type == "valid" and groups == 1
-    windows = np.lib.stride_tricks.sliding_window_view(_wide(x), weight.shape[2:], (2, 3))
-    windows = windows[:, :, :: strides[0], :: strides[1]]
-    y = np.tensordot(_wide(weight), windows, ([1, 2, 3], [1, 4, 5])).swapaxes(0, 1)
-    return y if bias is None else y + bias[:, None, None]
+def _conv(x, weight, strides, pad_type, groups, pad=(), bias=None, **_):
+    assert pad_type in ("valid", "custom") and groups == 1
+    axes = list(range(2, x.ndim))
+    if pad_type == "custom":
+        x = np.pad(x, [(0, 0), (0, 0), *np.reshape(pad, (-1, 2))])
+    windows = np.lib.stride_tricks.sliding_window_view(_wide(x), weight.shape[2:], axes)
+    windows = windows[:, :, *(slice(None, None, stride) for stride in strides)]
+    kernel = range(x.ndim, windows.ndim)
+    y = np.tensordot(_wide(weight), windows, ([1, *axes], [1, *kernel])).swapaxes(0, 1)
+    return y if bias is None else y + _along(bias, 1, y)
+
+
+def _sigmoid(x):
+    return (1 + np.tanh(_wide(x) / 2)) / 2
+
+
+def _lstm(x, initial_h, initial_c, weight_ih, weight_hh, bias, **_):
+    (step,) = _wide(x)
+    gates = np.split(step @ weight_ih.T + _wide(initial_h) @ weight_hh.T + bias, 4, axis=1)
+    write, keep, show = map(_sigmoid, gates[:3])
+    cell = keep * initial_c + write * np.tanh(gates[3])
+    hidden = show * np.tanh(cell)
+    return [hidden[None], hidden, cell]
+
+
+def _pad(x, pad, mode, **_):
+    assert mode == "reflect"
+    return np.pad(x, [(0, 0)] * (x.ndim - len(pad) // 2) + [*np.reshape(pad, (-1, 2))], "reflect")
 
 
 def _matmul(x, y, transpose_x, transpose_y):
@@ -128,21 +150,29 @@ def _quantize(input, scale, output_dtype, zero_point=0, axis=None):
     return steps.clip(limits.min, limits.max).astype(limits.dtype)
 
 
-_OPERATIONS = {
+OPERATIONS = {
     "add": lambda x, y: _wide(x) + y,
     "cast": lambda x, dtype: x.astype(types.nptype_from_builtin(types.string_to_builtin(dtype))),
+    "clip": lambda x, alpha, beta: x.clip(alpha, beta),
     "concat": _concat,
     "conv": _conv,
     "coreml_update_state": _update_state,
+    "expand_dims": lambda x, axes: np.expand_dims(x, tuple(axes)),
     "gather": lambda x, indices, axis, **_: np.take(x, indices, axis),
     "greater": lambda x, y: x > y,
     "identity": lambda x: x,
-    "linear": lambda x, weight, bias: _wide(x) @ _wide(weight).T + bias,
+    "less": lambda x, y: x < y,
+    "linear": lambda x, weight, bias=0: _wide(x) @ _wide(weight).T + bias,
+    "lstm": _lstm,
     "matmul": _matmul,
     "mul": lambda x, y: _wide(x) * y,
+    "pad": _pad,
+    "pow": lambda x, y: _wide(x) ** y,
     "read_state": lambda input: input[0],
     "reduce_max": lambda x, **_: x.max(),
+    "relu": lambda x: np.maximum(x, 0),
     "reshape": lambda x, shape: x.reshape(shape),
+    "sigmoid": _sigmoid,
     "silu": lambda x: x / (1 + np.exp(-_wide(x))),
     "slice_by_size": lambda x, begin, size: x[
         tuple(slice(at, None if n < 0 else at + n) for at, n in zip(begin, size, strict=True))
@@ -158,5 +188,7 @@ _OPERATIONS = {
     ),
     "softmax": _softmax,
     "split": _split,
+    "sqrt": lambda x: np.sqrt(_wide(x)),
+    "squeeze": lambda x, axes: np.squeeze(x, tuple(axes)),
     "transpose": lambda x, perm: x.transpose(perm),
 }

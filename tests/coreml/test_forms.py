@@ -23,6 +23,7 @@ from tests.coreml.evaluation import (  # noqa: E402
     size_of,
     spec_of,
 )
+from tests.coreml.interpreter import interpret  # noqa: E402
 from tests.coreml.models import build, fp16, mb, tensor  # noqa: E402
 
 SILERO = ["silero_fp16", "silero_int8", "silero_palette4", "silero_pruned"]
@@ -98,6 +99,10 @@ def test_cutting_both_forms_gives_the_same_program_and_numbers(
     assert package.joinpath(DATA, *weights).read_bytes() == compiled.joinpath(*weights).read_bytes()
     is_bare = b"= string(" in (compiled / "model.mil").read_bytes()
     assert not is_bare, "program(1.0) spells a scalar as a tensor"
+    before, after = interpret(sources[1]), interpret(compiled)
+    assert_same_results(evaluate(sources[0]), before, "out")
+    assert_same_results(evaluate(package), after, "out")
+    assert_same_results(before, after, axis, rounding=0.02)  # it adds up over five layers
     wholes = layer_results(sources[0], [[each.name] for each in layers])
     pieces = layer_results(package, [each.piece_names for each in layers])
     for ((weight, bias),), parts in zip(wholes, pieces, strict=True):
