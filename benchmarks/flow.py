@@ -28,6 +28,8 @@ TIMES_BASELINE, MEBIBYTES, TIMES_A_TENTH = 8, 200, 12
 BLOCK = [("conv", 96), ("relu", 96), ("add", 96), ("conv", 64), ("lut", 64), ("add", 64)]
 ENDS = [Data(64, 1, 32, slot) for slot in (FIRST_TENSOR_SLOT, FIRST_TENSOR_SLOT + 1)]
 STEP = 0x2000
+SOURCE_BASES = ("tile_dma_src.src1_base", "tile_dma_src.src2_base")
+CHANNELS = ("common.in_channels", "common.out_channels")
 
 # Where each task puts its result. Reuse cuts up old spans, and a descent inserts before them all.
 PLACEMENTS = {
@@ -44,15 +46,38 @@ def write(path, count, place):
         result = Data(channels, 1, 32, SCRATCH_SLOT, place(index, count))
         result = result if index < count - 1 else ENDS[1]
         ports = [*earlier[: 2 if operation == "add" else 1], result]
-        template, positions = _template(operation, *(data._replace(offset=0) for data in ports))
-        task = bytearray(template)
-        struct.pack_into("<H", task, 0, index & 0xFFFF)
-        for position, data in zip(positions, ports, strict=True):
-            struct.pack_into("<I", task, position, data.offset)
-        tasks.append(bytes(task))
+        names = (*SOURCE_BASES[: len(ports) - 1], "tile_dma_dst.dst_base")
+        unplaced = (data._replace(offset=0) for data in ports)
+        template, positions = _template(operation, *unplaced, names=names)
+        offsets = (data.offset for data in ports)
+        tasks.append(_filled(template, index, dict(zip(positions, offsets, strict=True))))
         earlier = [result, earlier[0]]
-    tensors = [ENDS[0].tensor("x", "input"), ENDS[1].tensor("y", "output")]
-    streams, scratch = [StreamPlan("main", tasks)], (count + 8) * STEP
+    return _save(path, tasks, *ENDS, (count + 8) * STEP)
+
+
+def write_unlike(path, count):
+    """Write a model in which no two tasks have the same shape, so that none shares work."""
+    first, hidden = Data(count, 1, 32, FIRST_TENSOR_SLOT), Data(count, 1, 32, SCRATCH_SLOT)
+    last, tasks = Data(1, 1, 32, FIRST_TENSOR_SLOT + 1), []
+    for index in range(count):
+        ports = hidden if index else first, hidden if index < count - 1 else last
+        template, positions = _template("relu", *ports, names=CHANNELS)
+        tasks.append(_filled(template, index, dict.fromkeys(positions, count - index)))
+    return _save(path, tasks, first, last, hidden.size)
+
+
+def _filled(template, index, words):
+    """Return a task with its id, and with these words by position."""
+    task = bytearray(template)
+    struct.pack_into("<H", task, 0, index & 0xFFFF)
+    for position, word in words.items():
+        struct.pack_into("<I", task, position, word)
+    return bytes(task)
+
+
+def _save(path, tasks, first, last, scratch):
+    tensors = [first.tensor("x", "input"), last.tensor("y", "output")]
+    streams = [StreamPlan("main", tasks)]
     path.write_bytes(
         write_container(tdtools.schema("h15"), streams, tensors, models.GIB, scratch_bytes=scratch)
     )
@@ -60,16 +85,14 @@ def write(path, count, place):
 
 
 @cache
-def _template(operation, *ports):
-    """Return a task's bytes, and the position of each port's base in them."""
+def _template(operation, *ports, names):
+    """Return a task's bytes, and the position of each named field's word in them."""
     recipe = Recipe("h15")
     recipe.add(operation, ports[:-1], ports[-1])
     (task,) = recipe.load().tasks
-    names = ["tile_dma_src.src1_base", "tile_dma_src.src2_base"][: len(ports) - 1]
     values = tdtools.schema("h15").values
     positions = {write.address: write.offset for write in task.writes}
-    bases = [values[name].word.address for name in (*names, "tile_dma_dst.dst_base")]
-    return task.raw, [positions[address] for address in bases]
+    return task.raw, [positions[values[name].word.address] for name in names]
 
 
 def measurements(folder):

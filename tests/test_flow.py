@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from itertools import pairwise
 from xml.etree import ElementTree
 
 import pytest
@@ -48,7 +49,7 @@ def test_operations(corpus, name, index, operation):
 
 def test_shapes_follow_reductions_and_upsampling(corpus):
     reduction, conv = (real(corpus, name).tasks[0] for name in ("h13_softmax", "h19_conv1x9"))
-    assert reduction.groups == 2560
+    assert reduction["common.num_groups"] == 2560
     assert (reduction.input_shape, reduction.output_shape) == ((1, 1, 1, 1600), (1, 1, 1, 1))
     assert (conv.input_shape.width, conv.output_shape.width) == (32, 32)
 
@@ -106,6 +107,38 @@ def test_an_unwritten_stride_leaves_the_size_and_the_readers_unknown():
     program = recipe.load()
     assert [task.result.size for task in program.tasks] == [None, 512, 512]
     assert producers(program) == [{}, {"src1": None}, {"src1": (1,)}]
+
+
+def with_a_middle_task(changes):
+    """Return three tasks that pass data through scratch memory, of which the second is changed."""
+    places = Data(8, 1, 32, 4), Data(8, 1, 32, 3, 0x1000), Data(8, 1, 32, 3), Data(8, 1, 32, 5)
+    recipe = Recipe("h15", scratch_bytes=0x4000)
+    for source, result in pairwise(places):
+        recipe.add("relu", [source], result)
+    recipe.tasks[1] |= changes
+    return recipe
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"common.task_type": "pool"},
+        {"common.task_type": 9},
+        {"ne.op_mode": "max"},
+        {"ne.op_mode": "conv", "common.num_groups": 2, "tile_dma_dst.dst_group_stride": 0x200},
+    ],
+)
+def test_sizes_are_not_guessed_for_kinds_of_task_that_were_never_seen(changes):
+    _, middle, last = with_a_middle_task(changes).load().tasks
+    assert (middle.sources[0].size, middle.result.size) == (None, None)
+    assert (last.sources[0].producers, last.sources[0].known_producers) == (None, (1,))
+
+
+def test_the_views_follow_data_through_a_task_of_unknown_size(cli, save):
+    path = save(with_a_middle_task({"common.task_type": "pool"}).build())
+    assert "512 bytes, from task 1 and perhaps others" in cli("tasks", path, "--flow").out
+    _, edges = drawn(cli("tasks", path, "--format=dot").out)
+    assert {edge for edge in edges if "buffer" not in edge} == {"task_0->task_1", "task_1->task_2"}
 
 
 @pytest.mark.parametrize(("second", "expected"), [("main", (0, 1)), ("other", ())])

@@ -9,9 +9,8 @@ from tdtools.containers.buffers import Section
 from tdtools.containers.streams import Stream
 from tdtools.descriptors.descriptor import Descriptor
 from tdtools.program.lanes import Lane, active_lanes, lane_span, weight_source
-from tdtools.program.memory import NEVER_WRITTEN, UNKNOWN_HISTORY, History, Memory
+from tdtools.program.memory import Memory
 from tdtools.program.ports import DRAM_LINE_BYTES, L2_LINE_BYTES, Footprint, Port, Route, ports_of
-from tdtools.program.signatures import Shape
 
 Place = Literal["input", "output", "scratch", "weights", "l2", "unknown"]
 
@@ -21,8 +20,9 @@ class Access(NamedTuple):
 
     `offset` counts from the slot's address, or from the start of L2, and `size` is the span from
     there to the last byte. For a source, `producers` has the indices of the tasks that last wrote
-    that span. `gaps` has the parts of it that no earlier task of the procedure wrote, apart from
-    padding. Inputs and weights have none, since they are filled before the program runs.
+    that span, and `known_producers` those of them that are certain even where it is None. `gaps`
+    has the parts of the span that no earlier task of the procedure wrote, apart from padding.
+    Inputs and weights have none, since they are filled before the program runs.
     """
 
     port: Literal["src1", "src2", "weights", "dst"]
@@ -32,9 +32,9 @@ class Access(NamedTuple):
     offset: int | None
     size: int | None
     producers: tuple[int, ...] | None
+    known_producers: tuple[int, ...]
     gaps: tuple[range, ...]
     route: Route
-    shape: Shape | None
     footprint: Footprint | None
 
 
@@ -67,22 +67,21 @@ class _Binding(NamedTuple):
     memory: Memory
     start: int
 
-    def read(self, offset: int, footprint: Footprint | None) -> History:
-        """Return who wrote a source, with its gaps counted from the slot's address."""
+    def read(
+        self, offset: int, footprint: Footprint | None
+    ) -> tuple[tuple[int, ...] | None, tuple[int, ...], tuple[range, ...]]:
+        """Return a source's producers, known producers, and gaps from the slot's address."""
         place, _, memory, start = self
         if self is _NOWHERE:
-            return UNKNOWN_HISTORY
+            return None, (), ()
+        producers, gaps = memory.read(start + offset, footprint)
+        if producers is None:
+            return None, memory.writers_at(start + offset), ()
         if place in ("input", "weights"):
-            return (
-                NEVER_WRITTEN
-                if memory.is_empty
-                else History(memory.read(start + offset, footprint).producers)
-            )
-        history = memory.read(start + offset, footprint)
-        if start and history.gaps:
-            gaps = tuple(range(gap.start - start, gap.stop - start) for gap in history.gaps)
-            return History(history.producers, gaps)
-        return history
+            gaps = ()
+        elif start and gaps:
+            gaps = tuple(range(gap.start - start, gap.stop - start) for gap in gaps)
+        return producers, producers, gaps
 
 
 # The binding of a port that uses DMA and names no slot.
@@ -96,7 +95,7 @@ class _Tracer:
         # Two slots may point into one section. A slot that no table explains stands for itself.
         self._dram = defaultdict[Section | int, Memory](partial(Memory, DRAM_LINE_BYTES))
         self._l2 = _Binding("l2", None, Memory(L2_LINE_BYTES), 0)
-        self._chained = NEVER_WRITTEN
+        self._chained: tuple[int, ...] = ()
         self._bindings: dict[int, _Binding] = {}
 
     def trace(self, stream: Stream, first_index: int) -> StreamFlow:
@@ -119,9 +118,12 @@ class _Tracer:
             for port in ports:
                 if port.route == "dma_alt":
                     self._l2.memory.write(index, task.read(port.l2_base) or 0, port.l2)
+            # No real task has a second result, so its size is not known.
+            if (second_result := task.get("l2.result2_base")) is not None:
+                self._l2.memory.write(index, second_result, None)
             flow.sources.append(tuple(sources))
             flow.results.append(self._access(index, task, ports[-1]))
-            self._chained = History((index,)) if ports[-1].route == "l2_chain" else NEVER_WRITTEN
+            self._chained = (index,) if ports[-1].route == "l2_chain" else ()
         return flow
 
     def _binding(self, slot: int) -> _Binding:
@@ -131,40 +133,43 @@ class _Tracer:
 
     def _access(self, index: int, task: Descriptor, port: Port) -> Access:
         """Look up who wrote a source, or record who wrote a result."""
-        name, route, shape, slot, footprint, resident, dram_bases, l2_base = port
+        name, route, slot, footprint, resident, dram_bases, l2_base = port
         if route in ("l2", "l2_chain"):
             binding, offset, footprint = self._l2, task.read(l2_base) or 0, resident
         else:
             binding, offset = _NOWHERE if slot is None else self._binding(slot), 0
             for base in dram_bases:
                 offset += task.read(base) or 0
-        if name != "dst":
-            history = self._chained if route == "l2_chain" else binding.read(offset, footprint)
-        else:
-            history = NEVER_WRITTEN
+        producers: tuple[int, ...] | None = ()
+        known: tuple[int, ...] = ()
+        gaps: tuple[range, ...] = ()
+        if name == "dst":
             if binding is not _NOWHERE and route != "l2_chain":
                 binding.memory.write(index, binding.start + offset, footprint)
+        elif route == "l2_chain":
+            producers = known = self._chained
+        else:
+            producers, known, gaps = binding.read(offset, footprint)
         size = footprint.size if footprint else None
         place, tensor, _, _ = binding
-        producers, gaps = history
         return Access(
-            name, place, tensor, slot, offset, size, producers, gaps, route, shape, footprint
+            name, place, tensor, slot, offset, size, producers, known, gaps, route, footprint
         )
 
     def _read_weights(self, task: Descriptor, lanes: tuple[Lane, ...]) -> Access:
         start, end = lane_span(lanes)
         size = end - start
         if not (source := weight_source(task)):
-            return Access("weights", "unknown", None, None, None, size, None, (), "dma", None, None)
+            return Access("weights", "unknown", None, None, None, size, None, (), (), "dma", None)
         slot, offset = source[0], source[1] + start
         binding = self._binding(slot)
         if binding.memory.is_empty and binding.place == "weights":
             return _constant_weights(slot, offset, size)
         history = binding.read(offset, Footprint.dense(size))
-        return Access("weights", *binding[:2], slot, offset, size, *history, "dma", None, None)
+        return Access("weights", *binding[:2], slot, offset, size, *history, "dma", None)
 
 
 @lru_cache(1 << 10)
 def _constant_weights(slot: int, offset: int, size: int) -> Access:
     """Return a read of a weight section. The tiles of a layer read the same, and share it."""
-    return Access("weights", "weights", None, slot, offset, size, (), (), "dma", None, None)
+    return Access("weights", "weights", None, slot, offset, size, (), (), (), "dma", None)

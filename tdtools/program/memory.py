@@ -17,8 +17,8 @@ class History(NamedTuple):
     gaps: tuple[range, ...] = ()
 
 
-UNKNOWN_HISTORY = History(None)
-NEVER_WRITTEN = History(())
+_UNKNOWN = History(None)
+_NEVER_WRITTEN = History(())
 
 
 # A span's last writer is a task's index, a group of interleaved writes, or None if it is in doubt.
@@ -82,20 +82,26 @@ class Memory:
         for writer in found:
             history = _history(writer, start, footprint)
             if history.producers is None:
-                return UNKNOWN_HISTORY
+                return _UNKNOWN
             producers.update(history.producers)
         history = History(tuple(sorted(producers)), tuple(gaps))
         if len(overlapping) > 2:
             self._wide_read = start, footprint, history
         return history
 
+    def writers_at(self, position: int) -> tuple[int, ...]:
+        """Return the task that last wrote one byte, if there is one and it is known."""
+        found = self._overlapping(position, position + 1)
+        writer = self._spans[found[0]][1] if found else None
+        return _history(writer, position, Footprint.dense(1)).producers or ()
+
     def _read_unknown_size(self, start: int) -> History:
         """Return the history that a read from `start` has, if it is the same for every size."""
         if start >= self._bounds[1]:
-            return NEVER_WRITTEN
+            return _NEVER_WRITTEN
         first = self._starts[-1]
         writer = self._spans[first][1]
-        return History((writer,)) if first <= start and isinstance(writer, int) else UNKNOWN_HISTORY
+        return History((writer,)) if first <= start and isinstance(writer, int) else _UNKNOWN
 
     def _interleaved(self, start: int, end: int, axis: Axis) -> "_Interleaved":
         """Return the group of writes that a new one lies between, or else a new group."""
@@ -141,7 +147,7 @@ def _history(writer: Writer, start: int, footprint: Footprint) -> History:
     """Return the history of a read, as far as it lies in one writer's span."""
     if isinstance(writer, int):
         return History((writer,))
-    return writer.read(start, footprint) if writer else UNKNOWN_HISTORY
+    return writer.read(start, footprint) if writer else _UNKNOWN
 
 
 class _Interleaved:
@@ -180,7 +186,7 @@ class _Interleaved:
         parts = (step.read(*part).producers for part in self._within_step(start, size))
         producers = {task for part in parts for task in part or ()}
         # What lay between the group's writes before they came is not remembered.
-        return History(tuple(sorted(producers))) if producers else UNKNOWN_HISTORY
+        return History(tuple(sorted(producers))) if producers else _UNKNOWN
 
     def _within_step(self, start: int, size: int) -> Iterator[tuple[int, Footprint]]:
         """Yield a range modulo the stride, in two parts if it wraps round."""

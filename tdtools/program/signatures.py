@@ -11,14 +11,19 @@ LOOK_UP_TABLE = "look-up table"
 _AXES = ("channels", "depth", "height", "width")
 _FLOAT_CODES = {"fp16": "<e", "fp32": "<f"}
 
-SIGNATURE_FIELDS = (
-    *(f"common.{side}_{axis}" for side in ("in", "out") for axis in _AXES),
+_SIZES = {side: tuple(f"common.{side}_{axis}" for axis in _AXES) for side in ("in", "out")}
+
+SHAPE_FIELDS = (
+    *_SIZES["in"],
+    *_SIZES["out"],
     "common.task_type",
-    "common.num_groups",
-    "common.kernel_width",
-    "common.kernel_height",
     "common.upsample_x",
     "common.upsample_y",
+)
+_OPERATION_FIELDS = (
+    "common.task_type",
+    "common.kernel_width",
+    "common.kernel_height",
     "ne.op_mode",
     "ne.kernel_mode",
     "ne.nonlinear_mode",
@@ -68,31 +73,26 @@ class Signature(NamedTuple):
         return f"{text}, {self.groups} groups" if (self.groups or 1) > 1 else text
 
 
-@depends_on(SIGNATURE_FIELDS)
+@depends_on([*SHAPE_FIELDS, *_OPERATION_FIELDS, "common.num_groups"])
 def signature_of(task: Descriptor) -> Signature:
     """Return what a task does."""
-    return Signature(
-        *_operation(task),
-        _shape(task, "in"),
-        _output_shape(task),
-        _weight_format(task),
-        task.get("common.num_groups"),
-    )
+    groups = task.get("common.num_groups")
+    return Signature(*_operation(task), *shapes_of(task), _weight_format(task), groups)
 
 
-def _shape(task: Descriptor, side: str) -> Shape:
-    shape = Shape(*(task.get(f"common.{side}_{axis}") for axis in _AXES))
-    has_depth = f"common.{side}_depth" in task.layout.schema.values
-    return shape if has_depth else shape._replace(depth=1)
-
-
-def _output_shape(task: Descriptor) -> Shape:
-    """Return the shape that comes out. The registers give it before upsampling or reduction."""
+def shapes_of(task: Descriptor) -> tuple[Shape, Shape]:
+    """Return the shapes that go in and come out, after any upsampling or reduction."""
     channels, depth, height, width = _shape(task, "out")
     height = height and height * (task.get("common.upsample_y") or 1)
     width = width and width * (task.get("common.upsample_x") or 1)
     reduces = (task.label("common.task_type") or "").startswith("reduce")
-    return Shape(channels, depth, height, 1 if reduces else width)
+    return _shape(task, "in"), Shape(channels, depth, height, 1 if reduces else width)
+
+
+def _shape(task: Descriptor, side: str) -> Shape:
+    shape = Shape(*map(task.get, _SIZES[side]))
+    has_depth = f"common.{side}_depth" in task.layout.schema.values
+    return shape if has_depth else shape._replace(depth=1)
 
 
 def _enum_name(task: Descriptor, name: str) -> str | None:
@@ -116,6 +116,7 @@ def _float(task: Descriptor, name: str, neutral: float) -> float:
     return float(struct.unpack_from(code, bits.to_bytes(8, "little"))[0])
 
 
+@depends_on(_OPERATION_FIELDS)
 def _operation(task: Descriptor) -> tuple[str, str | None]:
     """Return the operator, and the activation that is fused with it."""
     has_types = "common.task_type" in task.layout.schema.values
@@ -178,6 +179,7 @@ def _finishing_steps(task: Descriptor, scale: float) -> list[str]:
     return [step for step in steps if step]
 
 
+@depends_on(_OPERATION_FIELDS)
 def _weight_format(task: Descriptor) -> str:
     has_no_kernel = task.label("ne.op_mode") == "bypass" or task.label("ne.kernel_mode") == "unity"
     if has_no_kernel and task.label("ne.nonlinear_mode") == "lut":

@@ -153,11 +153,6 @@ class Task:
         return signature_of(self._descriptor).output
 
     @property
-    def groups(self) -> int | None:
-        """The number of groups. Each has the input and output shape."""
-        return signature_of(self._descriptor).groups
-
-    @property
     def weight_format(self) -> str | None:
         """The format of what the active lanes hold, such as "fp16" or "look-up table"."""
         return signature_of(self._descriptor).weight_format if self.lanes else None

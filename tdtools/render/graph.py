@@ -28,7 +28,7 @@ def tasks_dot(program: Program, tasks: Sequence[Task]) -> Iterator[str]:
     yield '  edge [fontname="Helvetica", fontsize=10];'
     shown = {task.index for task in tasks}
     # A result that a later task reads is drawn as an edge to that task, and not to its buffer.
-    consumed = {i for task in program.tasks for read in task.sources for i in read.producers or ()}
+    consumed = {i for task in program.tasks for read in task.sources for i in read.known_producers}
     for number, (name, members) in enumerate(groupby(tasks, lambda task: task.procedure)):
         statements = _statements(program, number, list(members), shown, consumed)
         if len(program.procedures) > 1:
@@ -53,13 +53,13 @@ def _statements(
         return node
 
     def origins(source: Access, task: Task) -> Iterator[str]:
-        if source.producers is None:
+        if source.producers is None and not source.known_producers:
             node = f"unknown_{task.index}_{source.port}"
             others[node] = f'label="?", {_ELSEWHERE}'
             yield node
-        elif not source.producers and not _is_constant(source):
+        elif source.producers == () and not _is_constant(source):
             yield buffer_node(source)
-        for index in source.producers or ():
+        for index in source.known_producers:
             if index not in shown:
                 label = _label(f"task {index}: {program.tasks[index].operation}")
                 others[f"task_{index}"] = f"label={label}, {_ELSEWHERE}"
@@ -68,8 +68,9 @@ def _statements(
     for task in tasks:
         yield _task_node(task)
         for source in task.sources:
+            style = ", style=dashed" if source.producers is None else ""
             for origin in origins(source, task):
-                yield f"{origin} -> task_{task.index} [label={_edge_label(source)}]"
+                yield f"{origin} -> task_{task.index} [label={_edge_label(source)}{style}]"
         result = task.result
         if result.place == "output" or task.index not in consumed:
             yield f"task_{task.index} -> {buffer_node(result)} [label={_edge_label(result)}]"

@@ -100,7 +100,8 @@ def _access_text(access: Access) -> str:
     if access.port == "dst":
         return f"dst      → {text}"
     if access.producers is None:
-        text += ", from ?"
+        known = access.known_producers
+        text += f", from {wording.tasks(known)} and perhaps others" if known else ", from ?"
     elif access.producers:
         text += f", from {wording.tasks(access.producers)}"
     elif access.place in ("scratch", "l2", "output"):

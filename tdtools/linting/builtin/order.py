@@ -15,6 +15,8 @@ from tdtools.program.tasks import Task
 if TYPE_CHECKING:
     from tdtools.program.flow import Access
 
+_AXES = ("channel", "depth", "height", "width")
+
 
 @rule("end-of-network", severity="error", scope="program", default=False)
 def end_of_network(program: Program) -> Iterator[Problem]:
@@ -114,7 +116,7 @@ def _chained_source(task: Task) -> Access | None:
 
 
 def _mismatch(before: Task, given: Access, after: Task, taken: Access) -> str | None:
-    if (given.offset, given.shape) == (taken.offset, taken.shape):
+    if given.offset == taken.offset and before.output_shape == after.input_shape:
         return None
     if not (traits_of(before).has_known_geometry and traits_of(after).has_known_geometry):
         return None
@@ -123,16 +125,16 @@ def _mismatch(before: Task, given: Access, after: Task, taken: Access) -> str | 
             f"{taken.port} is chained at {taken.offset:#x}, but the task before puts its result at"
             f" {given.offset:#x}. Make l2.{taken.port}_base equal to that task's l2.result_base."
         )
-    # The same elements may be seen in another shape.
-    counts = _element_count(before, given), _element_count(after, taken)
-    if all(counts) and counts[0] != counts[1]:
+    # The same elements may be seen in another shape, and a broadcast source has fewer.
+    gives, takes = before.output_shape, after.input_shape
+    counts = [
+        prod(size or 0 for size in (*shape, task.get("common.num_groups")))
+        for task, shape in ((before, gives), (after, takes))
+    ]
+    broadcasts = after.get_many(f"common.{taken.port}_broadcast_{axis}" for axis in _AXES)
+    if all(counts) and counts[0] != counts[1] and not any(broadcasts):
         return (
-            f"{taken.port} is chained as {taken.shape}, but the task before gives {given.shape}."
+            f"{taken.port} is chained as {takes}, but the task before gives {gives}."
             " Make the two shapes agree."
         )
     return None
-
-
-def _element_count(task: Task, access: Access) -> int:
-    """Return the number of elements at a port, or 0 if it is not known."""
-    return prod(size or 0 for size in (*(access.shape or [None]), task.groups))
