@@ -14,7 +14,7 @@ from tdtools.containers.hwx.writing import StreamPlan, write_container
 from tdtools.descriptors import packed
 from tdtools.linting import builtin
 from tdtools.linting.builtin import VALIDITY_RULES, count_partly_checked
-from tdtools.testing.recipes import Data, Recipe
+from tdtools.testing.recipes import Data, Recipe, valid_recipes
 
 
 def found(program):
@@ -59,6 +59,9 @@ CHAIN = "streams/h13_matmul_chain.bin"
         (GEMM, 0, "header.end_of_network", 0, "end-of-network"),
         (GEMM, 0, "common.in_channels", 0, "bad-shape"),
         (GEMM, 0, "common.stride_x", 0, "bad-shape"),
+        (GEMM, 0, "common.kernel_depth", 0, "bad-shape"),
+        (GEMM, 0, "common.stride_z", 0, "bad-shape"),
+        ("hwx/h13_sigmoid.hwx", 0, "kernel_dma.coeff_size[0]", 0, "missing-weights"),
         (GEMM, 0, "common.pad_left", 1, "bad-shape"),
         (GEMM, 0, "kernel_dma.coeff_size[3]", 64, "missing-weights"),
         (GEMM, 0, "kernel_dma.coeff_base[1]", 0, "overlapping-lanes"),
@@ -100,6 +103,23 @@ CHAIN = "streams/h13_matmul_chain.bin"
 )
 def test_an_edit_of_a_real_file(corpus, file, index, name, value, rule):
     assert (rule, index) in found(edited(corpus / file, index, {name: value}))
+
+
+@pytest.mark.parametrize(
+    ("file", "index", "changes", "text"),
+    [
+        (GEMM, 0, {"header.dst_slot": 1}, "header.dst_slot (slots: output 4)"),
+        (GEMM, 0, {"header.src1_slot": 20}, "slot 20, which holds no buffer"),
+        (GEMM, 0, {"kernel_dma.coeff_size[3]": 64}, "coeff_size[3], which is the smallest at 0x40"),
+        (GEMM, 0, {"tile_dma_dst.dst_base": 1 << 30}, "writes from 0x40000000 to"),
+        ("hwx/h13_concat.hwx", 0, {"header.dst_slot": 1}, "which is the weights"),
+        (SOFTMAX, 2, {"header.dst_slot_enable": 0}, "no slot is named"),
+    ],
+)
+def test_one_mistake_gives_one_finding_that_names_it(corpus, file, index, changes, text):
+    (finding,) = tdtools.lint(edited(corpus / file, index, changes), strict=True)
+    assert finding.task == index
+    assert text in finding.message
 
 
 def test_an_anec_with_swapped_slots(corpus):
@@ -173,8 +193,9 @@ BREAKAGES = {
 
 @pytest.mark.parametrize("rule", [rule.name for rule in VALIDITY_RULES])
 @settings(max_examples=settings().max_examples // 4)
-@given(recipe=testing.valid_recipes("h13", 4) | testing.valid_recipes(None, 4), data=st.data())
+@given(recipe=valid_recipes("h13", 4) | valid_recipes(None, 4), data=st.data())
 def test_each_breakage_is_found_by_its_rule(rule, recipe, data):
+    recipe.scratch_bytes += 64  # Slot 3 is then a valid place for a result.
     options = [(task.index, BREAKAGES[rule](task)) for task in recipe.load().tasks]
     options = [option for option in options if option[1]]
     assume(options)
@@ -202,6 +223,9 @@ POOL = {"common.task_type": "pool", "common.out_width": 1, "common.in_height": 4
         ("conv", BIG_KERNEL | {"common.unicast_enable": 1}),
         ("conv", BIG_KERNEL | {"ne.palette_enable": 1, "ne.palette_bits": 4}),
         ("conv", BIG_KERNEL | {"ne.sparse_enable": 1}),
+        ("conv", BIG_KERNEL | {"kernel_dma.palette_enable": 1}),
+        ("conv", BIG_KERNEL | {"ne.group_kernel_reuse": 1}),
+        ("conv", BIG_KERNEL | {"ne.kernel_format": 3}),
         ("conv", BIG_KERNEL | {"common.num_groups": 4, "tile_dma_dst.dst_group_stride": 0x800}),
     ],
 )
@@ -218,6 +242,28 @@ def test_an_unwritten_stride_is_counted_and_not_judged():
     recipe = single_task("relu", {"tile_dma_dst.dst_base": 64}, "h15")
     del recipe.tasks[0]["tile_dma_dst.dst_channel_stride"]
     assert (found(recipe.load()), count_partly_checked(recipe.load())) == (set(), 1)
+
+
+@pytest.mark.parametrize("names", [("kv", "kv"), ("kv", "kv@output")])
+def test_state_may_be_read_and_written_either_way(names):
+    source, result = Data(8, 1, 32, 4), Data(8, 1, 32, 5)
+    tensors = [source.tensor(names[0], "input"), result.tensor(names[1], "output")]
+    recipe = Recipe("h15", tensors=tensors)
+    recipe.add("relu", [result], source)
+    assert found(recipe.load()) == set()
+
+
+def test_the_lanes_of_a_bare_stream_may_find_their_weights_in_slot_3():
+    (task,) = single_task("conv", {"kernel_dma.kernel_base.slot": 3}, "h15").load().tasks
+    assert found(tdtools.load(packed.join([task.raw]), raw="h15")) == set()
+
+
+def test_a_second_result_may_be_what_a_later_task_reads():
+    recipe = single_task("relu", {}, "h16")
+    recipe.add("relu", [Data(32, 4, 32, offset=0x8000)], Data(32, 4, 32, 5))
+    assert found(recipe.load()) == {("unwritten-read", 1)}
+    recipe.tasks[0]["l2.result2_base"] = 0x8000
+    assert found(recipe.load()) == set()
 
 
 def test_lanes_may_share_a_look_up_table():

@@ -9,14 +9,13 @@ from hypothesis import strategies as st
 
 from tdtools import notch
 from tdtools.building import build_file
-from tdtools.containers.hwx.writing import FIRST_TENSOR_SLOT, SCRATCH_SLOT
 from tdtools.descriptors.generations import Schema, schema
 from tdtools.loading import load
 from tdtools.program import Program
 from tdtools.program.tasks import Task
 from tdtools.registers.catalog import catalog
 from tdtools.registers.names import FieldRef
-from tdtools.testing.recipes import FIRST_RESIDENT_BYTE, Data, Operation, Recipe
+from tdtools.testing import recipes
 
 __all__ = [
     "lane_sizes",
@@ -25,13 +24,10 @@ __all__ = [
     "task_values",
     "tasks",
     "valid_programs",
-    "valid_recipes",
 ]
 
 Fixed = Mapping[str, int | str | st.SearchStrategy[int]]
 
-# Every generation's fields can address this much of L2.
-_L2_IN_USE = 1 << 18
 # The builder works these out from the rest.
 _FRAMING = ("task_size", "next_size", "next_pointer", "dependency_enable")
 _SHAPE = [
@@ -92,43 +88,12 @@ def tasks(target: str | None = None, values: Fixed | None = None) -> st.SearchSt
 
 
 def valid_programs(target: str | None = None, max_tasks: int = 6) -> st.SearchStrategy[Program]:
-    """Return a strategy of programs in which no validity rule has anything to find."""
-    return valid_recipes(target, max_tasks).map(Recipe.load)
-
-
-@st.composite
-def valid_recipes(draw: st.DrawFn, target: str | None = None, max_tasks: int = 6) -> Recipe:
-    """Draw the values of a valid program, so that a test can break it before it calls `load()`.
+    """Return a strategy of programs in which no validity rule has anything to find.
 
     Convolutions, activations and additions lead from an input to an output. Each passes its
     result on through scratch memory, L2 or a chain.
     """
-    recipe = Recipe(target or draw(targets()))
-    can_add = "common.task_type" in schema(recipe.target).values
-    channels = st.integers(1, 40)
-    height, width = draw(st.integers(1, 4)), draw(st.integers(1, 40))
-    first = source = Data(draw(channels), height, width, FIRST_TENSOR_SLOT)
-    kept, free_l2 = [first], FIRST_RESIDENT_BYTE
-    count = draw(st.integers(1, max_tasks))
-    for position in range(1, count + 1):
-        addends = [data for data in kept if can_add and data.channels == source.channels]
-        operations: list[Operation] = ["conv", "relu", "lut"]
-        operation = draw(st.sampled_from([*operations, "add"] if addends else operations))
-        sources = [source, draw(st.sampled_from(addends))] if operation == "add" else [source]
-        result = Data(draw(channels) if operation == "conv" else source.channels, height, width)
-        if position == count:
-            result = result._replace(slot=FIRST_TENSOR_SLOT + 1)
-        elif free_l2 + result.size <= _L2_IN_USE and draw(st.booleans()):
-            result = result._replace(offset=free_l2, chained=draw(st.booleans()))
-            free_l2 += result.size
-        else:
-            result = result._replace(slot=SCRATCH_SLOT, offset=recipe.scratch_bytes)
-            recipe.scratch_bytes += result.size
-        recipe.add(operation, sources, result)
-        kept += [] if result.chained else [result]
-        source = result
-    recipe.tensors = [first.tensor("x", "input"), source.tensor("y", "output")]
-    return recipe
+    return recipes.valid_recipes(target, max_tasks).map(recipes.Recipe.load)
 
 
 def _free_values(generation: Schema) -> list[FieldRef]:

@@ -1,22 +1,30 @@
-"""The values of tasks whose fields agree with each other, as a compiler's do."""
+"""The values of tasks whose fields agree with each other, as a compiler's do.
+
+This module serves `valid_programs`, the fixtures and the benchmarks, and is not public.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from hypothesis import strategies as st
+
 from tdtools.building import build_file
 from tdtools.containers.buffers import Tensor
-from tdtools.containers.hwx.writing import WEIGHT_SLOT
+from tdtools.containers.hwx.writing import FIRST_TENSOR_SLOT, SCRATCH_SLOT, WEIGHT_SLOT
 from tdtools.descriptors.generations import Schema, schema
 from tdtools.loading import load
 from tdtools.program import Program
 from tdtools.program.ports import DRAM_LINE_BYTES, L2_LINE_BYTES, Route
+from tdtools.registers.catalog import catalog
 
 Operation = Literal["conv", "relu", "lut", "add"]
 Values = dict[str, int | str]
 
 # A port that uses DMA passes through a buffer in L2. Resident results must lie above these.
-FIRST_RESIDENT_BYTE = 0x3000
+_FIRST_RESIDENT_BYTE = 0x3000
+# Every generation's fields can address this much of L2.
+_L2_IN_USE = 1 << 18
 _STAGING = {"src1": 0, "src2": 0x1000, "dst": 0x2000}
 
 _FP16_BYTES, _TABLE_BYTES = 2, 128
@@ -103,6 +111,37 @@ class Recipe:
     def load(self) -> Program:
         """Return the program, built and then loaded as any file is."""
         return load(self.build())
+
+
+@st.composite
+def valid_recipes(draw: st.DrawFn, target: str | None = None, max_tasks: int = 6) -> Recipe:
+    """Draw the values of a valid program, so that a test can break it before loading it."""
+    recipe = Recipe(target or draw(st.sampled_from(list(catalog().targets))))
+    can_add = "common.task_type" in schema(recipe.target).values
+    channels = st.integers(1, 40)
+    height, width = draw(st.integers(1, 4)), draw(st.integers(1, 40))
+    first = source = Data(draw(channels), height, width, FIRST_TENSOR_SLOT)
+    kept, free_l2 = [first], _FIRST_RESIDENT_BYTE
+    count = draw(st.integers(1, max_tasks))
+    for position in range(1, count + 1):
+        addends = [data for data in kept if can_add and data.channels == source.channels]
+        operations: list[Operation] = ["conv", "relu", "lut"]
+        operation = draw(st.sampled_from([*operations, "add"] if addends else operations))
+        sources = [source, draw(st.sampled_from(addends))] if operation == "add" else [source]
+        result = Data(draw(channels) if operation == "conv" else source.channels, height, width)
+        if position == count:
+            result = result._replace(slot=FIRST_TENSOR_SLOT + 1)
+        elif free_l2 + result.size <= _L2_IN_USE and draw(st.booleans()):
+            result = result._replace(offset=free_l2, chained=draw(st.booleans()))
+            free_l2 += result.size
+        else:
+            result = result._replace(slot=SCRATCH_SLOT, offset=recipe.scratch_bytes)
+            recipe.scratch_bytes += result.size
+        recipe.add(operation, sources, result)
+        kept += [] if result.chained else [result]
+        source = result
+    recipe.tensors = [first.tensor("x", "input"), source.tensor("y", "output")]
+    return recipe
 
 
 def _work(

@@ -7,12 +7,15 @@ from functools import lru_cache
 from itertools import permutations
 from typing import TYPE_CHECKING, NamedTuple
 
+from tdtools.linting.builtin.dma import slot_complaint
 from tdtools.linting.builtin.evidence import (
     dma_field,
     doubtful_row_bytes,
     has_ended,
     l2_field,
+    port_phrase,
     procedures_stand_alone,
+    state_tensors,
     traits_of,
 )
 from tdtools.linting.rules import Problem, rule
@@ -20,6 +23,7 @@ from tdtools.program import Program
 from tdtools.program.tasks import Task
 
 if TYPE_CHECKING:
+    from tdtools.containers.buffers import Buffer
     from tdtools.program.flow import Access
     from tdtools.program.ports import Footprint
 
@@ -55,6 +59,7 @@ def buffer_out_of_bounds(program: Program) -> Iterator[Problem]:
     buffer larger.
     """
     l2_bytes = _M1_L2_BYTES if program.target == "h13" else None
+    state = state_tensors(program)
     for task in program.tasks:
         slots = task.slots
         for access in (*task.sources, task.result):
@@ -68,21 +73,20 @@ def buffer_out_of_bounds(program: Program) -> Iterator[Problem]:
                 continue
             if buffer and end - doubtful_row_bytes(task, access) <= capacity:
                 continue
-            if port == "weights" or traits_of(task).has_known_geometry:
-                yield _overrun(task, access, end - capacity, capacity)
+            if not slot_complaint(task, access, state):
+                yield _overrun(task, access, end, capacity)
 
 
-def _overrun(task: Task, access: Access, excess: int, capacity: int) -> Problem:
-    if access.port == "weights":
-        subject, fields = "the lanes read", "kernel_dma.coeff_base and coeff_size"
-    else:
-        subject = "dst writes" if access.port == "dst" else f"{access.port} reads"
-        fields = f"{_base_field(access)}, its strides and the shape"
+def _overrun(task: Task, access: Access, end: int, capacity: int) -> Problem:
+    start, fields = access.offset or 0, _base_field(access)
+    if start < capacity:
+        fields += " and coeff_size" if access.port == "weights" else ", its strides and the shape"
+    span = f"from {start:#x}" + ("" if access.size is None else f" to {end:#x}")
     return Problem(
-        f"{subject} {'at least ' * (access.size is None)}{excess:#x} bytes past the end of"
-        f" {_buffer_name(access)} ({capacity:#x} bytes). Check {fields}.",
+        f"{port_phrase(access)} {span}, past the end of {_buffer_name(access)} at {capacity:#x}."
+        f" Check {fields}.",
         "warning" if access.place == "l2" else None,
-        {"port": access.port, "slot": access.slot, "excess_bytes": excess},
+        {"port": access.port, "slot": access.slot, "excess_bytes": end - capacity},
         task.index,
     )
 
@@ -105,20 +109,29 @@ def unwritten_read(program: Program) -> Iterator[Problem]:
     if program.errors or not procedures_stand_alone(program):
         return
     scratch_slot = _BARE_SCRATCH_SLOT if program.container == "bare" else -1
+    state = state_tensors(program)
+    # A result that went to a bad slot is probably the data that is missing.
+    is_misdirected = uses_scratch = False
     for task in program.tasks:
         for source in task.sources:
             if source.producers is None or (source.producers and not source.gaps):
                 continue
-            if source.place != "scratch" and source.route != "l2" and source.slot != scratch_slot:
+            # Lanes that read a slot which no task has written may be reading a weight section.
+            is_scratch = source.place == "scratch" or (
+                source.slot == scratch_slot and (uses_scratch or source.port != "weights")
+            )
+            if source.route != "l2" and (is_misdirected or not is_scratch):
                 continue
             if (offset := _first_unwritten(program, task, source)) is not None:
-                subject = "the lanes read" if source.port == "weights" else f"{source.port} reads"
                 yield Problem(
-                    f"{subject} {_buffer_name(source)} at {offset:#x}, which no earlier task wrote."
-                    f" Check {_base_field(source)}, and the task that should write it.",
+                    f"{port_phrase(source)} {_buffer_name(source)} at {offset:#x}, which no earlier"
+                    f" task wrote. Check {_base_field(source)}, and the task that should write it.",
                     data={"port": source.port, "slot": source.slot, "offset": offset},
                     task=task.index,
                 )
+        result = task.result
+        uses_scratch |= result.slot == scratch_slot
+        is_misdirected |= bool(slot_complaint(task, result, state))
 
 
 def _first_unwritten(program: Program, task: Task, source: Access) -> int | None:
@@ -126,9 +139,9 @@ def _first_unwritten(program: Program, task: Task, source: Access) -> int | None
     offset = _first_read_in_a_gap(task, source) if source.producers else source.offset
     if offset is None:
         return None
-    writers = [program.tasks[index] for index in source.producers or ()]
-    if not all(traits_of(each).has_known_geometry for each in (task, *writers)):
+    if not traits_of(task).has_known_geometry:
         return None
+    writers = [program.tasks[index] for index in source.known_producers]
     if writers and source.place == "l2":
         # The layout in L2 is known neither for larger windows nor for a source that was kept.
         was_kept = any(read.route == "dma_alt" for writer in writers for read in writer.sources)
@@ -175,29 +188,49 @@ def unused_tensor(program: Program) -> Iterator[Problem]:
     if program.errors:
         return
     procedures = [each.tasks for each in program.procedures if has_ended(program, each)]
+    explained = set()
     for tasks in procedures if procedures_stand_alone(program) else ():
         if tasks[-1].result.route == "l2":
+            explained.add("output")
             message = "the last task leaves its result in L2. Set l2.result_type to dma."
             yield Problem(message, task=tasks[-1].index)
+    state = state_tensors(program)
+    if not (unused := _unused_tensors(program, procedures, state)):
+        return
+    # A port with a bad slot was probably meant for the unused tensor, and has its own finding.
+    explained |= {
+        "output" if access.port == "dst" else "input"
+        for task in program.tasks
+        for access in (*task.sources, task.result)
+        if slot_complaint(task, access, state)
+    }
+    for slot, buffer, tasks in unused:
+        if buffer.place not in explained:
+            name = " ".join(filter(None, [buffer.place, buffer.name, f"(slot {slot})"]))
+            is_output = buffer.place == "output"
+            yield Problem(
+                f"no task {'writes' if is_output else 'reads'} {name}. Check the tasks' slots.",
+                data={"slot": slot, "name": buffer.name},
+                task=tasks[-1 if is_output else 0].index,
+            )
+
+
+def _unused_tensors(
+    program: Program, procedures: list[tuple[Task, ...]], state: set[str]
+) -> list[tuple[int, Buffer, tuple[Task, ...]]]:
+    """Return the slot, the buffer and the procedure's tasks of each tensor that no task uses."""
     unused = {
         buffer.section: (slot, buffer, tasks)
         for tasks in procedures
         for slot, buffer in tasks[-1].slots.items()
-        if buffer and buffer.place in ("input", "output")
+        if buffer and buffer.place in ("input", "output") and buffer.name not in state
     }
     for find_slots in (_port_slots, _other_slots):
         for task in program.tasks if unused else ():
             for slot in find_slots(task):
                 if buffer := task.slots.get(slot):
                     unused.pop(buffer.section, None)
-    for slot, buffer, tasks in unused.values():
-        name = " ".join(filter(None, [buffer.place, buffer.name, f"(slot {slot})"]))
-        is_output = buffer.place == "output"
-        yield Problem(
-            f"no task {'writes' if is_output else 'reads'} {name}. Check the tasks' slots.",
-            data={"slot": slot, "name": buffer.name},
-            task=tasks[-1 if is_output else 0].index,
-        )
+    return list(unused.values())
 
 
 def _port_slots(task: Task) -> list[int]:

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from tdtools.linting.builtin.evidence import dma_field, doubtful_row_bytes, l2_field, traits_of
+from tdtools import wording
+from tdtools.linting.builtin.evidence import (
+    dma_field,
+    doubtful_row_bytes,
+    l2_field,
+    port_phrase,
+    state_tensors,
+)
 from tdtools.linting.rules import Problem, rule
 from tdtools.program import Program
 from tdtools.program.tasks import Task
@@ -106,31 +112,25 @@ def bad_slot(program: Program) -> Iterator[Problem]:
     src2_slot, dst_slot or kernel0_slot, and its _enable. From h14, the slot is in the packet that
     writes the port's base.
     """
-    # A tensor that is not plainly one or the other may be state, which is both read and written.
-    directions = Counter(name for name, _ in {(t.name, t.direction) for t in program.tensors})
-    state = {
-        tensor.name
-        for tensor in program.tensors
-        if directions[tensor.name] > 1 or tensor.direction not in ("input", "output")
-    }
+    state = state_tensors(program)
     for task in program.tasks:
         for access in (*task.sources, task.result):
-            usual = _RESULT_PLACES if access.port == "dst" else _SOURCE_PLACES
-            if access.place in usual or access.name in state:
-                continue
-            if complaint := _slot_complaint(task, access):
-                field = _slot_field(task, access)
-                data = {"port": access.port, "slot": access.slot}
-                yield Problem(f"{complaint}. Correct {field}.", data=data, task=task.index)
+            if complaint := slot_complaint(task, access, state):
+                yield Problem(
+                    f"{port_phrase(access)} {complaint}. {_slot_advice(task, access)}.",
+                    data={"port": access.port, "slot": access.slot},
+                    task=task.index,
+                )
 
 
-def _slot_complaint(task: Task, access: Access) -> str | None:
-    subject = {"weights": "the lanes read", "dst": "dst writes"}.get(access.port)
-    subject = subject or f"{access.port} reads"
+def slot_complaint(task: Task, access: Access, state: set[str]) -> str | None:
+    """Return what is wrong with a port's slot. Other rules leave the consequences unreported."""
+    if access.place in _usual_places(access) or access.name in state:
+        return None
     if access.slot is None:
-        return f"{subject} by DMA, but no slot is named"
+        return "by DMA, but no slot is named"
     if task.slots and access.slot not in task.slots:
-        return f"{subject} slot {access.slot}, which holds no buffer"
+        return f"slot {access.slot}, which holds no buffer"
     buffer = task.slots.get(access.slot)
     if buffer is None or access.producers != ():
         return None
@@ -138,15 +138,29 @@ def _slot_complaint(task: Task, access: Access) -> str | None:
     beyond = buffer.offset + (access.offset or 0) >= buffer.section.size
     if buffer.place == "tasks" and access.port != "dst" and beyond:
         return None
-    return f"{subject} slot {access.slot}, which is {_CONTENTS[buffer.place]}"
+    return f"slot {access.slot}, which is {_CONTENTS[buffer.place]}"
 
 
-def _slot_field(task: Task, access: Access) -> str:
+def _usual_places(access: Access) -> tuple[str, ...]:
+    return _RESULT_PLACES if access.port == "dst" else _SOURCE_PLACES
+
+
+def _slot_advice(task: Task, access: Access) -> str:
+    """Return the field to correct, with the slots that it could name."""
     port = access.port
-    if "header.src1_slot" not in task:
-        return "kernel_dma.kernel_base.slot" if port == "weights" else dma_field(port, "base.slot")
-    name = f"header.{'kernel0' if port == 'weights' else port}_slot"
-    return f"{name} and its _enable" if access.slot is None else name
+    if "header.src1_slot" in task:
+        field = f"header.{'kernel0' if port == 'weights' else port}_slot"
+        field += " and its _enable" if access.slot is None else ""
+    else:
+        field = "kernel_dma.kernel_base.slot" if port == "weights" else dma_field(port, "base.slot")
+    choices = {
+        place: [slot for slot, buffer in task.slots.items() if buffer and buffer.place == place]
+        for place in _usual_places(access)
+    }
+    hints = [
+        f"{place} {wording.ranges(sorted(slots))}" for place, slots in choices.items() if slots
+    ]
+    return f"Correct {field}" + (f" (slots: {'; '.join(hints)})" if hints else "")
 
 
 @rule("aliased-strides", severity="warning", default=False)
@@ -164,10 +178,9 @@ def aliased_strides(task: Task) -> Iterator[Problem]:
     Fix: Raise the stride to at least the extent that the finding gives, in steps of 64 bytes.
     """
     for access in (*task.sources, task.result):
-        if access.place == "l2" or not access.footprint or not _aliased_axis(access.footprint):
+        if access.slot is None or not access.footprint or not _aliased_axis(access.footprint):
             continue
-        found = _aliased_axis(access.footprint, doubtful_row_bytes(task, access))
-        if found and traits_of(task).has_known_geometry:
+        if found := _aliased_axis(access.footprint, doubtful_row_bytes(task, access)):
             axis, extent = found
             if (axis.name, axis.stride) != ("group", 0) or access.port == "dst":
                 field = dma_field(access.port, f"{axis.name}_stride")

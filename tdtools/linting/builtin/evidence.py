@@ -6,6 +6,7 @@ and a rule stays silent where such a task might differ.
 
 from __future__ import annotations
 
+from collections import Counter
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,10 +16,11 @@ from tdtools.program.tasks import Task
 if TYPE_CHECKING:
     from tdtools.program.flow import Access
 
-# Values of common.task_type, ne.op_mode, ne.nonlinear_mode and PORT_mem_format.
+# Values of common.task_type, ne.op_mode, ne.nonlinear_mode, ne.kernel_format and PORT_mem_format.
 _POOL, _GAIN_OFFSET, _LAST_TASK_TYPE = 1, 4, 6
 _CONV, _MULTIPLY, _BYPASS = 0, 2, 4
 _LUT = 2
+_FP16 = 2
 _16_BITS = 2
 
 _FIELDS = (
@@ -30,8 +32,14 @@ _FIELDS = (
     "ne.kernel_mode",
     "ne.nonlinear_mode",
     "ne.max_pool_enable",
+    "ne.kernel_format",
+    "ne.passthrough_enable",
+    "ne.group_kernel_reuse",
+    "kernel_dma.master_group_reuse",
     "ne.palette_enable",
     "ne.sparse_enable",
+    "ne.sparse_binary",
+    "kernel_dma.palette_enable",
     "kernel_dma.master_sparse",
 )
 
@@ -55,7 +63,10 @@ def traits_of(task: Task) -> Traits:
 
 @lru_cache(1 << 10)
 def _traits(*values: int | None) -> Traits:
-    task_type, groups, unicast, elementwise, mode, unity, nonlinear, pools, *packings = values
+    task_type, groups, unicast, elementwise, mode, unity, nonlinear, pools, *rest = values
+    kernel_format, passes_through, reuses, reuses_lanes, *packings = rest
+    # With any of these, a convolution might need fewer weights than a dense one, or none.
+    is_special = any((unity, unicast, elementwise, passes_through, reuses, reuses_lanes))
     task_type = task_type or 0
     on_cores = task_type == 0
     if on_cores:
@@ -64,13 +75,10 @@ def _traits(*values: int | None) -> Traits:
         known = task_type != _POOL and task_type <= _LAST_TASK_TYPE
     return Traits(
         on_cores,
-        is_dense_conv=on_cores
-        and known
-        and mode == _CONV
-        and not (unity or unicast or elementwise),
+        is_dense_conv=on_cores and known and mode == _CONV and not is_special,
         uses_table=on_cores and nonlinear == _LUT,
         only_looks_up=on_cores and nonlinear == _LUT and (mode == _BYPASS or bool(unity)),
-        packs_weights=on_cores and any(packings),
+        packs_weights=on_cores and (any(packings) or (kernel_format or 0) > _FP16),
         slides_window=known and task_type < _GAIN_OFFSET,
         has_known_geometry=known,
     )
@@ -84,6 +92,25 @@ def dma_field(port: str, name: str) -> str:
 def l2_field(port: str, name: str) -> str:
     """Return the full name of one of a port's L2 fields."""
     return f"l2.{'result' if port == 'dst' else port}_{name}"
+
+
+def port_phrase(access: Access) -> str:
+    """Return the start of a sentence about a port, such as "src1 reads"."""
+    return {"weights": "the lanes read", "dst": "dst writes"}.get(
+        access.port, f"{access.port} reads"
+    )
+
+
+def state_tensors(program: Program) -> set[str]:
+    """Return the names of the tensors that may be state, which is both read and written."""
+    kinds = {(t.name.removesuffix("@output"), t.direction) for t in program.tensors}
+    directions = Counter(name for name, _ in kinds)
+    return {
+        tensor.name
+        for tensor in program.tensors
+        if directions[tensor.name.removesuffix("@output")] > 1
+        or tensor.direction not in ("input", "output")
+    }
 
 
 def doubtful_row_bytes(task: Task, access: Access) -> int:

@@ -11,8 +11,8 @@ from tdtools.program.tasks import Task
 _AXES = ("channels", "depth", "height", "width")
 _COUNTS = (
     *(f"common.{side}_{axis}" for side in ("in", "out") for axis in _AXES),
-    *(f"common.kernel_{axis}" for axis in ("height", "width")),
-    *(f"common.stride_{axis}" for axis in "xy"),
+    *(f"common.kernel_{axis}" for axis in _AXES[1:]),
+    *(f"common.stride_{axis}" for axis in "xyz"),
     "common.num_groups",
 )
 _UPSAMPLING = ("common.upsample_x", "common.upsample_y")

@@ -81,7 +81,7 @@ def missing_weights(task: Task) -> Iterator[Problem]:
 
     Evidence: Each of 38 real dense convolutions has an active lane, and each of 24 look-up
     activations has one or lut_enable. In the 33 that are not sparse, the lanes hold at least
-    inputs × outputs × kernel area × bytes per weight.
+    inputs × outputs × kernel area × bytes per weight. No active lane has a size of 0.
 
     Example: An fp16 layer of 512 → 512 channels needs 16 lanes of 0x8000 bytes, and one has 0x40.
 
@@ -91,17 +91,27 @@ def missing_weights(task: Task) -> Iterator[Problem]:
     if not task.lanes:
         traits = traits_of(task)
         if traits.is_dense_conv or (traits.uses_table and not task.get("kernel_dma.lut_enable")):
-            need = "a convolution needs weights" if traits.is_dense_conv else "lut needs a table"
+            need = (
+                "a convolution needs weights"
+                if traits.is_dense_conv
+                else "the activation needs a look-up table"
+            )
             yield Problem(f"{need}, but no lane is active. Set kernel_dma.coeff_enable.")
         return
-    needed, held = _kernel_bytes(*task.get_many(_KERNEL)), _total_bytes(task.lanes)
+    needed, (held, smallest) = _kernel_bytes(*task.get_many(_KERNEL)), _lane_bytes(task.lanes)
+    size_field = f"kernel_dma.coeff_size[{smallest.core}]"
     if held < needed and (traits := traits_of(task)).is_dense_conv and not traits.packs_weights:
         layer = wording.channels(task.input_shape.channels, task.output_shape.channels)
+        suspect = "kernel_dma.coeff_enable, coeff_size and the channel counts"
+        if smallest.size * len(task.lanes) < held:
+            suspect = f"{size_field}, which is the smallest at {smallest.size:#x}"
         yield Problem(
             f"{layer}: the weights take {needed:#x} bytes, but the lanes hold {held:#x}."
-            " Check kernel_dma.coeff_size and the channel counts.",
+            f" Check {suspect}.",
             data={"needed_bytes": needed, "lane_bytes": held},
         )
+    elif not smallest.size and not task.get("kernel_dma.aligned_coeff_size"):
+        yield Problem(f"lane {smallest.core} is active, but {size_field} is 0. Give it a size.")
 
 
 @lru_cache(1 << 12)
@@ -114,8 +124,9 @@ def _kernel_bytes(kernel_format: int | None, *values: int | None) -> int:
 
 
 @lru_cache(1 << 12)
-def _total_bytes(lanes: tuple[Lane, ...]) -> int:
-    return sum(lane.size for lane in lanes)
+def _lane_bytes(lanes: tuple[Lane, ...]) -> tuple[int, Lane]:
+    """Return the bytes of all the lanes, and the smallest lane."""
+    return sum(lane.size for lane in lanes), min(lanes, key=lambda lane: lane.size)
 
 
 @rule("overlapping-lanes", severity="warning", default=False)
@@ -177,7 +188,8 @@ def core_mismatch(task: Task) -> Iterator[Problem]:
     if traits_of(task).is_dense_conv and not shares_differently:
         cores = [lane.core for lane in lanes]
         yield Problem(
-            f"the task uses {wording.count(count, 'core')} from core 0, but the active lanes are"
-            f" {wording.ranges(cores)}. Check kernel_dma.coeff_enable and common.active_cores.",
+            f"the task uses {wording.count(count, 'core')} from core 0, but has lanes for"
+            f" core{'s' * (len(cores) > 1)} {wording.ranges(cores)}."
+            " Check kernel_dma.coeff_enable and common.active_cores.",
             data={"lanes": cores, "cores": count},
         )
