@@ -7,7 +7,7 @@ before it wrote.
 import struct
 import sys
 import tempfile
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import tdtools
@@ -28,6 +28,7 @@ TIMES_BASELINE, MEBIBYTES, TIMES_A_TENTH = 8, 200, 12
 BLOCK = [("conv", 96), ("relu", 96), ("add", 96), ("conv", 64), ("lut", 64), ("add", 64)]
 ENDS = [Data(64, 1, 32, slot) for slot in (FIRST_TENSOR_SLOT, FIRST_TENSOR_SLOT + 1)]
 STEP = 0x2000
+UNLIKE = "no two tasks alike"
 SOURCE_BASES = ("tile_dma_src.src1_base", "tile_dma_src.src2_base")
 CHANNELS = ("common.in_channels", "common.out_channels")
 
@@ -97,15 +98,18 @@ def _template(operation, *ports, names):
 
 def measurements(folder):
     """Yield rows of what was done, its cost, and a figure with its unit and target."""
-    for kind, place in PLACEMENTS.items():
-        large, small = (write(folder / f"{n}.hwx", n, place) for n in (TASKS, TASKS // 10))
+    writers = {kind: partial(write, place=place) for kind, place in PLACEMENTS.items()}
+    for kind, writer in (writers | {UNLIKE: write_unlike}).items():
+        large, small = (writer(folder / f"{n}.hwx", n) for n in (TASKS, TASKS // 10))
         assert tdtools.lint(tdtools.load(small), strict=True) == []
         bare = baseline(large)
+        # No real model is like the last, which has only to grow linearly.
+        times, mebibytes = (None, None) if kind == UNLIKE else (TIMES_BASELINE, MEBIBYTES)
         for line in COMMANDS:
             name, work = f"{line}, {kind}", command(*line.split(), large)
             cost, ratio = compare(work, bare, 3)
-            yield name, cost, ratio, "× baseline", TIMES_BASELINE
-            yield name, cost, cost.mebibytes, " MiB", MEBIBYTES
+            yield name, cost, ratio, "× baseline", times
+            yield name, cost, cost.mebibytes, " MiB", mebibytes
             growth = cost.seconds / command(*line.split(), small)().seconds
             yield name, cost, growth, "× a tenth of the tasks", TIMES_A_TENTH
 
