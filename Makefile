@@ -25,6 +25,8 @@ check: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.flow
+	$(BIN)/pip install --quiet -e '.[coreml]'
+	$(BIN)/python -m benchmarks.plan
 
 FUZZ_SECONDS ?= 600
 fuzz: $(INSTALLED)

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from tdtools.errors import FormatError, UsageError
+from tdtools.errors import Error, FormatError, UsageError
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 
@@ -199,18 +199,31 @@ def _check_not_piped_in(path: Path, draft: Path, inputs: Inputs) -> None:
 
 def read_toml(path: Path) -> dict[str, Any]:
     """Read a TOML file that a user wrote. Raises UsageError, with the path and the cause."""
+    with toml_errors(path, UsageError):
+        return tomllib.loads(toml_bytes(path).decode("utf-8-sig"))
+
+
+def toml_bytes(path: Path) -> bytes:
+    """Return the bytes of a TOML file, or raise ValueError if there are too many."""
+    with path.open("rb") as file:
+        data = file.read(MAX_TOML_BYTES + 1)
+    if len(data) > MAX_TOML_BYTES:
+        raise ValueError(f"it is too large; the limit is {MAX_TOML_BYTES >> 20} MiB")
+    return data
+
+
+@contextmanager
+def toml_errors(path: Path, kind: type[Error]) -> Iterator[None]:
+    """Turn whatever is wrong with a TOML file into an error of this kind that names it."""
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_TOML_BYTES + 1)
-        if len(data) > MAX_TOML_BYTES:
-            raise ValueError(f"it is larger than {MAX_TOML_BYTES >> 20} MiB, the limit")
-        return tomllib.loads(data.decode("utf-8-sig"))
+        yield
+    except kind as error:
+        raise kind(f"{path}: {error}") from None
     except OSError as error:
-        raise UsageError(f"{path}: cannot read it: {error.strerror}") from error
+        raise kind(f"{path}: cannot read it: {error.strerror}") from error
     except UnicodeDecodeError as error:
-        raise UsageError(f"{path}: it is not UTF-8, as TOML must be; save it as UTF-8") from error
+        raise kind(f"{path}: not TOML: it is not UTF-8; save it as UTF-8") from error
     except RecursionError as error:
-        raise UsageError(f"{path}: cannot read it as TOML: it is nested too deeply") from error
+        raise kind(f"{path}: cannot read it as TOML: it is nested too deeply") from error
     except ValueError as error:  # tomllib's own, or Python's limit on the digits of a number
-        cause = str(error).partition("; use sys.")[0]
-        raise UsageError(f"{path}: cannot read it as TOML: {cause}") from error
+        raise kind(f"{path}: not TOML: {str(error).partition('; use sys.')[0]}") from error

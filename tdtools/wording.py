@@ -58,3 +58,15 @@ def channels(inputs: int | None, outputs: int | None) -> str:
     return (
         " → ".join("?" if size is None else str(size) for size in (inputs, outputs)) + " channels"
     )
+
+
+def short_listing(items: Sequence[str], most: int) -> str:
+    """Return a listing of at most so many parts, such as "a, b and 7 more"."""
+    rest = len(items) - most + 1
+    return listing(items if rest < 2 else [*items[: most - 1], f"{rest:,} more"])
+
+
+def layers(names: Iterable[str]) -> str:
+    """Return the end of a title, such as ", layer probs", or "" if there are no names."""
+    distinct = list(dict.fromkeys(names))
+    return f", layer{'s' if distinct[1:] else ''} {short_listing(distinct, 3)}" if distinct else ""

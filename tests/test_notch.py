@@ -120,7 +120,7 @@ def test_a_profile_reads_back(save, chip):
         ('format_version = 1\nverdict = "affected"\nbandwidth_gb_s = 0', "must be a number from"),
         ('format_version = 1\nverdict = "affected"\nlap_us = nan', "must be a number from"),
         ('format_version = 1\nverdict = "affected"\nperiod_bytes = 1000001', "multiple of 64"),
-        ("in_channels,out_channels,time_us", "cannot read it as TOML"),
+        ("in_channels,out_channels,time_us", "not TOML"),
     ],
 )
 def test_a_bad_profile(save, text, cause):

@@ -19,7 +19,7 @@ from tdtools.registers.names import FieldRef, Word
 _LANE_BASE = "kernel_dma.coeff_base"
 
 
-class Change(NamedTuple):
+class ValueChange(NamedTuple):
     """A value that differs, with one number per program.
 
     A number is None if the program lacks the task or the field, or if the value is not written and
@@ -51,12 +51,12 @@ class RowComparer:
         )
         self._positional = _ValueComparer(lambda v: bool(v.field.positional) and wanted(v))
 
-    def own_changes(self, row: Row) -> tuple[Change, ...]:
+    def own_changes(self, row: Row) -> tuple[ValueChange, ...]:
         """Return the changes that do not follow from position, be it in only a part of a field."""
         kinds = tuple([self.kinds[task] for task in row if task])
         return _widened(self._own(kinds), row) if len(set(kinds)) > 1 else ()
 
-    def changes(self, row: Row) -> tuple[Change, ...]:
+    def changes(self, row: Row) -> tuple[ValueChange, ...]:
         """Return all the changes."""
         tasks = [descriptor_of(task) for task in row if task]
         if len({(task.layout, task.bits) for task in tasks}) == 1:
@@ -66,7 +66,7 @@ class RowComparer:
         return (*fixed, *_widened(tuple(self._positional.changes(tasks)), row))
 
 
-def without_repeats(changes: tuple[Change, ...], row: Row) -> tuple[Change, ...]:
+def without_repeats(changes: tuple[ValueChange, ...], row: Row) -> tuple[ValueChange, ...]:
     """Return the changes, but for those of `unnamed` bits that the others also give by name."""
     schema = descriptor_of(next(filter(None, row))).layout.schema
     named: Counter[str] = Counter()
@@ -86,14 +86,16 @@ def _is_positional(name: str, schemas: Sequence[RegisterMap]) -> bool:
     return any(value.field.positional for each in schemas if (value := each.find(name)))
 
 
-def _widened(changes: tuple[Change, ...], row: Row) -> tuple[Change, ...]:
+def _widened(changes: tuple[ValueChange, ...], row: Row) -> tuple[ValueChange, ...]:
     """Return the changes with None for each program that lacks the task."""
 
     def widen(values: tuple[int | None, ...]) -> tuple[int | None, ...]:
         remaining = iter(values)
         return tuple(next(remaining) if task else None for task in row)
 
-    return tuple(Change(name, widen(each)) for name, each in changes) if None in row else changes
+    return (
+        tuple(ValueChange(name, widen(each)) for name, each in changes) if None in row else changes
+    )
 
 
 def _without_position(task: Descriptor) -> tuple[Layout, int]:
@@ -142,7 +144,7 @@ class _ValueComparer:
         self._plan = lru_cache(1 << 10)(self._make_plan)
         self._names_in = cache(lambda word, schemas: self._names(_values_in(word), schemas))
 
-    def changes(self, tasks: Sequence[Descriptor]) -> Iterator[Change]:
+    def changes(self, tasks: Sequence[Descriptor]) -> Iterator[ValueChange]:
         words = [task.words.tolist() for task in tasks]
         for positions, names in self._plan(tuple(task.layout for task in tasks)):
             if positions and len(set(map(list.__getitem__, words, positions))) == 1:
@@ -151,7 +153,7 @@ class _ValueComparer:
                 pairs = zip(tasks, fields, strict=True)
                 values = tuple([task.read(value) if value else None for task, value in pairs])
                 if len(set(values)) > 1 and (any(values) or not only_if_set):
-                    yield Change(name, values)
+                    yield ValueChange(name, values)
 
     def _make_plan(self, layouts: tuple[Layout, ...]) -> list[_Step]:
         schemas = tuple(layout.schema for layout in layouts)

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from tdtools import notch
 from tdtools.comparing.alignment import Row, align
-from tdtools.comparing.changes import Change, RowComparer, without_repeats
+from tdtools.comparing.changes import RowComparer, ValueChange, without_repeats
 from tdtools.comparing.splits import Split
 from tdtools.comparing.weights import TaskWeights, Weights, compare_weights
 from tdtools.errors import FormatError, UsageError
@@ -46,9 +46,9 @@ class TaskDiff(NamedTuple):
     """
 
     tasks: Row
-    changes: tuple[Change, ...] = ()
+    changes: tuple[ValueChange, ...] = ()
     one_sided: int = 0
-    own_changes: tuple[Change, ...] = ()
+    own_changes: tuple[ValueChange, ...] = ()
 
     @property
     def indices(self) -> tuple[int | None, ...]:
@@ -170,7 +170,9 @@ def compare(programs: Sequence[Program], options: Options) -> Diff:
     rows, splits = align(programs, comparer.kinds.__getitem__, options.is_sweep)
     left_out = not options.everything and any(None in row for row in rows)
     mixed = not options.everything and len({program.schema for program in programs}) > 1
-    shown: Callable[[Sequence[Change]], tuple[Change, ...]] = _two_sided if mixed else tuple
+    shown: Callable[[Sequence[ValueChange]], tuple[ValueChange, ...]] = (
+        _two_sided if mixed else tuple
+    )
     differing = []
     for row in rows:
         own = comparer.own_changes(row)
@@ -185,7 +187,7 @@ def compare(programs: Sequence[Program], options: Options) -> Diff:
     )
 
 
-def _two_sided(changes: Sequence[Change]) -> tuple[Change, ...]:
+def _two_sided(changes: Sequence[ValueChange]) -> tuple[ValueChange, ...]:
     return tuple(change for change in changes if len(set(change.values) - {None}) > 1)
 
 

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from construct import Int32ul, Int64ul, Struct
 
-from tdtools.containers.buffers import SECTION_NAMES, Buffer, Place, Section, Tensor
+from tdtools.containers.buffers import SECTION_NAMES, Buffer, BufferPlace, Section, Tensor
 from tdtools.containers.streams import (
     MAX_TASK_BYTES,
     UNNAMED_STREAM,
@@ -128,7 +128,7 @@ def _body_offset(file: Input) -> int:
     return _EARLY_BODY if any(file.read(_EARLY_BODY, _LATE_BODY - _EARLY_BODY)) else _LATE_BODY
 
 
-def _tensor_places(header: Any) -> dict[int, Place]:
+def _tensor_places(header: Any) -> dict[int, BufferPlace]:
     first_input = _FIRST_TENSOR_SLOT + header.output_count
     slots = range(_FIRST_TENSOR_SLOT, first_input + header.input_count)
     return {slot: "output" if slot < first_input else "input" for slot in slots}
@@ -138,7 +138,7 @@ def _buffers(header: Any, body: int, file_size: int) -> dict[int, Buffer]:
     """Return the slots' buffers. The file has no addresses, so they are laid end to end from 0."""
     buffers = {}
 
-    def add(slot: int, place: Place, address: int, size: int, offset: int = 0) -> None:
+    def add(slot: int, place: BufferPlace, address: int, size: int, offset: int = 0) -> None:
         section = Section(*SECTION_NAMES[place], address, size, offset)
         buffers[slot] = Buffer(place, None, section, 0)
 
@@ -152,7 +152,7 @@ def _buffers(header: Any, body: int, file_size: int) -> dict[int, Buffer]:
         header.weight_bytes,
         0 if stripped else body + weights_at,
     )
-    scratch: dict[int, Place] = {
+    scratch: dict[int, BufferPlace] = {
         slot: "scratch"
         for slot in range(_WEIGHT_SLOT + 1, _FIRST_TENSOR_SLOT)
         if header.tiles[slot]

@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-Place = Literal["input", "output", "scratch", "weights", "tasks"]
+BufferPlace = Literal["input", "output", "scratch", "weights", "tasks"]
 
 # The usual segment and section of each place.
-SECTION_NAMES: dict[Place, tuple[str, str]] = {
+SECTION_NAMES: dict[BufferPlace, tuple[str, str]] = {
     "tasks": ("__TEXT", "__text"),
     "weights": ("__TEXT", "__const"),
     "scratch": ("__DATA", "__bss"),
     "input": ("__FVMLIB", "__const"),
     "output": ("__FVMLIB", "__data"),
 }
-_PLACES: dict[tuple[str, str], Place] = {
+_PLACES: dict[tuple[str, str], BufferPlace] = {
     ("__INIT", "__text"): "tasks",
     **{names: place for place, names in SECTION_NAMES.items()},
 }
@@ -41,7 +41,7 @@ class Section:
         return place_of(self) == "weights"
 
 
-def place_of(section: Section) -> Place | None:
+def place_of(section: Section) -> BufferPlace | None:
     """Return what a section holds, or None if its name does not tell."""
     if section.segment.startswith("__KERN") and section.name.startswith("__kern"):
         return "weights"
@@ -66,7 +66,7 @@ class Buffer(NamedTuple):
     `name` is the tensor's, for an input or output of a container that names them.
     """
 
-    place: Place
+    place: BufferPlace
     name: str | None
     section: Section
     offset: int

@@ -4,12 +4,12 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
 from tdtools.errors import SchemaError
+from tdtools.files import toml_bytes, toml_errors
 from tdtools.registers.inheritance import Draft
 from tdtools.registers.syntax import TOP_KEYS, Table, split_table
 from tdtools.registers.validation import Map, build_map
@@ -17,7 +17,6 @@ from tdtools.registers.validation import Map, build_map
 _SHIPPED = Path(__file__).parent.parent / "schemas"
 if _SHIPPED.is_file():  # a clone without symlinks, as on Windows, has a file in place of the link
     _SHIPPED = _SHIPPED.parent.parent / "schemas"
-_MAX_BYTES = 1 << 24
 
 Overlays = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -32,7 +31,7 @@ class SchemaFile:
     @cached_property
     def settings(self) -> Table:
         """The keys before the first table. Finding a generation need not parse every map."""
-        with _naming(self.path):
+        with toml_errors(self.path, SchemaError):
             top = re.split(r"^\s*\[\w", self.text, maxsplit=1, flags=re.MULTILINE)[0]
             return split_table(_parse(top), TOP_KEYS, "")[0]
 
@@ -85,13 +84,13 @@ class Catalog:
             lineage.insert(0, parent)
         lineage += [file for file, amended in self.amendments() if amended == target]
         for file in lineage:
-            with _naming(file.path):
+            with toml_errors(file.path, SchemaError):
                 draft.lay(_parse(file.text))
-        with _naming(lineage[-1].path):
+        with toml_errors(lineage[-1].path, SchemaError):
             return build_map(target, draft, map_class)
 
     def _parent(self, file: SchemaFile) -> str:
-        with _naming(file.path):
+        with toml_errors(file.path, SchemaError):
             return self.resolve(file.settings["extends"])
 
 
@@ -123,29 +122,10 @@ def _subtype(file: SchemaFile) -> int:
 
 
 def _read(path: Path) -> SchemaFile:
-    with _naming(path), path.open("rb") as file:
-        data = file.read(_MAX_BYTES + 1)
-        if len(data) > _MAX_BYTES:
-            raise SchemaError("too large for a schema")
+    with toml_errors(path, SchemaError):
+        data = toml_bytes(path)
         utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
         return SchemaFile(path, data.decode("utf-16" if utf16 else "utf-8-sig"))
 
 
 _parse = cache(tomllib.loads)
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    """Turn whatever is wrong with a file into a SchemaError that names it."""
-    try:
-        yield
-    except OSError as error:
-        raise SchemaError(f"{path}: cannot read it: {error.strerror}") from error
-    except RecursionError as error:
-        raise SchemaError(f"{path}: cannot read it as TOML: it is nested too deeply") from error
-    except UnicodeDecodeError as error:
-        raise SchemaError(f"{path}: not TOML: it is not UTF-8; save it as UTF-8") from error
-    except ValueError as error:  # tomllib's own, or Python's limit on the digits of a number
-        raise SchemaError(f"{path}: not TOML: {str(error).partition('; use sys.')[0]}") from error
-    except SchemaError as error:
-        raise SchemaError(f"{path}: {error}") from None

@@ -6,7 +6,6 @@ from typing import Any
 
 from tdtools import wording
 from tdtools.editing import Patched
-from tdtools.render.diff.words import layers_text
 from tdtools.render.jsonout import finding_json
 from tdtools.render.terminal import Line, Styled, headings, paragraph, table
 from tdtools.render.values import fold, value_text
@@ -27,7 +26,7 @@ def edits_text(patched: Patched) -> Iterator[Line]:
     for finding in patched.findings:
         place = "the program"
         if finding.task is not None:
-            place = f"task {finding.task}{layers_text([patched.program.tasks[finding.task]])}"
+            place = f"task {finding.task}{wording.layers(finding.layers)}"
         yield [Styled(finding.severity, finding.severity), f" {finding.rule}: {place}"]
         yield from paragraph(finding.message, indent="  ")
     caused = wording.count(len(patched.findings), "finding") if patched.findings else "no findings"

@@ -18,11 +18,7 @@ def place_text(group: FindingGroup) -> str:
     if names := list(dict.fromkeys(each.procedure for each in findings if each.procedure)):
         few = len(names) <= _MOST_NAMES
         text += f" in {wording.listing(names) if few else wording.count(len(names), 'procedure')}"
-    if layers := list(dict.fromkeys(layer for each in findings for layer in each.layers)):
-        if (rest := len(layers) - _MOST_NAMES) > 0:
-            layers[_MOST_NAMES:] = [f"{rest:,} more"]
-        text += f", layer{'s' if layers[1:] else ''} {wording.listing(layers)}"
-    return text
+    return text + wording.layers(layer for finding in findings for layer in finding.layers)
 
 
 def share_text(part: float, whole: float) -> str:

@@ -78,7 +78,7 @@ def test_lint_leads_with_its_verdict(browser, visit):
         "Where the estimated time goes",
         "Findings",
     ]
-    # Four tasks of two laps: 866 µs a lap, of which 605 are lost.
+    # Four tasks of two laps: 866 µs per lap, of which 605 are lost.
     assert browser.each(".tiles b")[:3] == ["4 tasks", "0 tasks", "6,928 µs"]
     floor, lost = browser.each(".bar rect", "e.getBoundingClientRect().width")[:2]
     assert lost / (floor + lost) == pytest.approx(605 / 866, abs=0.01)

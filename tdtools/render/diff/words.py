@@ -18,7 +18,6 @@ from tdtools.render.values import (
     value_text,
 )
 
-_MOST_LAYERS = 3
 _MOST_FILES = 4
 
 
@@ -56,15 +55,7 @@ def entries_title(diff: Diff, entries: Sequence[TaskDiff | TaskWeights]) -> str:
 
 def layers_text(tasks: Iterable[Task]) -> str:
     """Return the end of a title, such as ", layer probs", or "" if no layer's name is known."""
-    names = list(dict.fromkeys(name for task in tasks for name in task.layers))
-    if not names:
-        return ""
-    return f", layer{'s' if names[1:] else ''} {_short_listing(names, _MOST_LAYERS)}"
-
-
-def _short_listing(names: Sequence[str], most: int) -> str:
-    rest = len(names) - most + 1
-    return wording.listing(names if rest < 2 else [*names[: most - 1], f"{rest:,} more"])
+    return wording.layers(name for task in tasks for name in task.layers)
 
 
 def operations_text(entry: TaskDiff | TaskWeights) -> str:
@@ -200,7 +191,7 @@ def _weight_findings(entries: Sequence[TaskWeights], labels: Sequence[str]) -> I
         yield f"{lanes_title(entry.resized)}: the sizes differ."
     for reason in dict.fromkeys(filter(None, entry.reasons)):
         files = [label for label, own in zip(labels, entry.reasons, strict=True) if own == reason]
-        where = _short_listing(files, _MOST_FILES)
+        where = wording.short_listing(files, _MOST_FILES)
         yield f"{lanes_title(entry.not_compared)}: not compared. In {where}, {REASONS[reason]}."
 
 
