@@ -170,7 +170,10 @@ def _quietly(url: str) -> Iterator[None]:
     try:
         from huggingface_hub import logging
     except ImportError as error:
-        cause = "reading the Hub needs huggingface_hub: pip install 'ane-tdtools[hub]'"
+        cause = (
+            "reading the Hub needs huggingface_hub; in tdtools' folder, run: pip install '.[hub]'"
+            " (with pipx: pipx install --force '.[hub]')"
+        )
         raise UsageError(f"{url}: {cause}") from error
     from huggingface_hub.utils.tqdm import (
         are_progress_bars_disabled,

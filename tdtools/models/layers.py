@@ -7,13 +7,17 @@ from tdtools.notch.splits import Layer
 
 
 class NamedLayer(NamedTuple):
-    """A layer, or `number` alike. `weight` is its tensor's name, if the source has tensors."""
+    """A layer, or `number` alike. `weight` is its tensor's name, if the source has tensors.
+
+    It `is_extra` if it is in a checkpoint, but not in the language model that the config describes.
+    """
 
     name: str
     shape: Layer
     number: int = 1
     weight: str | None = None
     is_head: bool = False
+    is_extra: bool = False
 
 
 class Model(NamedTuple):

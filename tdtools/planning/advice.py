@@ -26,7 +26,8 @@ class Advice:
 
     With the verdict "split" it has `pieces` along `axis`, and with "unsplittable" a `reason`.
     `time_us` and `split_us` are the estimated times to read its weights now and once the advice is
-    followed, and are None for a layer that leaves the Neural Engine.
+    followed, and are None for a layer that leaves the Neural Engine. `notes` say why it is left
+    alone, or which limit it is past.
     """
 
     in_channels: int
@@ -66,22 +67,23 @@ class BeforeAfter(NamedTuple):
 
 
 class Usage(NamedTuple):
-    """What a program says of a layer besides its shape.
+    """What is known of a layer besides its shape.
 
-    No cut may part a `step` of channels, and none is possible if there is an `obstacle`.
+    No cut may part a `step` of channels, and none is possible if there is an `obstacle`. A layer of
+    a config or a checkpoint is not converted yet, so a converter may still cut or compress it.
     """
 
     rows: int | None
     is_convolution: bool
     step: int = 1
     obstacle: str | None = None
+    is_converted: bool = True
 
 
 @lru_cache(1 << 10)
-def advise(layer: Layer, options: Options, usage: Usage | None = None) -> Advice:
+def advise(layer: Layer, options: Options, usage: Usage) -> Advice:
     """Return the advice for a layer. One with nothing to gain is cut only if `only` names it."""
     profile, axis = options.profile, options.axis
-    is_from_program, usage = usage is not None, usage or Usage(options.rows or 1, False)
     standing = notch.standing(layer.lane_bytes, profile)
     has_many_rows = (usage.rows or 1) >= MANY_ROWS
     leaves_engine = layer.in_channels > profile.most_in_channels and not usage.is_convolution
@@ -91,8 +93,7 @@ def advise(layer: Layer, options: Options, usage: Usage | None = None) -> Advice
     limits = list(_limits(layer, profile, leaves_engine))
 
     severity = standing.severity
-    # For a shape or a config these depend on the converter, so they are only remarked on.
-    is_at_risk = is_from_program and (limits or (risk and not excuse))
+    is_at_risk = usage.is_converted and (limits or (risk and not excuse))
     if has_many_rows if severity else is_at_risk:
         severity = "note"
     pieces = reason = None

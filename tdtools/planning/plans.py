@@ -2,9 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,14 @@ from tdtools.models import checkpoints, hub, huggingface
 from tdtools.models.coreml.opening import find_models, form_of, open_model, second_forms
 from tdtools.models.layers import Model, NamedLayer
 from tdtools.notch.splits import Axis, Layer
-from tdtools.planning.advice import BeforeAfter, LayerGroup, advise, notes_on, streaming_us
+from tdtools.planning.advice import (
+    BeforeAfter,
+    LayerGroup,
+    Usage,
+    advise,
+    notes_on,
+    streaming_us,
+)
 from tdtools.planning.options import Chip, Globs, Options, check_choice, check_counts, make_options
 from tdtools.planning.surveys import (
     Survey,
@@ -29,6 +36,8 @@ ModelPath = str | os.PathLike[str]
 
 BITS = (16, 8, 6, 4)
 
+_EXTRA = "only a note, as the config lacks it; pass the .safetensors file or its index to count it"
+
 
 class PlanError(NamedTuple):
     """A model or a layer that was not checked."""
@@ -42,6 +51,7 @@ class Plan:
     """The advice for a model's layers.
 
     `counts` gives the number of layers of each severity, and under None of those without one.
+    `left_out` counts those that `only` and `ignore` excluded.
     `streaming_us` is the estimated time to read the weights once. `notes` say what was assumed.
     The plan `fails` if a layer is at least as severe as `fail_on`, and is incomplete if it has
     `errors`.
@@ -50,6 +60,7 @@ class Plan:
     profile: notch.Profile
     layers: tuple[LayerGroup, ...]
     counts: Mapping[notch.Severity | None, int]
+    left_out: int
     streaming_us: BeforeAfter
     tokens_per_second: BeforeAfter | None
     notes: tuple[str, ...]
@@ -126,7 +137,7 @@ class _Planner:
         self._surveys: list[Survey] = []
         self._notes: list[str] = []
         self._failures: list[PlanError] = []
-        self._has_token_rate = False
+        self._per_token: list[LayerGroup] = []
 
     def add_path(self, path: str) -> None:
         place = Path(path)
@@ -205,22 +216,13 @@ class _Planner:
             )
         options, (bits, shards, tile) = self._options, self._conversion
         survey = Survey(notes=list(model.notes))
+        per_token = []
         for layer in model.layers:
-            shape = layer.shape._replace(bits=bits or 16, may_widen=bits == 4)
-            parts = _head_parts(shape, shards, tile) if layer.is_head else {shape: 1}
-            if survey.chooses(
-                options, [layer.name, layer.weight], layer.number * sum(parts.values())
-            ):
-                survey.groups += (
-                    LayerGroup(
-                        **vars(advise(part, options)),
-                        name=layer.name,
-                        weight=layer.weight,
-                        path=model.path or None,
-                        count=layer.number * count,
-                    )
-                    for part, count in parts.items()
-                )
+            groups = list(self._converted(layer, model.path or None))
+            count = sum(group.count for group in groups)
+            if survey.chooses(options, [layer.name, layer.weight], count):
+                survey.groups += groups
+                per_token += [] if layer.is_extra else groups
         for name, reason in model.unsized:
             if survey.chooses(options, [name]):
                 survey.unchecked.append(Unchecked(model.path, None, None, name, reason))
@@ -234,8 +236,24 @@ class _Planner:
             survey.notes.append("No output head was found, so none was cut into shards or tiles.")
         # Only fp16 has been timed, and only one row per call is a token.
         is_timed = bits in (None, 16) and options.rows in (None, 1)
-        self._has_token_rate = model.has_token_rate and is_timed and not survey.left_out
+        if model.has_token_rate and is_timed and not survey.left_out:
+            self._per_token = per_token
         self._surveys.append(survey)
+
+    def _converted(self, layer: NamedLayer, path: str | None) -> Iterator[LayerGroup]:
+        """Yield the advice for what a converter will make of a layer. A shape has no `path`."""
+        bits, shards, tile = self._conversion
+        shape = layer.shape._replace(bits=bits or 16, may_widen=bits == 4)
+        parts = _head_parts(shape, shards, tile) if layer.is_head else {shape: 1}
+        usage = Usage(self._options.rows or 1, shape.kernel_area > 1, is_converted=not path)
+        for part, count in parts.items():
+            advice = advise(part, self._options, usage)
+            if layer.is_extra and advice.severity not in (None, "note"):
+                advice = replace(advice, severity="note", notes=(*advice.notes, _EXTRA))
+            count *= layer.number
+            yield LayerGroup(
+                **vars(advice), name=layer.name, weight=layer.weight, path=path, count=count
+            )
 
     def finish(self) -> Plan:
         surveys, options = self._surveys, self._options
@@ -247,15 +265,14 @@ class _Planner:
         counts: Counter[notch.Severity | None] = Counter()
         for layer in layers:
             counts[layer.severity] += layer.count
-        time = streaming_us(layers)
-        has_rate = self._has_token_rate and all(layer.time_us for layer in layers)
         unchecked = (_as_error(each) for survey in surveys for each in survey.unchecked)
         result = Plan(
             profile=options.profile,
             layers=layers,
             counts=dict(counts),
-            streaming_us=time,
-            tokens_per_second=BeforeAfter(1e6 / time.now, 1e6 / time.split) if has_rate else None,
+            left_out=sum(survey.left_out for survey in surveys),
+            streaming_us=streaming_us(layers),
+            tokens_per_second=_token_rate(self._per_token),
             notes=tuple(notes),
             errors=(*self._failures, *unchecked),
             fails=options.fails(counts),
@@ -265,6 +282,13 @@ class _Planner:
             error.plan = result
             raise error
         return result
+
+
+def _token_rate(layers: Sequence[LayerGroup]) -> BeforeAfter | None:
+    """Return a decoder's tokens per second, given that it reads every weight once per token."""
+    if not layers or not all(layer.time_us for layer in layers):
+        return None
+    return BeforeAfter(*(1e6 / time for time in streaming_us(layers)))
 
 
 def _is_source(path: Path) -> bool:

@@ -103,6 +103,8 @@ def _totals(plan: Plan, models: int) -> str:
     if not plan.layers:
         if plan.errors:
             return "Nothing could be checked."
+        if plan.left_out:
+            return "No layer is left to check."
         return "No layer has constant weights that could meet the notch."
     severities: tuple[notch.Severity, ...] = "error", "warning", "note"
     found = [wording.count(plan.counts[each], each) for each in severities if each in plan.counts]
@@ -179,6 +181,7 @@ def advice_json(layer: Advice) -> dict[str, Any]:
         "verdict": layer.verdict,
         "split": layer.pieces and {"axis": layer.axis, "pieces": layer.pieces},
         "reason": layer.reason and with_flags(layer.reason),
+        "notes": [with_flags(note) for note in layer.notes],
     }
 
 

@@ -1,5 +1,5 @@
-"""Runs a compiled model in NumPy. It has a parser of its own, so nothing here depends on how tdtools
-reads or writes one, and it checks every result against the type that the text declares."""
+"""Runs a compiled model in NumPy. It has a parser of its own, so nothing here depends on how
+tdtools reads or writes one, and it checks every result against the type that the text declares."""
 
 import re
 import struct
@@ -16,7 +16,7 @@ _DTYPES = {"fp16": np.float16, "fp32": np.float32, "bool": bool, "string": str}
 
 
 def interpret(model, steps=1):
-    """Every function's outputs at each step, and its states at the end, as `evaluate` gives them."""
+    """Every function's outputs at each step, and its states at the end, by name."""
     results = {}
     for name, inputs, body in _Parser(model).functions():
         states = {}

@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from tdtools import plan
 from tdtools.errors import FormatError
 from tdtools.models.checkpoints import is_checkpoint, read_checkpoint
 from tdtools.models.huggingface import read_config
@@ -67,7 +68,19 @@ def test_dense_layers_are_those_of_transformers(real, name, as_folder):
     assert sorted([*shape, number] for shape, number in found.items()) == linear
     assert not model.unsized
     is_decoder = name in ("gemma3-1b", "gpt2", "llama3.2-1b", "phi", "qwen3_5_text")
-    assert model.has_token_rate == is_decoder
+    assert model.has_token_rate == (is_decoder or (as_folder and name == "llava"))
+
+
+def test_layers_that_a_config_lacks_change_neither_its_rate_nor_its_status(real, header):
+    index, _ = real("gemma3-1b")
+    files = json.loads(index.read_text())["weight_map"] | {"vision.fc.weight": "vision.safetensors"}
+    index.write_text(json.dumps({"weight_map": files}))
+    index.with_name("vision.safetensors").write_bytes(header({"vision.fc.weight": [4096, 2048]}))
+    paths = index.parent, index.with_name("config.json"), index
+    folder, config, headers = (plan(path, lm_head_shards=16) for path in paths)
+    assert config.tokens_per_second and folder.tokens_per_second == config.tokens_per_second
+    assert (folder.layers[-1].name, folder.layers[-1].severity) == ("vision_fc", "note")
+    assert (config.fails, folder.fails, headers.fails) == (False, False, True)
 
 
 @pytest.mark.parametrize("name", ["llama3.2-1b", "gemma3-1b"])

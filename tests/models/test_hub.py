@@ -194,7 +194,7 @@ def test_an_unreachable_hub(point_at):
 
 def test_the_extra_is_named_if_it_is_missing(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(Error, match=r"ane-tdtools\[hub\]"):
+    with pytest.raises(Error, match=r"pip install '\.\[hub\]'"):
         fetched("hf://org/m")
 
 

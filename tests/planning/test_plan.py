@@ -99,6 +99,7 @@ def test_the_json_of_a_shape(cli):
                 "lost_us": 1209,
                 "verdict": "split",
                 "reason": None,
+                "notes": [],
                 "split": {"axis": "out", "pieces": [2816, 2816, 2560]},
             }
         ],
@@ -224,3 +225,30 @@ def test_4_bits_may_be_widened(pytestconfig):
     (note,) = result.notes
     assert note.startswith("gate_proj, up_proj") and "widens" in note and not result.fails
     assert not plan(pytestconfig.rootpath / LLAMA, bits=4, lm_head_shards=8, chip="m4").notes
+
+
+@pytest.mark.parametrize(
+    ("shape", "remark"),
+    [
+        ([17_408, 5120, 16], "16,384 inputs"),
+        ([1024, 151_936, 16], "65,536 outputs"),
+        ([2048, 8192, 4], "widens"),
+    ],
+)
+def test_a_shape_that_is_at_risk_is_a_note(cli, shape, remark):
+    arguments = "--in", shape[0], "--out", shape[1], "--bits", shape[2], "--format", "json"
+    result = cli("plan", *arguments)
+    (layer,) = result.json["layers"]
+    assert (result.status, layer["severity"], layer["verdict"]) == (0, "note", "clear")
+    assert remark in layer["notes"][0] and "`" not in layer["notes"][0]
+
+
+def test_a_config_keeps_its_severities_and_its_layers_carry_the_remarks(cli):
+    layers = cli("plan", LLAMA, "--bits", 4, "--format", "json").json["layers"]
+    assert not any(layer["severity"] for layer in layers)
+    remarked = [layer["name"] for layer in layers if layer["notes"]]
+    assert remarked == ["gate_proj", "up_proj", "down_proj", "lm_head"]
+
+
+def test_ignoring_every_layer_is_not_called_clear(cli):
+    assert "No layer is left to check." in cli("plan", LLAMA, "--ignore", "*").out

@@ -81,7 +81,10 @@ def _merge(derived: Model, stored: Model) -> Model:
     notes = [note for note in derived.notes if note != huggingface.ONLY_TEXT or not others]
     if unsized:
         notes.append(f"Left out, as the config lacks them and they cannot be sized: {unsized}.")
-    return Model(derived.path, layers + others, notes, (), derived.has_token_rate and not others)
+    if others and derived.has_token_rate:
+        notes.append(f"Tokens per second leave out the layers after {huggingface.HEAD}.")
+    layers += (other._replace(is_extra=True) for other in others)
+    return derived._replace(layers=layers, notes=notes)
 
 
 def _is_same(derived: NamedLayer, stored: NamedLayer) -> bool:
