@@ -91,6 +91,10 @@ _TYPES = (
     _FileType(
         "a compiled Core ML model, with no .hwx in it", _PLAN_OR_COMPILE, None, ("*.mlmodelc",)
     ),
+    _FileType(
+        *_wrapper("a zipped Core ML model", "unpack it first"),
+        names=("*.mlmodelc.zip", "*.mlpackage.zip"),
+    ),
     _FileType("the text of a Core ML program", _PLAN_OR_COMPILE, None, ("*.mil",), (b"program(",)),
     _FileType("a model's config", _PLAN, None, ("config.json",)),
     _FileType(

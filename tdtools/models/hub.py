@@ -15,6 +15,7 @@ from tdtools.files import reading
 from tdtools.models import checkpoints, huggingface
 from tdtools.models.checkpoints import safetensors
 from tdtools.models.checkpoints.safetensors import Tensors
+from tdtools.models.coreml.opening import UNREAD_SUFFIXES
 from tdtools.models.huggingface import CONFIG, Config
 from tdtools.models.layers import Model
 
@@ -68,7 +69,7 @@ class _Repository:
         self._sizes = {
             str(path.relative_to(self._folder)): size
             for path, size in sizes.items()
-            if path.is_relative_to(self._folder) and ".." not in path.parts
+            if path.is_relative_to(self._folder) and not {"..", "/", "//"} & set(path.parts)
         }
         self.names = [name for name in self._sizes if "/" not in name]
 
@@ -86,7 +87,7 @@ class _Repository:
                 notes.append(f"The repository also has a Core ML model, in {folder}.")
             return model._replace(path=self._url, notes=notes)
         if descriptions:
-            return self._mirror(descriptions)
+            return self._mirror(descriptions, names)
         try:
             if CONFIG not in names:
                 raise FormatError("it has no Core ML model, .safetensors checkpoint or config.json")
@@ -127,9 +128,15 @@ class _Repository:
         is_specification = path.suffix == ".mlmodel" and path.parent.name == "com.apple.CoreML"
         return is_specification or path.name in ("model.mil", _OLDER_NETWORK)
 
-    def _mirror(self, names: Sequence[str]) -> Path:
+    def _mirror(self, descriptions: Sequence[str], names: Sequence[str]) -> Path:
+        """Fetch the descriptions. An empty file stands for each model that cannot be read."""
         with ThreadPoolExecutor(_WORKERS) as pool:
-            list(pool.map(self._download, names))
+            list(pool.map(self._download, descriptions))
+        for name in names:
+            if name.lower().endswith(UNREAD_SUFFIXES):
+                path = self._scratch / self._folder / name
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.touch()
         # The client's own records mirror the folders of the models, and would be taken for them.
         shutil.rmtree(self._scratch / ".cache", ignore_errors=True)
         return self._scratch / self._folder

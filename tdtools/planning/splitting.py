@@ -31,6 +31,7 @@ from tdtools.planning.surveys import (
     distant_second_forms,
     label,
     require_program,
+    rows_of,
     selection_notes,
     survey_coreml,
 )
@@ -108,11 +109,11 @@ def split(
     source = _source(path, is_needed_whole=not dry_run)
     paths = [source] if form_of(source) else _models_in(path)
     if target:
-        _check_output(source, target)
+        _check_output(source, paths, target)
     if paths == [source]:
         surveys = {source: survey_coreml(require_program(open_model(source)), path, options)}
     else:
-        # A bare .mlmodel is reported only if it is not there compiled as well.
+        # A bare or zipped model is reported only if it is not there compiled as well.
         paths = [each for each in paths if form_of(each) or each not in second_forms(paths)]
         surveys = {each: survey_coreml(open_model(each), str(each), options) for each in paths}
     twins = second_forms(paths) | distant_second_forms(surveys)
@@ -186,11 +187,12 @@ def _models_in(path: str) -> list[Path]:
     raise FormatError(filetypes.not_a_model(path) or cause, path=path)
 
 
-def _check_output(source: Path, output: Path) -> None:
-    if is_within(output, source):
-        raise UsageError(f"{output}: the output cannot be the input, or inside it")
-    if is_within(source, output):
-        raise UsageError(f"{output}: the output cannot be a folder that holds the input")
+def _check_output(source: Path, models: Sequence[Path], output: Path) -> None:
+    for each in (source, *models):  # a folder's models may be links to somewhere else
+        if is_within(output, each):
+            raise UsageError(f"{output}: the output cannot be the input, or inside it")
+        if is_within(each, output):
+            raise UsageError(f"{output}: the output cannot be a folder that holds the input")
     form, suffix = form_of(source), output.suffix.lower()
     # A model that has no suffix may go without one again.
     needs_suffix = suffix in (PACKAGE, COMPILED) or source.suffix.lower() in (form, ".mil")
@@ -210,7 +212,7 @@ def _rewrite(survey: Survey, path: str, axis: Axis) -> Iterator[SplitLayer]:
     for _, stage, layer, advice, is_copied in survey.operations:
         if advice.verdict != "clear":
             yield SplitLayer(
-                **vars(replace(advice, rows=layer.rows or advice.rows)),
+                **vars(replace(advice, rows=rows_of(layer, advice.rows))),
                 name=layer.name,
                 label=label(layer.name, layer.weight_name),
                 weight=layer.weight_name,

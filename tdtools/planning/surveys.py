@@ -21,7 +21,7 @@ from tdtools.models.coreml.opening import (
 )
 from tdtools.models.coreml.rewriting import smallest_step
 from tdtools.notch.splits import is_well_outside
-from tdtools.planning.advice import Advice, LayerGroup, Usage, advise
+from tdtools.planning.advice import MANY_ROWS, Advice, LayerGroup, Usage, advise
 from tdtools.planning.options import Options
 
 # What converters add to the name that a weight has in the model's source.
@@ -150,7 +150,7 @@ def _advise_sharers(
 
     The use with the fewest rows decides for all, so that they are cut alike.
     """
-    each_rows = [options.rows if layer.rows is None else layer.rows for layer in layers]
+    each_rows = [rows_of(layer, options.rows) for layer in layers]
     rows = None if None in each_rows else min(each or 0 for each in each_rows)
     usages = {layer: _usage(layer, rows, options) for layer in layers}
     advice = {layer: advise(layer.shape, options, usages[layer]) for layer in layers}
@@ -166,6 +166,11 @@ def _advise_sharers(
             )
             advice[layer] = advise(layer.shape, options, usages[layer]._replace(obstacle=obstacle))
         yield layer, advice[layer], bool(reader and advice[layer].pieces)
+
+
+def rows_of(layer: LayerOperation, otherwise: int | None) -> int | None:
+    """Return a layer's fewest rows, if they can be told or are many whatever the rest may be."""
+    return layer.rows if layer.has_exact_rows or layer.rows >= MANY_ROWS else otherwise
 
 
 def _usage(layer: LayerOperation, rows: int | None, options: Options) -> Usage:

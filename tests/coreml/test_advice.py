@@ -4,12 +4,10 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import nullcontext
 
 import pytest
 
 import tdtools
-from tdtools.models import hub
 from tdtools.planning import plan, split
 from tests.coreml.programs import blob, const, dense, flexible, function, linear, tensor, write
 
@@ -80,6 +78,41 @@ def test_rows_that_an_operation_may_have_dropped_are_unknown(model):
     attributes = flexible("RangeDims", [[1, 1], [512, 999], [2048, 2048]])
     path = model(function(f"tensor<int32, [3]> n, {shape} x", lines, attributes=attributes))
     assert [(each.rows, each.verdict) for each in plan(path).layers] == [(None, "split")]
+
+
+@pytest.mark.parametrize(
+    ("call", "rows"),
+    [
+        ("concat(axis = int32(1), values = (token, x))", 256),
+        ("pad(pad = tensor<int32, [4]>([2, 3, 0, 0]), x = x)", 260),
+    ],
+)
+def test_rows_that_are_added_count(model, call, rows):
+    shape = tensor((1, "?", 2048))
+    lines = [
+        const("token", (1, 1, 2048), offset=128),
+        f"{shape} a = {call};",
+        const("w", (4096, 2048)),
+        linear("y", "a", "w", (1, "?", 4096)),
+    ]
+    attributes = flexible("RangeDims", [[1, 1], [255, 999], [2048, 2048]])
+    (layer,) = plan(model(function(f"{shape} x", lines, attributes=attributes))).layers
+    assert (layer.rows, layer.severity) == (rows, "note")
+
+
+@pytest.mark.parametrize(("fixed", "rows", "severity"), [(1500, 1500, "note"), (64, None, "error")])
+def test_a_batch_of_unknown_size_has_at_least_one_item(model, fixed, rows, severity):
+    lines = [const("w", (4096, 2048)), linear("y", "x", "w", ("?", fixed, 4096))]
+    (layer,) = plan(model(function(f"{tensor(('?', fixed, 2048))} x", lines))).layers
+    assert (layer.rows, layer.severity) == (rows, severity)
+
+
+@pytest.mark.parametrize(("batch", "shapes"), [(1, [(2048, 4096)]), (2, [])])
+def test_a_linear_with_a_weight_of_rank_3(model, batch, shapes):
+    lines = [const("w", (batch, 4096, 2048)), linear("y", "x", "w", (batch, 1, 4096))]
+    result = plan(model(function(f"{tensor((batch, 1, 2048))} x", lines)))
+    assert [(each.in_channels, each.out_channels) for each in result.layers] == shapes
+    assert len(result.errors) == batch - 1
 
 
 def test_a_real_encoder_has_the_rows_of_its_smallest_input(corpus):
@@ -221,12 +254,28 @@ def test_a_folder_whose_config_is_whole_is_planned_from_it(folder, pytestconfig)
     )
 
 
-def test_models_on_the_hub_are_shown_by_their_addresses(folder, monkeypatch):
-    monkeypatch.setattr(hub, "fetch", lambda url: nullcontext(folder))
-    assert plan("hf://org/name@v1").layers[0].path == "hf://org/name/chunk2.mlmodelc@v1"
-    (folder / "chunk2.mlmodelc" / "model.mil").write_text("program(")
-    with pytest.raises(tdtools.Error, match=r"^hf://org/name/chunk2.mlmodelc: model.mil: line 1"):
-        plan("hf://org/name")
+def test_a_zipped_model_is_named_unless_it_is_there_unpacked(cli, folder):
+    for name in ("chunk2.mlmodelc.zip", "chunk10.mlpackage.zip", "head.mlmodelc.zip", "docs.zip"):
+        (folder / name).write_bytes(b"PK\x03\x04")
+    result = cli("plan", folder)
+    assert (result.status, result.err.count("\n")) == (2, 1)
+    assert "head.mlmodelc.zip was not checked" in result.err and "unpack it" in result.err
+    assert [each.name for each in split(folder, dry_run=True).unchecked] == ["head.mlmodelc.zip"]
+
+
+def test_a_script_stays_executable(folder, tmp_path):
+    (folder / "chat.sh").touch(0o555)
+    split(folder, tmp_path / "new")
+    assert os.access(tmp_path / "new" / "chat.sh", os.X_OK)
+    assert not os.access(tmp_path / "new" / "meta.yaml", os.X_OK)
+
+
+@pytest.mark.parametrize("output", ["llm", "llm/chunk2.mlmodelc/inner"])
+def test_what_a_folder_links_to_is_input_too(folder, tmp_path, output):
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links" / "a.mlmodelc").symlink_to(folder / "chunk2.mlmodelc")
+    with pytest.raises(tdtools.Error, match="the output cannot be"):
+        split(tmp_path / "links", tmp_path / output)
 
 
 def test_an_older_network_in_a_folder_is_named_and_copied(cli, folder, save, tmp_path):

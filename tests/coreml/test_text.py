@@ -108,3 +108,10 @@ def test_a_file_past_the_limit_is_refused_unread(save):
 @given(st.integers(0, len(TEXT)), st.integers(0, 9), st.text('(){}[]<>,;="?0-x ', max_size=3))
 def test_damaged_text_is_refused_or_rewritten_soundly(at, removed, added):
     exercise_mil((TEXT[:at] + added + TEXT[at + removed :]).encode())  # it has the assertions
+
+
+@pytest.mark.parametrize("string", ['"C:\\"', r'"{\"a\": 1}"', '"a, (b]; // c"'])
+def test_odd_strings_print_back(string):
+    line = f"string y = const()[name = string({string}), val = string({string})];"
+    source = programs.program(programs.function("", [line])).encode()
+    assert text.unparse(*text.parse(source), {}) == source

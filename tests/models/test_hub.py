@@ -17,6 +17,7 @@ import pytest
 
 from tdtools.errors import Error
 from tdtools.models import hub
+from tests.coreml.programs import dense, program
 
 constants = pytest.importorskip("huggingface_hub.constants")
 
@@ -132,10 +133,62 @@ def test_core_ml_models_are_mirrored_without_weights(server):
         "config.json": LLAMA,
     }
     with hub.fetch("hf://org/m") as folder:
-        assert files_in(folder) == descriptions
+        assert files_in(folder) == descriptions | {"older.mlmodel": b""}
     assert not folder.exists() and set(server.sent) == set(descriptions)
     with hub.fetch("hf://org/m/a.mlmodelc") as folder:
         assert (folder.name, files_in(folder)) == ("a.mlmodelc", {"model.mil": b"a"})
+
+
+@pytest.fixture
+def chunks(server):
+    """A repository as ANEMLL publishes one, with a pipeline among its models."""
+    text = program(dense(2048, 4096)).encode()
+    server.repos["org/m"] = files = {
+        "config.json": b'{"model_type": "llama"}',
+        "meta.yaml": b"model_info: {}",
+        "chunk.mlmodelc/model.mil": text,
+        "chunk.mlmodelc/weights/weight.bin": WEIGHTS,
+        "chunk.mlmodelc.zip": WEIGHTS,
+        "more/pipe.mlmodelc/coremldata.bin": WEIGHTS,
+        "more/pipe.mlmodelc/model0/model.mil": text,
+    }
+    return files
+
+
+def test_plan_reads_a_core_ml_repository(cli, server, chunks):
+    result = cli("plan", "hf://org/m@v1", "--format", "json")
+    assert (result.status, result.err) == (1, "")
+    assert [(each["path"], each["split"]["pieces"]) for each in result.json["layers"]] == [
+        ("hf://org/m/chunk.mlmodelc@v1", [2048, 2048]),
+        ("hf://org/m/more/pipe.mlmodelc@v1", [2048, 2048]),
+    ]
+    assert all(name.endswith("model.mil") for name in server.sent)
+    for url in ("hf://org/m/chunk.mlmodelc", "hf://org/m/chunk.mlmodelc/model.mil"):
+        assert cli("plan", url).out.startswith(f"{url}\n")
+
+
+def test_plan_names_what_it_cannot_read_in_a_repository(cli, chunks):
+    chunks |= {"chunk.mlmodelc/model.mil": b"program(", "head.mlmodelc.zip": WEIGHTS}
+    result = cli("plan", "hf://org/m")
+    assert result.status == 2 and "Incomplete. 1 error" in result.out
+    assert "hf://org/m/chunk.mlmodelc: model.mil: line 1" in result.err
+    assert "hf://org/m/head.mlmodelc.zip: head.mlmodelc.zip was not checked" in result.err
+
+
+def test_plan_gives_a_real_pair_on_the_hub_its_local_answer(cli, server, corpus):
+    pytest.importorskip("coremltools")
+    files = files_in(corpus / "coreml")
+    server.repos["org/m"] = {n: b for n, b in files.items() if n.startswith("silero_int8.")}
+    local, *remote = (
+        [each | {"path": None} for each in cli("plan", path, "--format", "json").json["layers"]]
+        for path in (
+            corpus / "coreml" / "silero_int8.mlmodelc",
+            "hf://org/m",
+            "hf://org/m/silero_int8.mlpackage",
+        )
+    )
+    assert local and remote == [local, local]
+    assert not any(name.endswith(".bin") for name in server.sent)
 
 
 def test_a_description_large_enough_to_hold_weights_is_not_fetched(server, monkeypatch):

@@ -56,7 +56,8 @@ class Quantisation(NamedTuple):
 class LayerOperation:
     """One use of a weight.
 
-    `source` holds its activations, and `rows` is the fewest that it runs on, if that can be told.
+    `source` holds its activations, and `rows` is the fewest that it runs on. Unless it
+    `has_exact_rows`, that takes each dimension that cannot be told as 1.
     `dequantize` gives it its activations, and `quantize` is all that reads its result.
     """
 
@@ -66,7 +67,8 @@ class LayerOperation:
     source: Variable
     operands: Operands
     shape: Layer
-    rows: int | None
+    rows: int
+    has_exact_rows: bool
     dequantize: Quantisation | None
     quantize: Quantisation | None = None
 
@@ -181,7 +183,8 @@ class _Search:
             self._found.layers.append(self._layer(op, operands))
             return True
         else:
-            what = "a batched matmul" if op.type == "matmul" else f"the weights of {op.type}"
+            is_dense = op.type in ("linear", "matmul")
+            what = f"a batched {op.type}" if is_dense else f"the weights of {op.type}"
         if given:
             weight = constants.name_of(max(given, key=lambda each: prod(each.shape)))
             reason = f"no lane size is known for {what}"
@@ -194,10 +197,11 @@ class _Search:
         result = self._shapes.smallest[op.outputs[0].name]
         channels = operands.result_axis % len(result) if len(source.type.shape) > 1 else None
         others = [size for axis, size in enumerate(result) if channels not in (axis, None)]
-        rows = None if FLEXIBLE in others else prod(others)
+        rows = prod(size for size in others if size != FLEXIBLE)
+        is_exact = FLEXIBLE not in others
         dequantize = self._dequantized.get(source.name)
         return LayerOperation(
-            op, op.name, self._function, source, operands, shape, rows, dequantize
+            op, op.name, self._function, source, operands, shape, rows, is_exact, dequantize
         )
 
     def _variable(self, op: Operation, parameter: str) -> Variable:
@@ -215,7 +219,11 @@ def _filter(op: Operation, known: Mapping[str, Constant]) -> Operands | None:
     weight, bias = (constants.operand(op, name, known) for name in ("weight", "bias"))
     if not weight or not all(weight.shape):
         return None
-    axes: dict[Axis, int] = {"out": 1, "in": 0} if "transpose" in op.type else {"out": 0, "in": 1}
+    first = max(len(weight.shape) - 2, 0) if op.type == "linear" else 0
+    if prod(weight.shape[:first]) != 1:
+        return None
+    outputs, inputs = (1, 0) if "transpose" in op.type else (first, first + 1)
+    axes: dict[Axis, int] = {"out": outputs, "in": inputs}
     channels = -1 if op.type == "linear" else 1
     groups = constants.setting(constants.operand(op, "groups", known), 1)
     return Operands("x", "weight", weight, bias, axes, channels, channels, groups)

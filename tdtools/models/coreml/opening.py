@@ -16,6 +16,9 @@ from tdtools.models.coreml.mil import Offsets, Program
 
 PACKAGE, COMPILED = ".mlpackage", ".mlmodelc"
 
+# A folder's models in these forms are not read, but are reported so that it does not pass as clear.
+UNREAD_SUFFIXES = ".mlmodel", f"{PACKAGE}.zip", f"{COMPILED}.zip"
+
 _MANIFEST = "Manifest.json"
 _TEXT = "model.mil"
 _OLDER_NETWORK = "model.espresso.net"
@@ -77,7 +80,9 @@ def find_models(folder: Path) -> list[Path]:
         for entry in sorted(folder.iterdir(), key=_in_natural_order):
             if entry.name.startswith((".", "__MACOSX")):
                 continue
-            if entry.suffix.lower() == ".mlmodel" or (entry.is_dir() and form_of(entry)):
+            if entry.suffix.lower() == ".zip" and entry.with_suffix("").is_dir():
+                continue  # it has been unpacked
+            if entry.name.lower().endswith(UNREAD_SUFFIXES) or (entry.is_dir() and form_of(entry)):
                 yield entry
             elif entry.is_dir() and entry.resolve() not in seen:
                 yield from search(entry)
@@ -90,18 +95,19 @@ def find_models(folder: Path) -> list[Path]:
 
 def second_forms(models: Sequence[Path]) -> dict[Path, Path]:
     """Return the models that also lie there compiled, each with its compiled form."""
-    compiled = {(each.parent, each.stem): each for each in models if form_of(each) == COMPILED}
+    stems = {each: (each.parent, Path(each.name.removesuffix(".zip")).stem) for each in models}
+    compiled = {stems[each]: each for each in models if form_of(each) == COMPILED}
     return {
-        each: compiled[each.parent, each.stem]
-        for each in models
-        if form_of(each) != COMPILED and (each.parent, each.stem) in compiled
+        each: compiled[stem]
+        for each, stem in stems.items()
+        if form_of(each) != COMPILED and stem in compiled
     }
 
 
 def open_model(path: Path) -> CoreMLModel:
     try:
         path.stat()
-        if path.suffix.lower() == ".mlmodel":
+        if not form_of(path):
             return CoreMLModel(path, [], [("", filetypes.not_a_model_by_name(str(path)) or "")])
         return _open_package(path) if form_of(path) == PACKAGE else _open_compiled(path)
     except OSError as error:

@@ -46,7 +46,9 @@ def save(source: Path, rewritten: Sequence[ProgramFile], folder: Path, progress:
         if (source / entry).is_dir():
             (folder / entry).mkdir()  # an empty one too: the manifest may name it
         elif source / entry not in replaced:
-            shutil.copyfile(source / entry, folder / entry)
+            copy = shutil.copyfile(source / entry, folder / entry)
+            if executable := (source / entry).stat().st_mode & 0o111:
+                copy.chmod(copy.stat().st_mode | executable)
     offsets: dict[Path, dict[Stored, int]] = defaultdict(dict)
     for file, path, blobs in weights:
         with path.open("rb") as old, (folder / path.relative_to(source)).open("wb") as new:

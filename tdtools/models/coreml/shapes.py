@@ -8,14 +8,14 @@ from math import prod
 
 from tdtools.models.coreml import constants
 from tdtools.models.coreml.constants import Constant
-from tdtools.models.coreml.mil import FLEXIBLE, Operation, Shape, Variable
+from tdtools.models.coreml.mil import FLEXIBLE, Argument, Operation, Shape, Variable
 
 # Each flexible dimension of these operations' results is the same dimension of their first operand.
 _KEEPING = """
-    abs batch_norm cast clamped_relu clip cos cumsum dequantize elu erf exp exp2 gelu identity
-    instance_norm inverse l2_norm layer_norm leaky_relu linear log prelu quantize relu relu6 rsqrt
-    scaled_dot_product_attention scaled_tanh sigmoid sigmoid_hard silu sin softmax softplus
-    softsign sqrt square tanh threshold
+    abs batch_norm cast ceil clamped_relu clip cos cumsum dequantize elu erf exp exp2 floor gelu
+    identity instance_norm inverse l2_norm layer_norm leaky_relu linear linear_activation log prelu
+    quantize relu relu6 reverse round rsqrt scaled_dot_product_attention scaled_tanh sigmoid
+    sigmoid_hard sign silu sin softmax softplus softsign sqrt square tanh threshold
 """.split()  # noqa: SIM905
 _BROADCASTING = ("add", "maximum", "minimum", "mul", "pow", "real_div", "select", "sub")
 _RESHAPING = ("expand_dims", "flatten2d", "reshape", "squeeze")
@@ -66,7 +66,12 @@ class Shapes:
             return *self._broadcast(op, len(result))[:-2], rows, columns
         if op.type in ("concat", "split"):
             axis = self._integers(op, "axis")[0] % len(x)
-            return *x[:axis], FLEXIBLE, *x[axis + 1 :]
+            parts = [self._smallest(each)[axis] for each in op.arguments("values")] or [FLEXIBLE]
+            return *x[:axis], FLEXIBLE if FLEXIBLE in parts else sum(parts), *x[axis + 1 :]
+        if op.type == "pad":
+            pads = [*[0] * 2 * len(x), *self._integers(op, "pad")][-2 * len(x) :]
+            each = zip(x, pads[::2], pads[1::2], strict=True)
+            return [FLEXIBLE if sizes[0] == FLEXIBLE else sum(sizes) for sizes in each]
         if op.type == "slice_by_index":
             return self._sliced(op, x)
         return self._convolved(op, x) if op.type == "conv" else ()
@@ -111,7 +116,9 @@ class Shapes:
         return (self.declared[argument] if isinstance(argument, str) else argument).type.shape
 
     def _shape(self, op: Operation, parameter: str) -> Shape:
-        argument = op.arguments(parameter)[0]
+        return self._smallest(op.arguments(parameter)[0])
+
+    def _smallest(self, argument: Argument) -> Shape:
         return self.smallest[argument] if isinstance(argument, str) else argument.type.shape
 
     def _integers(self, op: Operation, parameter: str) -> Sequence[int]:

@@ -35,7 +35,8 @@ Item = TypeVar("Item")
 
 # Apple's compiler writes no comments, but people who write MIL by hand do.
 _GAP = r"\s*+(?://[^\n]*+\s*+)*+"
-_STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
+# Nor has it been seen to write escapes, so a string may end in a backslash.
+_STRING = r'(?:"[^"]*+"(?=\s*+(?:[,)\]}]|\Z))|"[^"\\]*+(?:\\.[^"\\]*+)*+")'
 _NUMBER = r"[-+]?+(?:0[xX][\da-fA-F.]++(?:[pP][-+]?\d++)?|\d[\d.]*+(?:[eE][-+]?\d++)?|inf|nan)"
 _ELEMENT = re.compile(f"{_STRING}|{_NUMBER}|true|false")
 _ELEMENTS = re.compile(rf"(?:[\[\],\s]++|{_ELEMENT.pattern})++")
