@@ -37,7 +37,10 @@ _NO_EVIDENCE = "No public measurement of it is known."
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """What is known of one chip. `measured` names its own figures; the rest follow the M3's."""
+    """What is known of one chip. `measured` names its own figures; the rest follow the M3's.
+
+    `note` is printed beside the estimates, to say what the figures rest on.
+    """
 
     name: str
     verdict: Verdict
@@ -48,6 +51,7 @@ class Profile:
     period_bytes: int
     lap_us: float | None  # None for a chip that shows no dip
     recovery_us_per_line: float | None
+    note: str = ""
 
     @property
     def title(self) -> str:
@@ -63,12 +67,15 @@ class Profile:
     def estimates_on(self) -> str:
         """The words that go with an estimated time, such as "on an M4 Max"."""
         title = _title(self.estimates_for)
-        return f"on an {title}" if re.match(r"[AM]\d", title) else f"on {title}"
+        return f"on an {title}" if re.match(r"[AM]\d", title) else f"on the {title}"
 
     @property
     def caveat(self) -> str:
-        """A sentence that says that the figures are another chip's, or "" if they are not."""
-        return "" if self.measured else f"The {self.title} has no figures, so the M3's are used."
+        """What to bear in mind about the figures, such as that they are another chip's, or ""."""
+        borrowed = (
+            "" if self.measured else f"The {self.title} has no figures, so the M3's are used."
+        )
+        return f"{borrowed} {self.note}".strip()
 
     @property
     def summary(self) -> str:
@@ -128,7 +135,7 @@ def chip_name(chip: str) -> str:
 
 
 def make_profile(
-    name: str, verdict: Verdict, evidence: str, figures: Mapping[str, float | None]
+    name: str, verdict: Verdict, evidence: str, figures: Mapping[str, float | None], note: str = ""
 ) -> Profile:
     """Return a profile whose missing figures follow the M3's."""
     own = {key: figure for key, figure in figures.items() if figure is not None}
@@ -143,7 +150,9 @@ def make_profile(
         m3_loss = m3["lap_us"] - CORES * m3["period_bytes"] / (m3["bandwidth_gb_s"] * 1000)
         loss = max(lap - CORES * period / (bandwidth * 1000), 1)
         recovery = own.get("recovery_us_per_line", m3["recovery_us_per_line"] * (loss / m3_loss))
-    return Profile(name, verdict, evidence, tuple(own), bandwidth, call, int(period), lap, recovery)
+    return Profile(
+        name, verdict, evidence, tuple(own), bandwidth, call, int(period), lap, recovery, note
+    )
 
 
 def profile_for(chip: "str | os.PathLike[str] | Profile | None") -> Profile:
@@ -200,6 +209,7 @@ def profile_toml(profile: Profile) -> str:
         "name": profile.name,
         "verdict": profile.verdict,
         "evidence": profile.evidence,
+        **({"note": profile.note} if profile.note else {}),
         **{
             key: getattr(profile, key)
             for key in profile.measured
@@ -213,8 +223,9 @@ def profile_toml(profile: Profile) -> str:
 def _from_table(name: Any, table: Mapping[str, Any]) -> Profile:
     figures = dict(table)
     verdict, evidence = figures.pop("verdict", None), figures.pop("evidence", "")
-    if not name or not isinstance(name, str) or not isinstance(evidence, str):
-        raise UsageError("name and evidence must be text")
+    note = figures.pop("note", "")
+    if not name or not all(isinstance(each, str) for each in (name, evidence, note)):
+        raise UsageError("name, evidence and note must be text")
     if verdict not in get_args(Verdict):
         raise UsageError(f"verdict must be one of: {', '.join(get_args(Verdict))}")
     for key, figure in figures.items():
@@ -225,11 +236,13 @@ def _from_table(name: Any, table: Mapping[str, Any]) -> Profile:
             raise UsageError(f"{key} must be a number from {lowest:,} to {highest:,.0f}")
     if figures.get("period_bytes", 0) % LINE_BYTES:
         raise UsageError(f"period_bytes must be a multiple of {LINE_BYTES}")
-    return make_profile(name, verdict, evidence, figures)
+    return make_profile(name, verdict, evidence, figures, note)
 
 
 def _title(name: str) -> str:
-    return name.replace("-", " ").title()
+    """Return "M4 Max" for "m4-max". Any other name is that of a file, and is quoted."""
+    is_chip = re.fullmatch(r"[am]\d+\w?(-(pro|max|ultra))?", name, re.IGNORECASE)
+    return name.replace("-", " ").title() if is_chip else f'chip "{name}"'
 
 
 PROFILES = {name: _from_table(name, table) for name, table in _SHIPPED.items()}

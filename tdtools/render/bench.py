@@ -56,7 +56,7 @@ def _side(name: str, side: Side) -> list[Span]:
 def _speed(function: FunctionComparison) -> list[Span]:
     low, high = function.interval
     ratio = f"{function.speedup:.2f} times as fast (95% interval {low:.2f} to {high:.2f})"
-    if {function.a.device, function.b.device} & {"cpu", "gpu", "mixed"}:
+    if function.moves or {function.a.device, function.b.device} & {"cpu", "gpu", "mixed"}:
         ratio += ", not all on the engine"
     return [_YES if function.speed == "faster" else _NO, ratio]
 

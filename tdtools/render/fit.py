@@ -41,6 +41,12 @@ def fit_json(fit: Fit, profile: Path | None = None) -> dict[str, Any]:
         "call_us": fit.call_us,
         "lap_us": fit.lap_us,
         "recovery_us_per_line": fit.recovery_us_per_line,
+        "standard_errors": {
+            "bandwidth_gb_s": fit.errors.get("bandwidth_gb_s"),
+            "call_us": fit.errors.get("call_us"),
+            "lap_us": fit.lap_us and fit.errors["lap_us"],
+            "recovery_us_per_line": fit.errors.get("recovery_us_per_line"),
+        },
         "step": fit.step and {"added_us": fit.step.added_us, "after_us": fit.step.after_us},
         "median_error": fit.median_error,
         "points": fit.points,

@@ -13,32 +13,37 @@ STYLES = {"affected": "error", "no dip": "good", "unknown": "warning"}
 def figures(fit: Fit) -> list[tuple[str, str, str]]:
     """Return each figure that applies, as its name, its value and a remark."""
 
-    def text(figure: float | None, form: str) -> str:
-        return UNTOLD if figure is None else form.format(figure)
+    def text(figure: float | None, form: str, name: str) -> str:
+        if figure is None:
+            return UNTOLD
+        return f"{form.format(figure)} ± {max(fit.errors[name], 0.01):.0%}"
 
     rows = [
         (
             "bandwidth",
-            text(fit.bandwidth_gb_s, "{:,.1f} GB/s"),
+            text(fit.bandwidth_gb_s, "{:,.1f} GB/s", "bandwidth_gb_s"),
             "off the notch" * bool(fit.periods),
         ),
-        ("cost of a call", text(fit.call_us, "{:,.0f} µs"), ""),
+        ("cost of a call", text(fit.call_us, "{:,.0f} µs", "call_us"), ""),
     ]
     if fit.periods:
         choices = lane_text(*fit.periods).replace(" and ", " or ")
         period = (choices, "per lane") if fit.period_bytes else (UNTOLD, f"{choices} per lane")
         speed = fit.notch_bandwidth_gb_s
+        recovery = text(fit.recovery_us_per_line, "{:.2f} µs", "recovery_us_per_line")
         rows += [
             ("period", *period),
             (
                 "time per lap",
-                text(fit.lap_us, "{:,.0f} µs"),
+                text(fit.lap_us, "{:,.0f} µs", "lap_us"),
                 f"{speed:.1f} GB/s on the notch" if speed else "",
             ),
-            ("recovery per line", text(fit.recovery_us_per_line, "{:.2f} µs"), ""),
+            ("recovery per line", recovery, ""),
         ]
     if fit.step:
-        remark = f"added to tasks from about {fit.step.after_us:,.0f} µs; not a dip"
+        after = fit.step.after_us
+        where = f"to tasks from about {after:,.0f} µs" if after else "partway through the run"
+        remark = f"added {where}; not a dip"
         rows.append(("step", f"{fit.step.added_us:,.0f} µs", remark))
     if fit.median_error is not None:
         rows.append(("median error", f"{fit.median_error:.1%}", ""))

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median_low
-from typing import Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
+from scipy.linalg import orth
+from scipy.ndimage import median_filter
 from scipy.optimize import least_squares, nnls
 
 from tdtools.notch import NOTCH_LINES
@@ -15,13 +17,28 @@ from tdtools.timing.sizes import MIB, SLOW, Floats, Mask, Sizes
 _SCALE = 0.05
 _LEAST_NOISE, MOST_NOISE = 0.01, 0.15
 # What is expected of the terms that the data may not settle.
-_SERIES_US, _SERIES_SHARE, _DRIFT_SHARE = 30, 0.02, 0.1
+_SERIES_US, _SERIES_SHARE, _DRIFT_SHARE, _DRIFT_US = 30, 0.02, 0.08, 150
 _USUAL_WIDTH = 190
 _WIDTHS = (_USUAL_WIDTH / 3, _USUAL_WIDTH, _USUAL_WIDTH * 2.5)
 _SIZES_FOR_STEP, _DENSE = 10, 24
-# A step must lower the sum of squares by this many variances, since every place is tried.
-_STEP_GAIN = 14
+# A step must lower the sum of squares by this many variances more than chance would.
+_STEP_GAIN = 4
+# The reported step follows the task's time, so a step of another kind must gain this much more.
+_OTHER_STEP_GAIN = 4
+# A slope that is cut off must fit better than a whole one by this much.
+_CUTOFF_COST = 2
+_FIGURES = ("call_us", "mib_us", "notch_mib_us", "recovery_us_per_line")
+_NUDGE = 1e-3
 _LOWEST = {"call_us": 0, "mib_us": 1e-3, "notch_mib_us": 1e-3, "width": 1, "drift": -0.9}
+
+_Axis = Literal["task", "lane", "moment"]
+
+
+class StepPlace(NamedTuple):
+    """The sizes that a step slows, which are those `beyond` some task time, lane or moment."""
+
+    beyond: _Axis
+    sizes: Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +46,9 @@ class Curve:
     """A time for every size.
 
     `mib_us` is the time per MiB of lane off the notch, and `notch_mib_us` that at its centre. The
-    loss ends `width` lines from the centre. `step_us` is added to the sizes that are `stepped`, and
-    times grow by the share `drift` during a series. `errors` holds relative standard errors.
+    loss falls to nothing `width` lines from the centre, unless it ends abruptly at `cutoff` lines.
+    `step_us` is added to the sizes of `step`, and times grow by the share `drift` during a series.
+    `errors` holds relative standard errors.
     """
 
     call_us: float
@@ -38,8 +56,9 @@ class Curve:
     period: float | None = None
     notch_mib_us: float = 0
     width: float = _USUAL_WIDTH
+    cutoff: float = np.inf
     step_us: float = 0
-    stepped: Mask | bool = False
+    step: StepPlace | None = None
     drift: float = 0
     series_us: Floats | float = 0
     series_share: Floats | float = 0
@@ -55,6 +74,11 @@ class Curve:
         return (self.notch_mib_us - self.mib_us) * (self.period or 0) / MIB / self.width
 
     @property
+    def reach(self) -> float:
+        """The distance from the centre, in lines, at which the loss ends."""
+        return min(self.width, self.cutoff)
+
+    @property
     def tolerance(self) -> float:
         """The factor by which a time may miss the curve and still be no outlier."""
         return max(SLOW, float(np.exp(4 * min(self.noise, MOST_NOISE))))
@@ -68,10 +92,11 @@ class Curve:
             return floor
         laps, distance = sizes.place(self.period)
         on_slope = self.lap_us - self.recovery_us_per_line * np.minimum(distance, self.width)
-        return np.where(distance < self.width, np.maximum(floor, laps * on_slope), floor)
+        return np.where(distance < self.reach, np.maximum(floor, laps * on_slope), floor)
 
     def time_us(self, sizes: Sizes) -> Floats:
-        time = self.call_us + self.series_us + self.task_us(sizes) + self.step_us * self.stepped
+        step = self.step_us * self.step.sizes if self.step else 0
+        time = self.call_us + self.series_us + self.task_us(sizes) + step
         growth = np.exp(self.series_share) * (1 + self.drift * sizes.progress)
         return np.asarray(np.maximum(time * growth, 1e-3))
 
@@ -95,14 +120,17 @@ def fit_curve(
         distance = sizes.place(period)[1]
         if np.any((distance > 0) & (distance < max(_WIDTHS))):
             starts = [replace(starts[0], width=width) for width in _WIDTHS]
-    if used.sum() >= _DENSE:
+            # The cost model cuts the M3's slope off at 256 lines, which may follow the period.
+            cutoffs = {NOTCH_LINES, round(NOTCH_LINES * period / MIB)}
+            starts += [replace(starts[-1], cutoff=cutoff) for cutoff in sorted(cutoffs)]
+    if sizes.count_rows(used) >= _DENSE:
         terms.append("drift")
-    curve, _, jacobian = min(
-        (_solve(start, terms, sizes, used) for start in starts), key=lambda solved: solved[1]
-    )
-    if (stepped := _find_step(curve, jacobian, sizes, used)) is not None:
+    drift = _drift_of_repeats(sizes)
+    solved = [_solve(start, terms, sizes, used, drift) for start in starts]
+    curve = min(solved, key=lambda each: each[1] + _CUTOFF_COST * (each[0].cutoff < np.inf))[0]
+    if step := _find_step(curve, terms, sizes, used):
         terms.append("step_us")
-        curve = _solve(replace(curve, stepped=stepped), terms, sizes, used)[0]
+        curve = _solve(replace(curve, step=step), terms, sizes, used, drift)[0]
 
     agrees = abs(np.log(curve.misses(sizes))) <= np.log(curve.tolerance)
     # Small sizes sharpen the cost of a call, but only where they bear the large ones out.
@@ -110,7 +138,21 @@ def fit_curve(
     if small.any() and np.median(abs(np.log(curve.misses(sizes)[small]))) < 3 * _SCALE:
         used = usable
     used = used & agrees if np.any(used & agrees) else used
-    return _solve(curve, terms, sizes, used)[0], used
+    return _solve(curve, terms, sizes, used, drift)[0], used
+
+
+def _drift_of_repeats(sizes: Sizes) -> tuple[float, float]:
+    """Return the drift that the repeats of each size show, and its standard error."""
+    # The second term takes up any change in the cost of a call, which is no share of the time.
+    products, squares = np.zeros(2), np.diag([_SCALE / _DRIFT_SHARE, _SCALE / _DRIFT_US]) ** 2
+    for rows, progress, time in zip(sizes.rows, sizes.row_progress, sizes.time, strict=True):
+        # Repeats that follow one another show how a size warms up, not how the run drifts.
+        if progress[-1] - progress[0] >= 0.25:
+            offsets = np.outer([1, 1 / time], progress - progress.mean())
+            products += offsets @ np.log([row.time_us for row in rows])
+            squares += offsets @ offsets.T
+    inverse = np.linalg.inv(squares)
+    return float(np.expm1(inverse[0] @ products)), _SCALE * float(inverse[0, 0]) ** 0.5
 
 
 def _first_line(sizes: Sizes, usable: Mask, period: float | None) -> Curve:
@@ -130,9 +172,9 @@ def _first_line(sizes: Sizes, usable: Mask, period: float | None) -> Curve:
 
 
 def _solve(
-    start: Curve, terms: Sequence[str], sizes: Sizes, used: Mask
-) -> tuple[Curve, float, Floats]:
-    """Return the best curve near `start`, its cost, and the Jacobian of its residuals."""
+    start: Curve, terms: Sequence[str], sizes: Sizes, used: Mask, drift: tuple[float, float]
+) -> tuple[Curve, float]:
+    """Return the best curve near `start`, and its cost. `drift` is expected, give or take."""
     series = int(sizes.series.max()) + 1 if np.ptp(sizes.series[used]) else 0
     points, named = int(used.sum()), len(terms)
 
@@ -147,7 +189,7 @@ def _solve(
 
     def residuals(values: Floats) -> Floats:
         curve = curve_of(values)
-        expected = [curve.drift / _DRIFT_SHARE, np.log(curve.width / _USUAL_WIDTH) / 4]
+        expected = [(curve.drift - drift[0]) / drift[1], np.log(curve.width / _USUAL_WIDTH) / 4]
         misses = np.log(curve.misses(sizes)[used]) / _SCALE
         return _cauchy(np.concatenate([misses, values[named:], expected]))
 
@@ -164,10 +206,20 @@ def _solve(
     noise = _noise(solved.fun[:points] * _SCALE, named)
     # The last row only steadies the width, and must not make it look measured.
     jacobian = np.asarray(solved.jac)[:-1]
+    jacobian[:points] *= _SCALE / noise
     information = jacobian.T @ jacobian + 1e-12 * np.eye(len(first))
-    spread = np.sqrt(abs(np.diag(np.linalg.inv(information)))) * noise / _SCALE
-    errors = dict(zip(terms, (spread / np.maximum(abs(solved.x), 1e-9)).tolist(), strict=False))
-    return replace(curve_of(solved.x), noise=noise, errors=errors), solved.cost, jacobian
+    covariance = np.linalg.inv(information)[:named, :named]
+    curve = curve_of(solved.x)
+    errors = {}
+    for figure in _FIGURES:
+        if value := getattr(curve, figure):
+            slopes = np.array([getattr(_nudged(curve, term), figure) - value for term in terms])
+            errors[figure] = float(abs(slopes @ covariance @ slopes) ** 0.5 / _NUDGE / abs(value))
+    return replace(curve, noise=noise, errors=errors), solved.cost
+
+
+def _nudged(curve: Curve, term: str) -> Curve:
+    return replace(curve, **{term: getattr(curve, term) + _NUDGE})
 
 
 def _cauchy(residuals: Floats) -> Floats:
@@ -185,26 +237,54 @@ def _noise(residuals: Floats, terms: int) -> float:
     return max(float(np.sqrt((variance + _SCALE**2) / (spare + 1))), _LEAST_NOISE)
 
 
-def _find_step(curve: Curve, jacobian: Floats, sizes: Sizes, used: Mask) -> Mask | None:
-    """Return the sizes beyond the task time at which times step up, or None without a step."""
-    residuals = np.log(curve.misses(sizes))[used]
-    fits = abs(residuals) <= np.log(curve.tolerance)
-    if fits.sum() < _SIZES_FOR_STEP:
-        return None
-    task = curve.task_us(sizes)
-    order = np.argsort(-task[used][fits])
-    tasks, residuals = task[used][fits][order], residuals[fits][order]
-    effect = 1 / curve.time_us(sizes)[used][fits][order]
-    # Each place is scored by what a step there explains beyond the terms that are already fitted.
-    basis = np.linalg.qr(jacobian[: len(fits)][fits][order])[0]
-    residuals -= basis @ (basis.T @ residuals)
-    overlap = np.cumsum(effect * residuals)
-    length = np.cumsum(effect**2) - (np.cumsum(effect[:, None] * basis, axis=0) ** 2).sum(axis=1)
-    gains = np.maximum(overlap, 0) ** 2 / np.maximum(length, 1e-18)
-    gains[:2] = gains[-3:] = 0
-    gains[:-1][tasks[:-1] == tasks[1:]] = 0
-    best = int(gains.argmax())
-    variance = (residuals @ residuals - gains[best]) / max(len(tasks) - basis.shape[1] - 2, 1)
-    if gains[best] < _STEP_GAIN * max(variance, _LEAST_NOISE**2):
-        return None
-    return np.asarray(task >= tasks[best])
+def _find_step(curve: Curve, terms: Sequence[str], sizes: Sizes, used: Mask) -> StepPlace | None:
+    """Return the place where times step up, or None without a step."""
+    fitted = curve.time_us(sizes)
+    effects = [_nudged(curve, term).time_us(sizes) - fitted for term in terms]
+    for series in np.unique(sizes.series[used]):
+        effects += [sizes.series == series, (sizes.series == series) * fitted]
+    axes: dict[_Axis, Floats] = {
+        "task": curve.task_us(sizes),
+        "lane": sizes.lane,
+        "moment": sizes.progress,
+    }
+    best, least = None, _STEP_GAIN
+    for name, axis in axes.items():
+        order = np.flatnonzero(used)[np.argsort(axis[used])]
+        # The curve may follow one side of a step and miss the other, so a size is held against
+        # those next to it.
+        misses = curve.misses(sizes)[order]
+        usual = median_filter(misses, 9, mode="mirror")
+        fits = abs(np.log(misses / usual)) <= np.log(curve.tolerance)
+        if fits.sum() < _SIZES_FOR_STEP:
+            continue
+        order, weights = order[fits], 1 / (fitted[order] * usual)[fits]
+        gains = _step_gains(
+            (sizes.time - fitted)[order] * weights,
+            np.column_stack(effects)[order] * weights[:, None],
+            weights,
+        )
+        gains[1:][np.diff(axis[order]) == 0] = 0
+        if gains.max() > least:
+            best = StepPlace(name, axis >= axis[order][gains.argmax()])
+            least = gains.max() + _OTHER_STEP_GAIN
+        elif not best:
+            least = _STEP_GAIN + _OTHER_STEP_GAIN
+    return best
+
+
+def _step_gains(residuals: Floats, effects: Floats, step: Floats) -> Floats:
+    """Return the variances that a step from each row on explains, beyond chance and `effects`."""
+
+    def from_each_row(values: Floats) -> Floats:
+        return np.cumsum(values[::-1], axis=0)[::-1]
+
+    basis = orth(effects / np.maximum(np.linalg.norm(effects, axis=0), 1e-300), 1e-6)
+    residuals = residuals - basis @ (basis.T @ residuals)
+    length = from_each_row(step**2) - (from_each_row(step[:, None] * basis) ** 2).sum(axis=1)
+    gains = np.maximum(from_each_row(step * residuals), 0) ** 2 / np.maximum(length, 1e-18)
+    gains[:3] = gains[-2:] = 0
+    spare = max(len(step) - basis.shape[1] - 2, 1)
+    variance = max((residuals @ residuals - gains.max()) / spare, _LEAST_NOISE**2)
+    # With few sizes to spare the variance is itself in doubt, and a gain counts for less.
+    return np.asarray(spare * np.log1p(gains / variance / spare) - 2 * np.log(len(step)))

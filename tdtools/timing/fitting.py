@@ -27,6 +27,8 @@ from tdtools.timing.tables import LeftOut, Table
 
 # A figure whose standard error is a larger share of it than this is not reported.
 _MOST_ERROR = 0.25
+# With a larger standard error than this, a figure may well be 10% off.
+_ROUGH_ERROR = 0.07
 # Within this many lines of the centre, a size has nearly all of the notch's loss.
 _CENTRE_LINES = 32
 # This far from a multiple of the period, a lane is well clear of the notch.
@@ -62,6 +64,8 @@ def _judge(sizes: Sizes, notch: Notch | None) -> tuple[Verdict, str, Curve | Non
     """Return the verdict, its evidence, the curve, and the sizes that the curve rests on."""
     if notch and notch.odds >= CONVINCING_ODDS:
         return "affected", _dips_text(sizes, notch), notch.curve, notch.used
+    if not sizes:
+        return "unknown", "No row can be used.", None, sizes.is_large
     if not sizes.is_large.any():
         evidence = "No usable row has 8 MB of weights, and smaller layers cannot show the notch."
         return "unknown", evidence, None, sizes.is_large
@@ -69,7 +73,7 @@ def _judge(sizes: Sizes, notch: Notch | None) -> tuple[Verdict, str, Curve | Non
     centred = sizes.place(MIB)[1] <= _CENTRE_LINES
     fast, slow = centred & sizes.is_fast, centred & sizes.is_slow
     if notch:
-        evidence = f"{_dips_text(sizes, notch)} That is too little to tell a notch from chance."
+        evidence = f"{_dips_text(sizes, notch)} It may be a notch, but chance could explain it."
     elif fast.sum() > slow.sum():
         curve, used = fit_curve(sizes, np.ones(len(sizes), bool))
         if curve.noise <= MOST_NOISE:
@@ -93,6 +97,8 @@ def _dips_text(sizes: Sizes, notch: Notch) -> str:
     lanes = lane_text(*np.unique(sizes.place(period)[0][notch.dips]) * period)
     factor = notch.curve.without_notch().misses(sizes)[notch.dips].max()
     text = f"Layers with lanes of {lanes} take up to {factor:.1f} times as long as they should."
+    if sizes.count_rows(notch.dips) == 1:
+        text += " This rests on one row."
     if notch.assumes_halves:
         text += f" The split of {lane_text(period)} is taken to be into halves."
     return text
@@ -118,37 +124,45 @@ def _measurements(sizes: Sizes, curve: Curve | None, used: Mask) -> Iterator[Mea
     distances = sizes.place(curve.period)[1] if curve and curve.period else None
     for index, (first, *_) in enumerate(sizes.rows):
         role: Role = "clear" if used[index] else "left out"
-        if curve and distances is not None and used[index] and distances[index] < curve.width:
+        if curve and distances is not None and used[index] and distances[index] < curve.reach:
             role = "near" if distances[index] >= 1 else "on"
         shape = first.in_channels, first.out_channels, first.is_split, first.lane_bytes
         yield Measurement(first.series, *shape, float(sizes.time[index]), fitted[index], role)
 
 
 def _with_figures(fit: Fit, sizes: Sizes, curve: Curve, notch: Notch | None) -> Fit:
-    def known(term: str, figure: float, digits: int) -> float | None:
-        return round(figure, digits) if curve.errors.get(term, np.inf) <= _MOST_ERROR else None
+    errors = {}
+
+    def known(name: str, term: str, figure: float, digits: int) -> float | None:
+        if not (error := curve.errors.get(term, np.inf)) <= _MOST_ERROR:
+            return None
+        errors[name] = round(error, 4)
+        return round(figure, digits)
 
     fit = replace(
         fit,
-        bandwidth_gb_s=known("mib_us", gb_per_second(MIB, curve.mib_us), 1),
-        call_us=known("call_us", curve.call_us, 1),
+        bandwidth_gb_s=known("bandwidth_gb_s", "mib_us", gb_per_second(MIB, curve.mib_us), 1),
+        call_us=known("call_us", "call_us", curve.call_us, 1),
+        errors=errors,
     )
-    if curve.step_us:
-        after = float(curve.task_us(sizes)[curve.stepped].min())
-        fit = replace(fit, step=Step(round(curve.step_us), round(after)))
+    if curve.step:
+        tasks = (curve if curve.step.beyond == "task" else curve.without_notch()).task_us(sizes)
+        after = None if curve.step.beyond == "moment" else round(tasks[curve.step.sizes].min())
+        fit = replace(fit, step=Step(round(curve.step_us), after))
     if notch and curve.period:
-        speed = known("notch_mib_us", gb_per_second(MIB, curve.notch_mib_us), 2)
+        speed = known("lap_us", "notch_mib_us", gb_per_second(MIB, curve.notch_mib_us), 2)
         fit = replace(fit, notch_bandwidth_gb_s=speed)
         # One slow row beside the notch could be an outlier that has drawn the slope to itself.
         on_slope = notch.dips & (sizes.place(curve.period)[1] >= _CENTRE_LINES / 4)
         if fit.period_bytes and sizes.warm_rows[on_slope].sum() >= 2:
-            recovery = known("width", curve.recovery_us_per_line, 3)
-            fit = replace(fit, recovery_us_per_line=recovery)
+            name = "recovery_us_per_line"
+            fit = replace(
+                fit, recovery_us_per_line=known(name, name, curve.recovery_us_per_line, 3)
+            )
     if fit.bandwidth_gb_s is None and fit.notch_bandwidth_gb_s is None:
         return fit
     judged = sizes.is_ample if sizes.is_ample.any() else sizes.is_large
-    errors = abs(1 / curve.misses(sizes) - 1)[judged]
-    error = round(float(np.median(errors)), 4)
+    error = round(float(np.median(abs(1 / curve.misses(sizes) - 1)[judged])), 4)
     return replace(fit, median_error=error, curve=_trace(fit, sizes, curve))
 
 
@@ -159,11 +173,12 @@ def _trace(fit: Fit, sizes: Sizes, curve: Curve) -> list[tuple[int, float]]:
     if fit.periods:
         curve = replace(curve, period=(period := likeliest(fit.periods)))
         centres = period * np.arange(1, min(lanes[-1] // period, _CURVE_POINTS) + 2)
-        around = centres[:, None] + np.linspace(-1, 1, 9) * curve.width * LINE_BYTES
+        reach = curve.reach * LINE_BYTES
+        around = centres[:, None] + np.array([-1, -0.99, -0.5, 0, 0.5, 0.99, 1]) * reach
         lanes = np.union1d(lanes, around.clip(lanes[0], lanes[-1]))
     shapes = [first._replace(in_channels=int(lane) // 2, out_channels=CORES) for lane in lanes]
     task = curve.task_us(Sizes([[shape._replace(is_split=False)] for shape in shapes]))
-    if fit.step:
+    if fit.step and fit.step.after_us:
         task += fit.step.added_us * (task >= fit.step.after_us)
     times = (curve.call_us + task) * (1 + curve.drift * sizes.progress.mean())
     return list(zip(lanes.astype(int).tolist(), times.tolist(), strict=True))
@@ -185,9 +200,10 @@ def _suggestions(fit: Fit, sizes: Sizes, notch: Notch | None) -> Iterator[Sugges
     elif not fit.period_bytes:
         lanes = [_telling_lane(period, fit.periods) for period in fit.periods[:-1]]
         yield suggest("the period", lanes, (0, _BESIDE))
-    if fit.periods and None in (fit.recovery_us_per_line, fit.notch_bandwidth_gb_s):
+    if fit.periods and fit.errors.get("recovery_us_per_line", np.inf) > _ROUGH_ERROR:
         offsets = [lines * LINE_BYTES for lines in (-128, -64, 0, 32, 96)] + [_BESIDE]
-        yield suggest("the recovery per line", [_telling_lane(fit.periods[-1], ())], offsets)
+        purpose = "the recovery per line" + " more exactly" * bool(fit.recovery_us_per_line)
+        yield suggest(purpose, [_telling_lane(fit.periods[-1], ())], offsets)
     figures = {"the bandwidth": fit.bandwidth_gb_s, "the cost of a call": fit.call_us}
     if missing := [name for name, figure in figures.items() if figure is None]:
         yield suggest(wording.listing(missing), [MIB / 2, MIB, 2 * MIB, 4 * MIB], [_BESIDE])

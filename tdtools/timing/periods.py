@@ -13,11 +13,13 @@ from tdtools.timing.curves import MOST_NOISE, Curve, fit_curve
 from tdtools.timing.sizes import MIB, SLOW, Floats, Mask, Sizes
 
 SHORTEST, LONGEST = MIB // 8, 8 * MIB
-# One slow row gives odds of at most 1 / _CHANCE, so it can never be enough.
+# One slow row gives odds of at most 1 / _CHANCE, which is not enough.
 CONVINCING_ODDS, SUSPICIOUS_ODDS = 25, 2
 
 # The chance that a row is slow for no reason, and the same at the start of a series.
 _CHANCE, _CHANCE_AT_START = 0.05, 0.25
+# In a long table with less noise than single calls have, and no other slow row, it is far smaller.
+_CHANCE_IF_STEADY, _STEADY_SIZES, _STEADY_NOISE = 0.005, 24, 0.025
 # The rows near one multiple may share a cause, so together they give no more than these odds.
 _MOST_PER_LAP = log(1000)
 # The distances from the centre, in lines, up to which a notch may make every size slow.
@@ -76,7 +78,7 @@ def _confirm(sizes: Sizes, best: int, dips: Mask, priors: Mapping[int, float]) -
     misses = curve.misses(sizes)
     dips = dips & (abs(np.log(misses)) < max(0.15, 3 * min(curve.noise, MOST_NOISE)))
     dips &= curve.time_us(sizes) > SLOW**0.5 * curve.without_notch().time_us(sizes)
-    fast, chances = sizes.is_fast | (misses < 1 / SLOW), _chances(sizes, periods[-1])
+    fast, chances = sizes.is_fast | (misses < 1 / SLOW), _chances(sizes, periods[-1], curve.noise)
     least = min(priors.values())
     total = logsumexp(
         [priors.get(p, least) + _log_odds(sizes, p, dips, fast, chances) for p in periods]
@@ -124,9 +126,12 @@ def _log_odds(sizes: Sizes, period: int, dips: Mask, fast: Mask, chances: Floats
     return float(np.logaddexp.reduce(totals)) - log(len(_REACHES))
 
 
-def _chances(sizes: Sizes, period: int) -> Floats:
+def _chances(sizes: Sizes, period: int, noise: float) -> Floats:
     """Return, for each size, how often the sizes off the notch are as slow as it is."""
     off = np.sort(sizes.excess[sizes.is_large & (sizes.place(period)[1] >= NOTCH_LINES)])
+    # Only where the notch was expected beforehand, since a slow row has to lie somewhere.
+    if period == MIB and len(off) >= _STEADY_SIZES and off[-1] <= 1.1 and noise <= _STEADY_NOISE:
+        return np.full(len(sizes), _CHANCE_IF_STEADY)
     as_slow = len(off) - np.searchsorted(off, sizes.excess)
     return np.maximum((as_slow + 1) / (len(off) + 1 / _CHANCE), _CHANCE)
 
@@ -134,16 +139,16 @@ def _chances(sizes: Sizes, period: int) -> Floats:
 def _equally_good(curve: Curve, sizes: Sizes) -> list[int]:
     """Return the periods with which the curve misses the fewest sizes, round ones if possible."""
 
-    def faults(period: int) -> int:
+    def faults(period: float) -> int:
         misses = replace(curve, period=period).misses(sizes)[sizes.is_large]
         # A time that is too short is harder to excuse than one that is too long.
         return int(np.sum(misses > curve.tolerance) + 2 * np.sum(misses < 1 / curve.tolerance))
 
     found = curve.period or MIB
-    parts = [_whole_lines(found / part) for part in range(1, int(found // SHORTEST) + 1)]
+    parts = [found / part for part in range(1, int(found // SHORTEST) + 1)]
     counts = {period: faults(period) + 2 * (period not in _ROUND) for period in [*_ROUND, *parts]}
     fewest = min(counts.values())
-    best = sorted(period for period, count in counts.items() if count == fewest)
+    best = sorted({_whole_lines(period) for period, count in counts.items() if count == fewest})
     return [period for period in best if period in _ROUND] or best
 
 

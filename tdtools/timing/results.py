@@ -1,7 +1,8 @@
 """What a fit found. Nothing here needs NumPy, so views can import it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from tdtools import wording
@@ -34,10 +35,10 @@ class Suggestion(NamedTuple):
 
 
 class Step(NamedTuple):
-    """A cost that is added once a task takes longer than `after_us`."""
+    """A cost that is added once a task takes longer than `after_us`, or else partway through."""
 
     added_us: float
-    after_us: float
+    after_us: float | None
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class Fit:
     """A chip's verdict and figures. A figure is None if the sizes cannot tell it.
 
     `periods` are those that fit equally well, and `points` counts the rows that were used. `curve`
-    holds pairs of a lane's bytes and the fitted time.
+    holds pairs of a lane's bytes and the fitted time. `errors` has the standard error of each known
+    figure, as a share of it.
     """
 
     path: str
@@ -64,6 +66,7 @@ class Fit:
     step: Step | None = None
     median_error: float | None = None
     curve: Sequence[tuple[int, float]] = ()
+    errors: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def period_bytes(self) -> int | None:
@@ -90,16 +93,21 @@ class Fit:
         if self.verdict == "unknown":
             return None
         figures = {"bandwidth_gb_s": self.bandwidth_gb_s, "call_us": self.call_us}
+        table = "a table" if self.path == "-" else Path(self.path).name
+        note = f"Its figures were fitted to the single layers of {table}"
         if self.verdict == "no dip":
-            return make_profile(self.chip, "reported unaffected", self.evidence, figures)
+            note = f"{note}." if any(figures.values()) else ""
+            return make_profile(self.chip, "reported unaffected", self.evidence, figures, note)
         period = likeliest(self.periods)
+        is_borrowed = self.period_bytes is None and period == M3.period_bytes
         figures |= {
-            "period_bytes": period,
+            "period_bytes": None if is_borrowed else period,
             "lap_us": self._lap_us(period),
             "recovery_us_per_line": self.recovery_us_per_line,
         }
-        evidence = f"{self.evidence} {self.assumption}".strip()
-        return make_profile(self.chip, "affected", evidence, figures)
+        note = f"{note}, and a whole model can lose more." if any(figures.values()) else ""
+        note = f"{note} {self.assumption}".strip()
+        return make_profile(self.chip, "affected", self.evidence, figures, note)
 
     def _lap_us(self, period: int) -> float | None:
         speed = self.notch_bandwidth_gb_s

@@ -14,7 +14,7 @@ MOST_CHANNELS = 65_536
 MOST_BYTES = 1 << 30
 
 # With 4096 outputs: on the notch for periods of 0.5, 1 and 2 MiB, on its slope, and beside it.
-_USUAL_INPUTS = (1024, 1152, 1920, 2048, 2056, 2064, 2176, 3072, 3200, 4096, 4104, 4224, 6272)
+_USUAL_INPUTS = (1024, 1152, 1920, 2048, 2056, 2064, 2176, 3072, 3584, 4096, 4104, 4224, 6272)
 
 
 class Shape(NamedTuple):

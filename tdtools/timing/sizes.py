@@ -72,14 +72,21 @@ class Sizes:
         return self.lane * CORES >= AMPLE_BYTES
 
     @cached_property
+    def row_progress(self) -> list[Floats]:
+        """How far into its series each row of each size was timed, from 0 to 1."""
+        lines: dict[str, list[int]] = defaultdict(list)
+        for rows in self.rows:
+            lines[rows[0].series] += [rows[0].line, rows[-1].line]
+        spans = {series: (min(each), max(each) + 1) for series, each in lines.items()}
+        return [
+            np.interp([row.line for row in rows], spans[rows[0].series], (0, 1))
+            for rows in self.rows
+        ]
+
+    @cached_property
     def progress(self) -> Floats:
-        """How far into its series a size was timed, from 0 to at most 1."""
-        lines = np.array([[rows[0].line, rows[-1].line] for rows in self.rows], float)
-        middle, progress = lines.mean(axis=1), np.zeros(len(self))
-        for series in np.unique(self.series):
-            own = self.series == series
-            progress[own] = (middle[own] - middle[own].min()) / max(np.ptp(lines[own]), 1)
-        return progress
+        """How far into its series a size was timed, on average."""
+        return np.array([each.mean() for each in self.row_progress], float)
 
     def count_rows(self, chosen: Mask) -> int:
         return sum(map(len, compress(self.rows, chosen)))

@@ -2,6 +2,7 @@
 
 import random
 import re
+import statistics
 import subprocess
 import sys
 from collections import Counter
@@ -11,9 +12,11 @@ import pytest
 
 from fixtures.timings.simulate import MIB, as_csv, sweep, task_us
 from tdtools import notch, timing
+from tdtools.timing.shapes import shapes_of
 
 ROOT = Path(__file__).parents[2]
 SIMULATED = "fixtures/timings/simulated.csv"
+ARTICLE = range(1536, 2561, 32)
 EXACT = {"noise": 0, "outliers": 0, "drift": 0, "step": 0}
 
 
@@ -65,7 +68,22 @@ def test_dips_at_2_and_8_mib_do_not_tell_the_period(corpus):
     assert 2048 in found.next_in_channels
     assert [row.line for row in found.left_out if "start" in row.reason][:5] == [2, 3, 4, 5, 6]
     assert found.profile().period_bytes == MIB
-    assert "assumes a period of 1 MiB" in found.profile().evidence
+    assert "period_bytes" not in found.profile().measured
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["lint", "fixtures/d2048.hwx"],
+        ["diff", "fixtures/d2044.hwx", "fixtures/d2048.hwx"],
+        ["plan", "fixtures/configs/llama-3.2-1b.json"],
+    ],
+)
+def test_estimates_say_what_a_fitted_profile_rests_on(cli, corpus, tmp_path, command):
+    cli("fit", corpus / "timings/m4-max.csv", "-o", tmp_path / "mine.toml")
+    text = " ".join(cli(*command, "--chip", tmp_path / "mine.toml").out.split())
+    assert "fitted to the single layers of m4-max.csv, and a whole model can lose more" in text
+    assert "assumes a period of 1 MiB" in text
 
 
 @pytest.mark.parametrize("mib", [0.5, 1, 2, 0.75])
@@ -79,6 +97,51 @@ def test_dense_sweeps(mib, is_shuffled):
     figures = found.bandwidth_gb_s, found.call_us, found.lap_us, found.recovery_us_per_line
     assert figures == pytest.approx((64.2, 110, 866 * mib, 3.18 * mib), rel=0.1)
     assert found.step == pytest.approx((120, 350), rel=0.15)
+
+
+def test_one_steady_time_per_size_as_in_the_article():
+    found = fit(sweep(ARTICLE, **EXACT | {"noise": 0.01}))
+    assert (found.verdict, found.period_bytes) == ("affected", None)
+    assert "rests on one row" in found.evidence
+    assert 2048 in found.next_in_channels
+
+
+def around_notches(period):
+    centres = range(period // 512, 4 * period // 512 + 1, period // 512)
+    slopes = [centre + by for centre in centres for by in range(-40, 41, 4)]
+    return sorted({*range(512, centres[-1] + 513, 128), *slopes})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_slope_that_is_cut_off_at_256_lines(seed):
+    rows = sweep(around_notches(2 * MIB) * 3, seed, period=2 * MIB, lap=1732, cutoff=256)
+    found = fit(rows)
+    assert (found.lap_us, found.recovery_us_per_line) == pytest.approx((1732, 3.18), rel=0.1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_step_that_most_sizes_are_beyond(seed):
+    chip = {"period": 2 * MIB, "lap": 1732, "recovery": 6.36}
+    found = fit(sweep(around_notches(2 * MIB) * 3, seed, call=70, step=195, **chip))
+    assert (found.call_us, found.step.added_us) == pytest.approx((70, 195), rel=0.1)
+
+
+def test_a_step_partway_through_the_run():
+    sizes = random.Random(0).sample(range(1024, 6400, 16), 336)
+    rows = sweep(sizes, step=0, drift=0)
+    found = fit([*rows[:168], *((*row[:3], row[3] + 120) for row in rows[168:])])
+    assert found.step == (pytest.approx(120, rel=0.15), None)
+
+
+def test_repeats_show_the_drift():
+    found = fit(sweep([*range(1024, 6400, 256)] * 20, drift=0.25, step=0))
+    assert (found.bandwidth_gb_s, found.lap_us) == pytest.approx((64.2, 866), rel=0.04)
+
+
+def test_standard_errors_match_the_real_ones():
+    fits = [fit(sweep(range(1024, 6400, 16), seed)) for seed in range(12)]
+    scores = [(each.lap_us / 866 - 1) / each.errors["lap_us"] for each in fits]
+    assert 0.5 < statistics.pstdev(scores, 0) < 1.6
 
 
 def test_a_period_that_is_not_round():
@@ -107,7 +170,9 @@ def flat(sizes, **options):
 
 
 TRAPS = {
-    "a lone outlier": slowed(flat(range(1536, 2561, 32)), {2048}),
+    "a lone outlier among single calls": slowed(flat(ARTICLE, noise=0.05), {2048}),
+    "one of two outliers": slowed(flat(ARTICLE), {2048, 2400}),
+    "a lone outlier at 2 MiB": slowed(flat(range(1536, 5000, 64)), {4096}),
     "a lone outlier at the end": slowed(flat(range(1024, 4097, 512)), {4096}),
     "slow first sizes": slowed(flat(range(2048, 2200)), range(2048, 2060)),
     "two slow first sizes": slowed(flat([2048, 4096, 2560, 3584, 4608]), {2048, 4096}),
@@ -171,6 +236,13 @@ def test_the_suggested_sizes_tell_the_rest(period):
     assert found.recovery_us_per_line == pytest.approx(3.18, rel=0.15)
 
 
+@pytest.mark.parametrize("mib", [0.5, 1, 2])
+def test_the_usual_sizes_of_bench_tell_the_period(mib):
+    sizes = [shape.inputs for shape in shapes_of(None, 4096)] * 40
+    found = fit(sweep(sizes, period=int(mib * MIB), lap=866 * mib, recovery=3.18 * mib))
+    assert (found.period_bytes, found.lap_us) == (mib * MIB, pytest.approx(866 * mib, rel=0.1))
+
+
 def test_offsets_between_series_do_not_hide_a_notch():
     quick = sweep(range(1536, 4700, 512), **EXACT)
     slow = renamed(sweep(range(3584, 8800, 512), call=250, **EXACT), "slow")
@@ -188,6 +260,7 @@ def test_a_profile_for_chip(cli, tmp_path):
         assert notch.standing(lane, profile).time_us == pytest.approx(task_us(lane), rel=0.05)
     linted = cli("lint", "fixtures/d2048.hwx", "--chip", path, "--format", "json")
     assert linted.json["estimates_for"] == "simulated"
+    assert 'on the chip "simulated"' in cli("lint", "fixtures/d2048.hwx", "--chip", path).out
 
 
 def test_no_dip_is_reported_unaffected(cli, save, tmp_path):
