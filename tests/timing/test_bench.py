@@ -257,6 +257,7 @@ def test_a_join_that_falls_to_the_cpu(cli, fake_mac, model, split):
     result = cli("bench", model, split(model), *QUICK, "--format", "json")
     (found,) = result.json["functions"]
     assert found["moved"] == [{"layer": "up", "operation": "up", "device": "cpu"}]
+    assert "not all on the engine" in cli("bench", model, result.json["b"], *QUICK).out
 
 
 def test_other_weights_on_the_cpu(cli, fake_mac, model, tmp_path):
