@@ -135,3 +135,10 @@ def test_auto_is_this_mac(monkeypatch):
     monkeypatch.setattr(profiles.sys, "platform", "darwin")
     monkeypatch.setattr(profiles, "sysctl", {"machdep.cpu.brand_string": "Apple M4 Max"}.get)
     assert notch.profile_for("auto").name == "m4-max"
+
+
+def test_a_misspelt_chip_is_doubted():
+    assert "did you mean m4-max" in notch.profile_for("m4mx").caveat
+    assert (
+        notch.profile_for("M2 Ultra").caveat == "The M2 Ultra has no figures, so the M3's are used."
+    )

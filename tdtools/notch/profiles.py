@@ -32,6 +32,7 @@ _FIGURES = {
     "lap_us": (1, 1e7),
     "recovery_us_per_line": (1e-3, 1e7),
 }
+_APPLE_CHIP = re.compile(r"[am]\d+(-[a-z]|-bionic|-pro|-max|-ultra)?")
 _NO_EVIDENCE = "No public measurement of it is known."
 
 
@@ -164,7 +165,9 @@ def profile_for(chip: "str | os.PathLike[str] | Profile | None") -> Profile:
     if isinstance(chip, os.PathLike) or is_path(chip):
         return read_profile(Path(chip))
     name = chip_name(this_chip() if chip.lower() == "auto" else chip)
-    return PROFILES.get(name) or make_profile(name or chip, "unknown", _NO_EVIDENCE, {})
+    doubt = f"No chip of that name is known to exist{did_you_mean(name, PROFILES) or '.'}"
+    note = "" if _APPLE_CHIP.fullmatch(name) else doubt
+    return PROFILES.get(name) or make_profile(name or chip, "unknown", _NO_EVIDENCE, {}, note)
 
 
 def is_path(chip: str, folder: Path = Path()) -> bool:

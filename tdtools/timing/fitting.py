@@ -12,11 +12,11 @@ from tdtools.timing.curves import MOST_NOISE, Curve, fit_curve
 from tdtools.timing.periods import CONVINCING_ODDS, Notch, find_notch
 from tdtools.timing.results import (
     Fit,
+    FitVerdict,
     Measurement,
     Role,
     Step,
     Suggestion,
-    Verdict,
     gb_per_second,
     lane_text,
     likeliest,
@@ -60,7 +60,7 @@ def fit_table(table: Table) -> Fit:
     return replace(fit, suggestions=list(_suggestions(fit, sizes, notch)))
 
 
-def _judge(sizes: Sizes, notch: Notch | None) -> tuple[Verdict, str, Curve | None, Mask]:
+def _judge(sizes: Sizes, notch: Notch | None) -> tuple[FitVerdict, str, Curve | None, Mask]:
     """Return the verdict, its evidence, the curve, and the sizes that the curve rests on."""
     if notch and notch.odds >= CONVINCING_ODDS:
         return "affected", _dips_text(sizes, notch), notch.curve, notch.used

@@ -10,7 +10,7 @@ from tdtools.notch import CORES, M3, Profile
 from tdtools.notch.profiles import make_profile
 from tdtools.timing.tables import LeftOut
 
-Verdict = Literal["affected", "no dip", "unknown"]
+FitVerdict = Literal["affected", "no dip", "unknown"]
 Role = Literal["clear", "near", "on", "left out"]
 
 
@@ -52,7 +52,7 @@ class Fit:
 
     path: str
     chip: str
-    verdict: Verdict
+    verdict: FitVerdict
     evidence: str
     points: int
     left_out: Sequence[LeftOut]
