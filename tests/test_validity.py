@@ -238,6 +238,11 @@ def test_a_larger_kernel_needs_more_weights():
     assert found(single_task("conv", BIG_KERNEL).load()) == {("missing-weights", 0)}
 
 
+def test_lanes_may_step_through_the_kernel():
+    stepping = BIG_KERNEL | {"kernel_dma.kernel_ocg_stride": 0x800}
+    assert found(single_task("conv", stepping, "h14").load()) == set()
+
+
 def test_an_unwritten_stride_is_counted_and_not_judged():
     recipe = single_task("relu", {"tile_dma_dst.dst_base": 64}, "h15")
     del recipe.tasks[0]["tile_dma_dst.dst_channel_stride"]

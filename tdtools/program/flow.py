@@ -165,8 +165,11 @@ class _Tracer:
         binding = self._binding(slot)
         if binding.memory.is_empty and binding.place == "weights":
             return _constant_weights(slot, offset, size)
-        history = binding.read(offset, Footprint.dense(size))
-        return Access("weights", *binding[:2], slot, offset, size, *history, "dma", None)
+        place, name, _, _ = binding
+        producers, known, gaps = binding.read(offset, Footprint.dense(size))
+        return Access(
+            "weights", place, name, slot, offset, size, producers, known, gaps, "dma", None
+        )
 
 
 @lru_cache(1 << 10)

@@ -23,6 +23,7 @@ _KERNEL = (
     "common.upsample_y",
     "common.winograd_1d",
     "kernel_dma.aligned_coeff_size",
+    "kernel_dma.kernel_ocg_stride",
 )
 _CORES = (
     "common.task_type",
@@ -117,10 +118,11 @@ def missing_weights(task: Task) -> Iterator[Problem]:
 @lru_cache(1 << 12)
 def _kernel_bytes(kernel_format: int | None, *values: int | None) -> int:
     """Return the least that a dense convolution's weights can take, or 0 if that is not known."""
-    *sizes, upsample_x, upsample_y, winograd, aligned_size = (value or 0 for value in values)
-    if max(upsample_x, upsample_y) > 1 or winograd or aligned_size:
+    *sizes, upsample_x, upsample_y, winograd, aligned_size, step = (value or 0 for value in values)
+    needed = prod(sizes) * (2 if kernel_format == _FP16 else 1)
+    if max(upsample_x, upsample_y) > 1 or winograd or aligned_size or 0 < step < needed:
         return 0
-    return prod(sizes) * (2 if kernel_format == _FP16 else 1)
+    return needed
 
 
 @lru_cache(1 << 12)
