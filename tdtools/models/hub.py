@@ -18,6 +18,7 @@ from tdtools.models.checkpoints.safetensors import Tensors
 from tdtools.models.coreml.opening import UNREAD_SUFFIXES
 from tdtools.models.huggingface import CONFIG, Config
 from tdtools.models.layers import Model
+from tdtools.models.names import some
 
 SCHEME = "hf://"
 # A larger file holds weights, whatever its name.
@@ -161,7 +162,7 @@ class _Repository:
         if not names:
             return "the repository has no files there"
         if nested := {name.rpartition("/")[0] for name in names if safetensors.is_part(name)}:
-            folders = safetensors.some([self.path(folder) for folder in sorted(nested)])
+            folders = some([self.path(folder) for folder in sorted(nested)])
             return f"its checkpoints are in folders; pass one of them: {folders}"
         for name in sorted(names, key=self._sizes.__getitem__, reverse=True):
             paths = [*reversed(PurePosixPath(name).parents), PurePosixPath(name)]

@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from tdtools import notch, wording
+from tdtools import notch
+from tdtools.models.names import some
 from tdtools.notch.splits import Axis, Layer, most_channels, split_layer
 from tdtools.planning.options import Options
 
@@ -17,7 +18,6 @@ LayerVerdict = Literal["clear", "split", "unsplittable"]
 MANY_ROWS = 256
 
 _NEVER_WIDENS = re.compile(r"m([4-9]|\d\d)\b")
-_MOST_NAMES = 4
 
 
 @dataclass(frozen=True)
@@ -200,13 +200,7 @@ def notes_on(groups: Iterable[LayerGroup]) -> list[str]:
     for group in groups:
         for note in group.notes:
             names[note][group.name] = None
-    return [f"{_some(list(each))}: {note}." for note, each in names.items()]
-
-
-def _some(names: Sequence[str]) -> str:
-    if len(names) > _MOST_NAMES:
-        names = [*names[: _MOST_NAMES - 1], f"{len(names) - _MOST_NAMES + 1:,} more"]
-    return wording.listing(names)
+    return [f"{some(list(each))}: {note}." for note, each in names.items()]
 
 
 def streaming_us(groups: Iterable[LayerGroup]) -> BeforeAfter:

@@ -20,6 +20,7 @@ from tdtools.models.coreml.opening import (
     interpreting,
 )
 from tdtools.models.coreml.rewriting import smallest_step
+from tdtools.models.names import DIGITS, shared_pattern
 from tdtools.notch.splits import is_well_outside
 from tdtools.planning.advice import MANY_ROWS, Advice, LayerGroup, Usage, advise
 from tdtools.planning.options import Options
@@ -204,7 +205,7 @@ def _grouped(operations: Iterable[AdvisedOperation], path: str) -> list[LayerGro
         use = file.path, layer.storage, advice
         if first_function.setdefault(use, layer.function) is layer.function:
             names = label(layer.name, layer.weight_name), layer.weight_name or ""
-            key = *(re.sub(r"\d+", "0", name) for name in names), advice
+            key = *(DIGITS.sub("0", name) for name in names), advice
             groups[key].append(names)
             advice_of[key] = advice
     return [
@@ -212,14 +213,8 @@ def _grouped(operations: Iterable[AdvisedOperation], path: str) -> list[LayerGro
             **vars(advice_of[key]), name=name, weight=weight or None, path=path, count=len(each)
         )
         for key, each in groups.items()
-        for name, weight in [map(_pattern, zip(*each, strict=True))]
+        for name, weight in [map(shared_pattern, zip(*each, strict=True))]
     ]
-
-
-def _pattern(names: Sequence[str]) -> str:
-    """Return the name that some layers share, with * for each number that varies."""
-    columns = zip(*(re.split(r"(\d+)", name) for name in names), strict=True)
-    return "".join(column[0] if len(set(column)) == 1 else "*" for column in columns)
 
 
 def distant_second_forms(surveys: Mapping[Path, Survey]) -> dict[Path, Path]:

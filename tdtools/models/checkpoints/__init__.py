@@ -11,6 +11,7 @@ from tdtools.models.checkpoints.layers import find_layers
 from tdtools.models.checkpoints.safetensors import Folder, LocalFolder
 from tdtools.models.huggingface import CONFIG, Config
 from tdtools.models.layers import Model, NamedLayer
+from tdtools.models.names import some
 
 
 def is_checkpoint(path: str) -> bool:
@@ -69,7 +70,7 @@ def _config_in(folder: Folder) -> Config:
 def _merge(derived: Model, stored: Model) -> Model:
     """Return a config's layers with their weights' names, and then the checkpoint's others."""
     layers, others = [], list(stored.layers)
-    unsized = safetensors.some([name for name, _ in stored.unsized])
+    unsized = some([name for name, _ in stored.unsized])
     for layer in derived.layers:
         twin = next((other for other in others if _is_same(layer, other)), None)
         if twin is None and not layer.is_head:

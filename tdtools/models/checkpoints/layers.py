@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from math import prod
 
 from tdtools.models import huggingface
-from tdtools.models.checkpoints.safetensors import Tensors, some
+from tdtools.models.checkpoints.safetensors import Tensors
 from tdtools.models.checkpoints.weights import Classifier, Unsized, Weight, leaf_of, module_of
 from tdtools.models.huggingface import CONFIG, HEAD, Config
 from tdtools.models.layers import Model, NamedLayer
+from tdtools.models.names import in_natural_order, shared_pattern, some
 from tdtools.notch.splits import Layer
 
 _NUMBER = re.compile(r"(?<![^._])(\d+)(?![^._])")
@@ -31,7 +32,7 @@ _SMALL = 1 << 18
 def find_layers(tensors: Tensors, config: Config, path: str) -> Model:
     """Return the model that some tensors make up. `config` is empty if there is none."""
     classifier = Classifier(tensors, config)
-    found = sorted(classifier.weights(), key=lambda weight: _natural(weight.name))
+    found = sorted(classifier.weights(), key=lambda weight: in_natural_order(weight.name))
     weights = [weight for weight in found if isinstance(weight, Weight)]
     unsized = [weight for weight in found if isinstance(weight, Unsized)]
     notes = huggingface.quantisation_notes(config)
@@ -130,7 +131,7 @@ def _group(weights: Iterable[Weight]) -> list[NamedLayer]:
         groups[tuple(_NUMBER.split(weight.name)[::2]), weight.shape].append(weight)
     layers = []
     for (_, shape), group in groups.items():
-        pattern = _pattern([weight.name for weight in group])
+        pattern = shared_pattern([weight.name for weight in group], _NUMBER)
         name = re.sub(r"^(?:model\.)+", "", module_of(pattern)).replace(".", "_")
         layers.append(NamedLayer(name, shape, sum(weight.number for weight in group), pattern))
     return layers
@@ -140,14 +141,4 @@ def _group_unsized(unsized: Iterable[Unsized]) -> list[tuple[str, str]]:
     groups = defaultdict(list)
     for each in unsized:
         groups[tuple(_NUMBER.split(each.name)[::2]), each.reason].append(each.name)
-    return [(_pattern(names), reason) for (_, reason), names in groups.items()]
-
-
-def _pattern(names: Sequence[str]) -> str:
-    """Return the name that some tensors share, with `*` for each number in which they differ."""
-    columns = zip(*map(_NUMBER.split, names), strict=True)
-    return "".join(column[0] if len(set(column)) == 1 else "*" for column in columns)
-
-
-def _natural(name: str) -> str:
-    return _NUMBER.sub(lambda number: number[0].zfill(8), name)
+    return [(shared_pattern(names, _NUMBER), reason) for (_, reason), names in groups.items()]

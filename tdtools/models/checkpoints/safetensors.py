@@ -7,10 +7,11 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from tdtools import filetypes, wording
+from tdtools import filetypes
 from tdtools.errors import FormatError
 from tdtools.files import Input, reading, unreadable
 from tdtools.models.huggingface import Config, parse_json
+from tdtools.models.names import some
 from tdtools.notch.splits import MOST_CHANNELS
 
 SUFFIX = ".safetensors"
@@ -116,11 +117,6 @@ def parse_tensor(name: str, dtype: Any, shape: Any, metadata: Any) -> Tensor:
         limits = f"{_MAX_RANK} dimensions of {MOST_CHANNELS:,}"
         raise FormatError(f"{name[:200]} has a shape past the limit, {limits}")
     return Tensor(dtype, tuple(shape), metadata.get("format") if type(metadata) is dict else None)
-
-
-def some(names: Sequence[str]) -> str:
-    """Return the first few names as a list in words."""
-    return wording.listing([*names[:3], f"{len(names) - 3:,} more"] if len(names) > 4 else names)
 
 
 def _listed_shards(folder: Folder, index: str) -> list[str]:

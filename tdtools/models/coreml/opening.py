@@ -13,6 +13,7 @@ from tdtools.errors import FormatError
 from tdtools.files import reading, unreadable
 from tdtools.models.coreml import protobuf, text
 from tdtools.models.coreml.mil import Offsets, Program
+from tdtools.models.names import in_natural_order
 
 PACKAGE, COMPILED = ".mlpackage", ".mlmodelc"
 
@@ -77,7 +78,7 @@ def find_models(folder: Path) -> list[Path]:
 
     def search(folder: Path) -> Iterator[Path]:
         seen.add(folder.resolve())
-        for entry in sorted(folder.iterdir(), key=_in_natural_order):
+        for entry in _entries(folder):
             if entry.name.startswith((".", "__MACOSX")):
                 continue
             if entry.suffix.lower() == ".zip" and entry.with_suffix("").is_dir():
@@ -133,7 +134,7 @@ def _open_compiled(path: Path) -> CoreMLModel:
 
 def _compiled_stages(folder: Path, name: str) -> Iterator[tuple[str, Path]]:
     yield name, folder
-    for entry in sorted(folder.iterdir(), key=_in_natural_order):
+    for entry in _entries(folder):
         if re.fullmatch(r"model\d+", entry.name) and entry.is_dir():
             yield from _compiled_stages(entry, f"{name}/{entry.name}".lstrip("/"))
 
@@ -208,6 +209,5 @@ def _inside(owner: Path, name: str) -> Path:
     return Path(path)
 
 
-def _in_natural_order(path: Path) -> str:
-    """Return a key that sorts chunk2 before chunk10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), path.name)
+def _entries(folder: Path) -> list[Path]:
+    return sorted(folder.iterdir(), key=lambda entry: in_natural_order(entry.name))
