@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tdtools import filetypes, notch, wording
 from tdtools.errors import FormatError, UsageError
 from tdtools.models import checkpoints, hub, huggingface
-from tdtools.models.coreml.opening import find_models, form_of, open_model, second_forms
+from tdtools.models.coreml.opening import COMPILED, find_models, form_of, open_model, second_forms
 from tdtools.models.layers import Model, NamedLayer
 from tdtools.notch.splits import Axis, Layer
 from tdtools.planning.advice import (
@@ -203,6 +203,10 @@ class _Planner:
                 inner = Path(error.path or path)
                 prefix = f"{inner.relative_to(path)}: " if path in inner.parents else ""
                 self._failures.append(PlanError(shown(path), prefix + error.message))
+            except UsageError as error:  # a package needs an extra, but the others may not
+                if COMPILED not in map(form_of, paths):
+                    raise
+                self._failures.append(PlanError(shown(path), str(error)))
         twins |= distant_second_forms(surveys)
         self._surveys += (survey for path, survey in surveys.items() if path not in twins)
         if names := wording.listing([path.name for path in twins.values()]):

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import tdtools
+from tdtools.models.coreml import protobuf
 from tdtools.planning import plan, split
 from tests.coreml.programs import blob, const, dense, flexible, function, linear, tensor, write
 
@@ -242,6 +243,17 @@ def test_a_model_in_both_forms_counts_once(folder):
     (folder / "chunk2.mlpackage").mkdir()
     result = plan(folder)
     assert sum(result.counts.values()) == 3 and "both forms" in result.notes[0]
+
+
+def test_without_coremltools_a_package_does_not_hide_the_compiled_models(cli, folder, monkeypatch):
+    def missing():
+        raise tdtools.errors.UsageError("an .mlpackage needs coremltools")
+
+    monkeypatch.setattr(protobuf, "proto", missing)
+    (folder / "head.mlpackage").mkdir()
+    result = cli("plan", folder)
+    assert result.status == 2 and "Incomplete. 2 errors in 3 layers" in result.out
+    assert "head.mlpackage: an .mlpackage needs coremltools" in result.err
 
 
 def test_a_folder_whose_config_is_whole_is_planned_from_it(folder, pytestconfig):
