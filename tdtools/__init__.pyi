@@ -21,10 +21,13 @@ from .linting.rules import rule as rule
 from .loading import load as load
 from .loading import strip as strip
 from .notch.splits import suggest_split as suggest_split
+from .planning import Plan as Plan
+from .planning import Split as Split
 from .planning import plan as plan
 from .planning import split as split
 from .program import IncompleteError as IncompleteError
 from .program import Procedure as Procedure
 from .program import Program as Program
+from .program.flow import Access as Access
 from .program.lanes import Lane as Lane
 from .program.tasks import Task as Task
