@@ -119,9 +119,11 @@ class _Model(NamedTuple):
     def _shape(self, function: Function, name: str, declared: tuple[int, ...]) -> tuple[int, ...]:
         if FLEXIBLE not in declared:
             return declared or (1,)
-        if name not in function.smallest_inputs:
-            raise FormatError(f"it does not say what shapes {name} may have", path=self.path)
-        return tuple(max(size, 1) for size in function.smallest_inputs[name])
+        # The compute plan is of the default shape, and another shape may run on the CPU.
+        flexible = function.flexible_inputs.get(name)
+        if not flexible or not flexible.default:
+            raise FormatError(f"it does not say what default shape {name} has", path=self.path)
+        return flexible.default
 
 
 def compare(

@@ -115,3 +115,9 @@ def test_odd_strings_print_back(string):
     line = f"string y = const()[name = string({string}), val = string({string})];"
     source = programs.program(programs.function("", [line])).encode()
     assert text.unparse(*text.parse(source), {}) == source
+
+
+def test_a_flexible_input_has_its_smallest_and_its_default_shape(corpus):
+    program, _ = text.parse((corpus / "coreml/two_functions.mlmodelc/model.mil").read_bytes())
+    shapes = [function.flexible_inputs["input"] for function in program.functions]
+    assert shapes == [((0,), (4,)), ((0,), (2,))]

@@ -124,7 +124,8 @@ class _Search:
     def run(self, body: Block) -> None:
         first = len(self._found.layers)
         for variable in self._function.inputs:
-            smallest = self._function.smallest_inputs.get(variable.name, ())
+            flexible = self._function.flexible_inputs.get(variable.name)
+            smallest = flexible.smallest if flexible else ()
             self._shapes.define(variable, [max(size, 1) for size in smallest])
         self._visit(body)
         for layer in self._found.layers[first:]:

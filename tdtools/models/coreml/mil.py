@@ -127,18 +127,25 @@ class Block:
     attributes: dict[str, Value] = field(default_factory=dict)
 
 
+class FlexibleInput(NamedTuple):
+    """The smallest shape that an input may have, and its default, which is () if none is given."""
+
+    smallest: Shape
+    default: Shape
+
+
 @dataclass(slots=True, eq=False)
 class Function:
     """A function, with a body for each operation set that it supports.
 
-    `smallest_inputs` gives the smallest shape that each flexible input may have.
+    `flexible_inputs` has the shapes of each input that may have several.
     """
 
     name: str
     inputs: list[Variable]
     attributes: dict[str, Value]
     bodies: dict[str, Block]
-    smallest_inputs: Mapping[str, Shape]
+    flexible_inputs: Mapping[str, FlexibleInput]
 
     def blocks(self) -> Iterator[Block]:
         """Yield each body, and then the blocks of its branches and loops."""

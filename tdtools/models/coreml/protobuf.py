@@ -16,11 +16,11 @@ from tdtools.models.coreml.mil import (
     Block,
     Element,
     Encoded,
+    FlexibleInput,
     Function,
     Offsets,
     Operation,
     Program,
-    Shape,
     Stored,
     Type,
     Value,
@@ -84,14 +84,14 @@ def read_program(spec: Message) -> Program:
                 key: _read_block(body)
                 for key, body in sorted(function.block_specializations.items())
             },
-            dict(_smallest_inputs(described.get(name, spec.description))),
+            dict(_flexible_inputs(described.get(name, spec.description))),
         )
         for name, function in sorted(spec.mlProgram.functions.items())
     ]
     return Program(_read_attributes(spec.mlProgram), functions)
 
 
-def _smallest_inputs(description: Message) -> Iterator[tuple[str, Shape]]:
+def _flexible_inputs(description: Message) -> Iterator[tuple[str, FlexibleInput]]:
     for feature in description.input:
         array, image = feature.type.multiArrayType, feature.type.imageType
         shapes = [tuple(each.shape) for each in array.enumeratedShapes.shapes]
@@ -102,7 +102,7 @@ def _smallest_inputs(description: Message) -> Iterator[tuple[str, Shape]]:
             sizes = image.imageSizeRange
             shapes.append((1, 1, sizes.heightRange.lowerBound, sizes.widthRange.lowerBound))
         if shapes:
-            yield feature.name, min(shapes, key=prod)
+            yield feature.name, FlexibleInput(min(shapes, key=prod), tuple(array.shape))
 
 
 def _read_block(block: Message) -> Block:

@@ -16,6 +16,7 @@ from tdtools.models.coreml.mil import (
     Block,
     Element,
     Encoded,
+    FlexibleInput,
     Function,
     Inline,
     Offsets,
@@ -109,7 +110,7 @@ class _Parser:
         inputs, attributes = self._items(self._variable, ")"), self._attributes()
         body = self._block([])
         self._expect(";")
-        return Function(name, inputs, attributes, {opset: body}, _smallest_inputs(attributes))
+        return Function(name, inputs, attributes, {opset: body}, _flexible_inputs(attributes))
 
     def _block(self, inputs: list[Variable]) -> Block:
         self._depth += 1
@@ -298,10 +299,11 @@ def _decode(source: str, kind: Type) -> list[Element]:
         raise ValueError(error) from error
 
 
-def _smallest_inputs(attributes: Mapping[str, Value]) -> dict[str, Shape]:
+def _flexible_inputs(attributes: Mapping[str, Value]) -> dict[str, FlexibleInput]:
     flexible = attributes.get("FlexibleShapeInformation")
     source = str(flexible.content[0]) if flexible else ""
     shapes: dict[str, list[Shape]] = {}
+    defaults: dict[str, Shape] = {}
     _, *sections = re.split(r'\(\s*"(\w+)"\s*,', source)
     for title, section in zip(sections[::2], sections[1::2], strict=True):
         for name, lists in re.findall(r'"([^"]*+)"\s*,\s*(\[[-\d\s,\[\]]*+)', section):
@@ -313,7 +315,12 @@ def _smallest_inputs(attributes: Mapping[str, Value]) -> dict[str, Shape]:
                 shapes.setdefault(name, []).append(tuple(min(row[:1], default=1) for row in rows))
             elif title == "EnumeratedShapes" and rows:
                 shapes.setdefault(name, []).extend(rows)
-    return {name: min(each, key=prod) for name, each in shapes.items()}
+            elif title == "DefaultShapes" and rows:
+                defaults[name] = rows[0]
+    return {
+        name: FlexibleInput(min(each, key=prod), defaults.get(name, ()))
+        for name, each in shapes.items()
+    }
 
 
 def unparse(program: Program, style: Style, offsets: Offsets) -> bytes:
