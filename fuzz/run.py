@@ -11,7 +11,7 @@ import atheris
 
 with atheris.instrument_imports(include=["tdtools"]):
     import tdtools
-    from fuzz.exercise import FIXTURES, TARGETS, exercise
+    from fuzz.exercise import FIXTURES, TARGETS, anec_of, exercise
     from fuzz.mil import exercise_mil
     from tests.coreml import programs
 
@@ -32,9 +32,11 @@ def mil_seeds():
 
 def seeds():
     yield from mil_seeds()
+    yield anec_of((FIXTURES / "h13.hwx").read_bytes())[:LONGEST]
     paths = list(FIXTURES.glob("*.hwx"))
     if corpus := os.environ.get("TDTOOLS_CORPUS"):
         paths += Path(corpus).glob("hwx/*.hwx")
+        yield from (path.read_bytes() for path in Path(corpus).glob("anec/*.anec"))
     for path in paths:
         data, program = path.read_bytes(), tdtools.load(path)
         section = next(each for each in program.sections if each.holds_tasks)
