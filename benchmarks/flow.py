@@ -9,6 +9,7 @@ import sys
 import tempfile
 from functools import cache, partial
 from pathlib import Path
+from statistics import median
 
 import tdtools
 from benchmarks import models
@@ -110,7 +111,8 @@ def measurements(folder):
             cost, ratio = compare(work, bare, 3)
             yield name, cost, ratio, "× baseline", times
             yield name, cost, cost.mebibytes, " MiB", mebibytes
-            growth = cost.seconds / command(*line.split(), small)().seconds
+            tenth = command(*line.split(), small)
+            growth = cost.seconds / median(tenth().seconds for _ in range(5))
             yield name, cost, growth, "× a tenth of the tasks", TIMES_A_TENTH
 
 
