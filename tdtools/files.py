@@ -18,9 +18,8 @@ Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 STDIN = "-"
 CHUNK = 1 << 20
 MAX_TOML_BYTES = 16 << 20
-_COMPILE_COMMANDS = (
-    '`xcrun coremlc compile X.mlpackage .` and `mil_to_hwx -a h15 -i "$PWD/X.mlmodelc/" -o ./ X`'
-)
+MIL_TO_HWX = '`mil_to_hwx -a h15 -i "$PWD/X.mlmodelc/" -o ./ X`'
+COREMLC = "`xcrun coremlc compile X.mlpackage .`"
 _ANOTHER_NAME = "give the output another name"
 _PROTECTED_CACHE = "com.apple.aned"
 
@@ -132,7 +131,7 @@ def unreadable(path: str, error: OSError) -> FormatError:
     if isinstance(error, PermissionError) and _PROTECTED_CACHE in os.path.realpath(path):
         cause += (
             "; System Integrity Protection hides Core ML's cache, even from root."
-            f" Compile the model to a .hwx yourself, with {_COMPILE_COMMANDS}"
+            f" Compile the model to a .hwx yourself, with {COREMLC} and {MIL_TO_HWX}"
         )
     return FormatError(cause, path=path)
 

@@ -1,11 +1,13 @@
 """Recognises files that a command cannot use, and says what to pass instead."""
 
+from collections.abc import Callable
 from fnmatch import fnmatchcase
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
 from tdtools.errors import FormatError
-from tdtools.files import Input, reading
+from tdtools.files import COREMLC, MIL_TO_HWX, Input, reading
 
 HWX_MAGIC = 0xBEEFFACE.to_bytes(4, "little")
 # Mach-O files for a CPU begin with one of these.
@@ -28,10 +30,8 @@ class _FileType(NamedTuple):
     offset: int = 0
 
 
-_MIL_TO_HWX = '`mil_to_hwx -a h15 -i "$PWD/X.mlmodelc/" -o ./ X`'
-_COREMLC = "`xcrun coremlc compile X.mlpackage .`"
 _PLAN = "run `tdtools plan` on it"
-_PLAN_OR_COMPILE = f"{_PLAN}, or make a .hwx on a Mac with {_MIL_TO_HWX}"
+_PLAN_OR_COMPILE = f"{_PLAN}, or make a .hwx on a Mac with {MIL_TO_HWX}"
 _ORIGINAL = "the .safetensors checkpoint, config.json or hf://ORG/NAME that it was made from"
 _ML_PROGRAM = 'convert the model again with convert_to="mlprogram"'
 
@@ -84,7 +84,7 @@ _TYPES = (
     ),
     _FileType(
         "a Core ML package, with no .hwx in it",
-        f"{_PLAN}, or make a .hwx on a Mac with {_COREMLC} and {_MIL_TO_HWX}",
+        f"{_PLAN}, or make a .hwx on a Mac with {COREMLC} and {MIL_TO_HWX}",
         None,
         ("*.mlpackage",),
     ),
@@ -99,7 +99,7 @@ _TYPES = (
     _FileType("a model's config", _PLAN, None, ("config.json",)),
     _FileType(
         "a bare Core ML model: a neural network of the older kind, or a part of a package",
-        "make a .hwx on a Mac with `xcrun coremlc compile X.mlmodel .` and " + _MIL_TO_HWX,
+        "make a .hwx on a Mac with `xcrun coremlc compile X.mlmodel .` and " + MIL_TO_HWX,
         f"pass the whole .mlpackage, or {_ML_PROGRAM}",
         ("*.mlmodel",),
     ),
@@ -136,21 +136,20 @@ _TYPES = (
     ),
     _FileType(*_wrapper("an archive (tar)", "unpack it first"), magics=(b"ustar",), offset=257),
 )
+_AdviceOf = Callable[[_FileType], str | None]
+_FOR_PROGRAMS: _AdviceOf = attrgetter("for_programs")
+_FOR_MODELS: _AdviceOf = attrgetter("for_models")
 _EMPTY = "the file is empty; copy or compile it again"
 
 
 def by_name(path: str) -> str | None:
     """Return what a file or folder is, if its name shows that it is no compiled program."""
-    kind = _named(path)
-    return kind and _sentence(kind, kind.for_programs)
+    return _sentence(_named(path), _FOR_PROGRAMS)
 
 
 def by_content(file: Input) -> str | None:
     """Return what a file is, if its first bytes show that it is no compiled program."""
-    if not file.size(at_most=1):
-        return _EMPTY
-    kind = _recognised(file)
-    return kind and _sentence(kind, kind.for_programs)
+    return _by_content(file, _FOR_PROGRAMS)
 
 
 def not_a_program(file: Input) -> FormatError:
@@ -181,20 +180,20 @@ def not_a_model(path: str) -> str | None:
 
 def not_a_model_by_name(path: str) -> str | None:
     """Return what a file or folder is, if its name shows that `plan` cannot read it."""
-    kind = _named(path)
-    return kind and _sentence(kind, kind.for_models)
+    return _sentence(_named(path), _FOR_MODELS)
 
 
 def not_a_model_by_content(file: Input) -> str | None:
     """Return what a file is, if its first bytes show that `plan` cannot read it."""
-    if not file.size(at_most=1):
-        return _EMPTY
-    kind = _recognised(file)
-    return kind and _sentence(kind, kind.for_models)
+    return _by_content(file, _FOR_MODELS)
 
 
-def _sentence(kind: _FileType, advice: str | None) -> str | None:
-    return advice and f"this is {kind.what}; {advice}"
+def _by_content(file: Input, advice_of: _AdviceOf) -> str | None:
+    return _sentence(_recognised(file), advice_of) if file.size(at_most=1) else _EMPTY
+
+
+def _sentence(kind: _FileType | None, advice_of: _AdviceOf) -> str | None:
+    return f"this is {kind.what}; {advice}" if kind and (advice := advice_of(kind)) else None
 
 
 def _named(path: str) -> _FileType | None:

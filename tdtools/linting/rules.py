@@ -11,6 +11,12 @@ from tdtools.notch import Severity
 
 Scope = Literal["task", "program"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+FAIL_LEVELS = (*SEVERITIES, "never")
+
+
+def reaches(severities: Iterable[str | None], fail_on: str) -> bool:
+    """Say whether any of these severities is as grave as `fail_on`, one of FAIL_LEVELS."""
+    return not set(severities).isdisjoint(SEVERITIES[FAIL_LEVELS.index(fail_on) :])
 
 
 @dataclass(frozen=True)

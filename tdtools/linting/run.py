@@ -14,7 +14,7 @@ from tdtools.errors import UsageError
 from tdtools.files import STDIN
 from tdtools.linting.discovery import find_programs
 from tdtools.linting.reports import Report, lint_file
-from tdtools.linting.rules import SEVERITIES
+from tdtools.linting.rules import SEVERITIES, reaches
 from tdtools.linting.settings import Settings
 
 # It passes on the reports as they come, and is told how many there will be.
@@ -81,7 +81,7 @@ class LintRun:
     @property
     def fails(self) -> bool:
         """Whether any finding is as grave as `--fail-on`."""
-        return any(map(self.settings.fails, self.counts))
+        return reaches(self.counts, self.settings.fail_on)
 
 
 def lint_paths(

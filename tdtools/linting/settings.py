@@ -13,12 +13,10 @@ from tdtools.errors import UsageError, did_you_mean
 from tdtools.files import read_toml
 from tdtools.linting.builtin import VALIDITY_RULES
 from tdtools.linting.plugins import available_rules
-from tdtools.linting.rules import SEVERITIES, Rule
+from tdtools.linting.rules import FAIL_LEVELS, Rule
 from tdtools.notch import Profile, profile_for
 from tdtools.notch.profiles import is_path
 from tdtools.registers.patterns import name_matcher
-
-FAIL_LEVELS = (*SEVERITIES, "never")
 
 _KEYS = {"select": list, "ignore": list, "fail-on": str, "chip": str, "strict": bool}
 _TYPE_NAMES = {list: "a list of names", str: "text", bool: "true or false"}
@@ -96,10 +94,6 @@ class Settings:
             parse_raw(known, self.raw)
         unmatched = _unmatched(self.ignore, available)
         return [*self.warnings, *(f"cannot ignore {complaint}" for complaint in unmatched)]
-
-    def fails(self, severity: str) -> bool:
-        """Say whether a finding of this severity gives exit status 1."""
-        return FAIL_LEVELS.index(severity) >= FAIL_LEVELS.index(self.fail_on)
 
 
 def read_settings(folder: Path) -> Settings:

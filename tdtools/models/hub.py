@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
 from tdtools import filetypes, wording
-from tdtools.errors import Error, FormatError, UsageError
+from tdtools.errors import Error, FormatError, UsageError, how_to_install
 from tdtools.files import reading
 from tdtools.models import checkpoints, huggingface
 from tdtools.models.checkpoints import safetensors
@@ -178,10 +178,7 @@ def _quietly(url: str) -> Iterator[None]:
     try:
         from huggingface_hub import logging
     except ImportError as error:
-        cause = (
-            "reading the Hub needs huggingface_hub; in tdtools' folder, run: pip install '.[hub]'"
-            " (with pipx: pipx install --force '.[hub]')"
-        )
+        cause = f"reading the Hub needs huggingface_hub{how_to_install('hub')}"
         raise UsageError(f"{url}: {cause}") from error
     from huggingface_hub.utils.tqdm import (
         are_progress_bars_disabled,

@@ -115,10 +115,15 @@ class Profile:
         return max(NOTCH_LINES, min(ceil(excess / self.recovery_us_per_line), widest))
 
     @property
+    def is_m4_or_later(self) -> bool:
+        """Whether the name is that of an M4 or a later chip, whose reported limits differ."""
+        family = re.match(r"m(\d{1,2})\b", self.name)
+        return bool(family and int(family[1]) >= 4)
+
+    @property
     def most_in_channels(self) -> int:
         """The most inputs with which a `linear` or matmul is reported to stay on the engine."""
-        family = re.match(r"m(\d{1,2})\b", self.name)
-        return 65_536 if family and int(family[1]) >= 4 else 16_384
+        return 65_536 if self.is_m4_or_later else 16_384
 
     @property
     def most_out_channels(self) -> int:

@@ -1,6 +1,5 @@
 """What to do about a layer, and what that is estimated to gain."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,8 +15,6 @@ LayerVerdict = Literal["clear", "split", "unsplittable"]
 
 # From this many rows, Apple's compiler is reported to cut a layer into small tasks by itself.
 MANY_ROWS = 256
-
-_NEVER_WIDENS = re.compile(r"m([4-9]|\d\d)\b")
 
 
 @dataclass(frozen=True)
@@ -150,7 +147,7 @@ def _risk(layer: Layer, profile: notch.Profile) -> str | None:
 
     if may_lose(layer._replace(may_widen=False)):
         return "clear as stored, but in the notch if palettes and scales count, as is reported"
-    if may_lose(layer) and not _NEVER_WIDENS.match(profile.name):
+    if may_lose(layer) and not profile.is_m4_or_later:
         return (
             "clear as stored, but in the notch if the compiler widens the weights, as it may"
             " linear int4 and blockwise ones (but not palettes)"

@@ -10,12 +10,11 @@ from typing import NamedTuple, get_args
 
 from tdtools import notch
 from tdtools.errors import UsageError, did_you_mean
+from tdtools.linting.rules import FAIL_LEVELS
 from tdtools.notch.splits import MOST_CHANNELS, Axis
 
 Chip = str | os.PathLike[str] | notch.Profile | None
 Globs = str | Iterable[str] | None
-
-_LEVELS = (*get_args(notch.Severity), "never")
 
 
 class Options(NamedTuple):
@@ -41,16 +40,12 @@ class Options(NamedTuple):
         unmatched = (glob for glob in self.ignore if not _matches(names, [glob]))
         return [f"`ignore` names no layer with {glob!r}." for glob in unmatched]
 
-    def fails(self, severities: Iterable[str | None]) -> bool:
-        least = _LEVELS.index(self.fail_on)
-        return any(each and _LEVELS.index(each) >= least for each in severities)
-
 
 def make_options(
     chip: Chip, axis: Axis, rows: int | None, only: Globs, ignore: Globs, fail_on: str
 ) -> Options:
     check_choice("axis", axis, get_args(Axis))
-    check_choice("fail_on", fail_on, _LEVELS)
+    check_choice("fail_on", fail_on, FAIL_LEVELS)
     check_counts(rows=rows)
     return Options(notch.profile_for(chip), axis, rows, _globs(only), _globs(ignore), fail_on)
 

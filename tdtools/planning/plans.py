@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tdtools import filetypes, notch, wording
 from tdtools.errors import FormatError, UsageError
+from tdtools.linting.rules import reaches
 from tdtools.models import checkpoints, hub, huggingface
 from tdtools.models.coreml.opening import COMPILED, find_models, form_of, open_model, second_forms
 from tdtools.models.layers import Model, NamedLayer
@@ -279,7 +280,7 @@ class _Planner:
             tokens_per_second=_token_rate(self._per_token),
             notes=tuple(notes),
             errors=(*self._failures, *unchecked),
-            fails=options.fails(counts),
+            fails=reaches(counts, options.fail_on),
         )
         if self._failures:
             error = IncompletePlanError(self._failures[0].message, path=self._failures[0].path)

@@ -8,6 +8,7 @@ from pathlib import Path
 from tdtools import filetypes, notch
 from tdtools.errors import FormatError, UsageError
 from tdtools.files import unreadable
+from tdtools.linting.rules import reaches
 from tdtools.models import hub
 from tdtools.models.coreml import saving
 from tdtools.models.coreml.folders import is_within, size_of, write_folder
@@ -155,7 +156,7 @@ def split(
         model_count=len(surveys),
         streaming_us=streaming_us(groups),
         notes=tuple(notes),
-        fails=options.fails(left),
+        fails=reaches(left, options.fail_on),
         added_bytes=added_bytes,
     )
     if dry_run or not target:

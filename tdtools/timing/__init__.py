@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tdtools.errors import UsageError
+from tdtools.errors import UsageError, how_to_install
 from tdtools.files import Source, writing
 from tdtools.notch.profiles import profile_toml
 from tdtools.timing.results import Fit
@@ -17,10 +17,8 @@ def needing_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise UsageError(
-            f"this command needs NumPy and SciPy, and {error.name} is missing; in tdtools' folder,"
-            f" run: pip install '.[{extra}]' (with pipx: pipx install --force '.[{extra}]')"
-        ) from None
+        cause = f"this command needs NumPy and SciPy, and {error.name} is missing"
+        raise UsageError(cause + how_to_install(extra)) from None
 
 
 def fit(source: Source) -> Fit:

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from tdtools import wording
 from tdtools.errors import UsageError
-from tdtools.notch import CORES
+from tdtools.notch.splits import Layer
 
 # With this many outputs, every 2048 inputs add 1 MiB to a lane.
 OUT_CHANNELS = 4096
-LANE_BYTES_PER_INPUT = OUT_CHANNELS // CORES * 2
+LANE_BYTES_PER_INPUT = Layer(1, OUT_CHANNELS).lane_bytes
 MOST_SIZES = 1024
 MOST_CHANNELS = 65_536
 MOST_BYTES = 1 << 30
@@ -39,7 +39,7 @@ class Shape(NamedTuple):
 def shapes_of(sweep: str | None, outputs: int) -> list[Shape]:
     """Return the shapes of a sweep such as "1536:2560:32,4096", or the usual ones for None."""
     if sweep is None:
-        scale = LANE_BYTES_PER_INPUT / (-(-outputs // CORES) * 2)
+        scale = LANE_BYTES_PER_INPUT / Layer(1, outputs).lane_bytes
         inputs = {round(size * scale) for size in _USUAL_INPUTS}
     else:
         inputs = {size for part in sweep.split(",") for size in _range(part)}

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from tdtools import files, wording
 from tdtools.errors import FormatError, did_you_mean
-from tdtools.notch import CORES, chip_name
+from tdtools.notch import chip_name
+from tdtools.notch.splits import Layer
 
 MOST_BYTES = 32 << 20
 MOST_ROWS_PER_CALL = 64
@@ -41,7 +42,7 @@ class Sample(NamedTuple):
 
     @property
     def lane_bytes(self) -> int:
-        return -(-self.out_channels // CORES) * self.in_channels * 2
+        return Layer(self.in_channels, self.out_channels).lane_bytes
 
 
 class LeftOut(NamedTuple):

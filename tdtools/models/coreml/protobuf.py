@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from math import prod
 from typing import Any, TypeAlias
 
-from tdtools.errors import FormatError, UsageError
+from tdtools.errors import FormatError, UsageError, how_to_install
 from tdtools.models.coreml.mil import (
     FLEXIBLE,
     Argument,
@@ -54,8 +54,7 @@ def proto() -> Any:
     except ImportError as error:
         cause = "" if error.name == "coremltools" else f", which fails to load ({error})"
         raise UsageError(
-            f"an .mlpackage needs coremltools{cause}; in tdtools' folder, run:"
-            " pip install '.[coreml]' (with pipx: pipx install --force '.[coreml]')"
+            f"an .mlpackage needs coremltools{cause}{how_to_install('coreml')}"
         ) from error
     finally:
         logging.disable(silenced)
