@@ -115,7 +115,8 @@ def split(
         surveys = {source: survey_coreml(require_program(open_model(source)), path, options)}
     else:
         # A bare or zipped model is reported only if it is not there compiled as well.
-        paths = [each for each in paths if form_of(each) or each not in second_forms(paths)]
+        compiled_too = second_forms(paths)
+        paths = [each for each in paths if form_of(each) or each not in compiled_too]
         surveys = {each: survey_coreml(open_model(each), str(each), options) for each in paths}
     twins = second_forms(paths) | distant_second_forms(surveys)
     distinct = [survey for each, survey in surveys.items() if each not in twins]

@@ -120,14 +120,13 @@ def _reason(sizes: Sizes, index: int, curve: Curve | None, notch: Notch | None) 
 
 
 def _measurements(sizes: Sizes, curve: Curve | None, used: Mask) -> Iterator[Measurement]:
-    fitted = curve.time_us(sizes).tolist() if curve else [None] * len(sizes)
     distances = sizes.place(curve.period)[1] if curve and curve.period else None
     for index, (first, *_) in enumerate(sizes.rows):
         role: Role = "clear" if used[index] else "left out"
         if curve and distances is not None and used[index] and distances[index] < curve.reach:
             role = "near" if distances[index] >= 1 else "on"
         shape = first.in_channels, first.out_channels, first.is_split, first.lane_bytes
-        yield Measurement(first.series, *shape, float(sizes.time[index]), fitted[index], role)
+        yield Measurement(first.series, *shape, float(sizes.time[index]), role)
 
 
 def _with_figures(fit: Fit, sizes: Sizes, curve: Curve, notch: Notch | None) -> Fit:

@@ -161,8 +161,8 @@ def _read(path: str) -> _Model:
     with interpreting(model.path):
         for stage, program in (item for file in model.files for item in file.programs.items()):
             found = find_layers(program)
+            sized = {each.op for each in found.layers}
             for function in program.functions:
-                sized = {each.op for each in found.layers}
                 unsized = {each.name for each in found.unsized if each.function is function}
                 layers = {
                     op.outputs[0].name: op.name

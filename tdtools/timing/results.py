@@ -23,7 +23,6 @@ class Measurement(NamedTuple):
     is_split: bool
     lane_bytes: int
     time_us: float
-    fitted_us: float | None
     role: Role
 
 

@@ -155,8 +155,6 @@ class Runtime(NamedTuple):
         task = method.__name__
         answer: Answer
         try:
-            if not self.process.is_alive():  # a write to its pipe could end this process too
-                raise EOFError
             self.connection.send((method, arguments, options))
             if not self.connection.poll(self.timeout):
                 raise Error(
