@@ -1,6 +1,7 @@
 """The validity rules: silent on what is valid or unknown, and right about each kind of mistake."""
 
 import ast
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -236,6 +237,56 @@ def test_what_no_real_task_shows_is_counted_and_not_judged(operation, changes):
 
 def test_a_larger_kernel_needs_more_weights():
     assert found(single_task("conv", BIG_KERNEL).load()) == {("missing-weights", 0)}
+
+
+@pytest.mark.parametrize("target", ["h13", "h16"])
+@pytest.mark.parametrize(("kernel_format", "needed"), [("fp16", 4096), ("int8", 2048)])
+def test_the_lanes_must_hold_every_byte_of_every_weight(target, kernel_format, needed):
+    """A layer of 64 → 32 channels has 2,048 weights, which 16 lanes share."""
+
+    def findings(last_lane):
+        sizes = [needed // 16] * 15 + [last_lane]
+        changes = {f"kernel_dma.coeff_size[{core}]": size for core, size in enumerate(sizes)}
+        changes |= {"common.in_channels": 64, "ne.kernel_format": kernel_format}
+        program = single_task("conv", changes, target).load()
+        return [each.data for each in tdtools.lint(program, [builtin.weights.missing_weights])]
+
+    assert findings(needed // 16) == []
+    assert findings(needed // 16 - 64) == [{"needed_bytes": needed, "lane_bytes": needed - 64}]
+
+
+@pytest.mark.parametrize(
+    ("axis", "letter", "side"), [("width", "x", "left"), ("height", "y", "top")]
+)
+@pytest.mark.parametrize(("kernel", "stride"), [(1, 1), (3, 1), (3, 2)])
+def test_every_window_touches_the_input_and_none_is_left_out(axis, letter, side, kernel, stride):
+    size = 6
+    for padding, output in product(range(kernel + 1), range(1, size + 2 * kernel)):
+        starts = [n * stride - padding for n in range(output)]
+        all_touch = all(set(range(at, at + kernel)) & set(range(size)) for at in starts)
+        another_fits = starts[-1] + stride + kernel <= size
+        changes = {
+            f"common.in_{axis}": size,
+            f"common.out_{axis}": output,
+            f"common.kernel_{axis}": kernel,
+            f"common.stride_{letter}": stride,
+            f"common.pad_{side}": padding,
+        }
+        is_reported = ("bad-shape", 0) in found(single_task("conv", changes).load())
+        assert is_reported == (another_fits or not all_touch), changes
+
+
+@pytest.mark.parametrize("excess", [0, 16])
+def test_a_resident_buffer_may_end_at_the_last_byte_of_the_m1s_l2(excess):
+    """The M1 has 2 MiB of L2, and 32 × 4 × 32 values of fp16 take 8 KiB."""
+    source, result = Data(32, 4, 32, 4), Data(32, 4, 32, 5)
+    resident = Data(32, 4, 32, offset=(2048 - 8) * 1024 + excess)
+    recipe = Recipe("h13", tensors=[source.tensor("x", "input"), result.tensor("y", "output")])
+    recipe.add("relu", [source], resident)
+    recipe.add("relu", [resident], result)
+    findings = tdtools.lint(recipe.load(), VALIDITY_RULES)
+    expected = [("buffer-out-of-bounds", task, "warning", excess) for task in (0, 1) if excess]
+    assert [(f.rule, f.task, f.severity, f.data["excess_bytes"]) for f in findings] == expected
 
 
 def test_lanes_may_step_through_the_kernel():

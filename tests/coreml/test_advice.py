@@ -1,7 +1,9 @@
 """The advice on compiled models, folders and pipelines, with no coremltools and no weights."""
 
 import os
+import re
 import shutil
+import struct
 import subprocess
 import sys
 
@@ -101,6 +103,28 @@ def test_rows_that_are_added_count(model, call, rows):
     assert (layer.rows, layer.severity) == (rows, "note")
 
 
+@pytest.mark.parametrize(
+    ("pad_type", "dilations", "strides", "rows"),
+    [
+        # With a dilation of d, a kernel of 3 spans 2d + 1 of the 20 × 24 places.
+        ("valid", [1, 1], [1, 1], 18 * 22),
+        ("valid", [4, 1], [1, 1], 12 * 22),
+        ("valid", [2, 5], [1, 1], 16 * 14),
+        ("valid", [2, 5], [2, 3], 8 * 5),
+        ("custom", [2, 5], [1, 1], (16 + 1) * (14 + 5)),
+        ("same", [2, 5], [1, 1], 20 * 24),
+    ],
+)
+def test_a_convolution_has_a_row_for_each_window(model, pad_type, dilations, strides, rows):
+    settings = {"dilations": dilations, "pad": [0, 1, 2, 3], "strides": strides}
+    lists = ", ".join(f"{key} = {tensor([len(v)], 'int32')}({v})" for key, v in settings.items())
+    call = f'conv({lists}, pad_type = string("{pad_type}"), weight = w, x = x)'
+    lines = [const("w", (64, 32, 3, 3)), f"{tensor((1, 64, '?', '?'))} y = {call};"]
+    attributes = flexible("EnumeratedShapes", [[1, 32, 20, 24], [1, 32, 40, 48]])
+    path = model(function(f"{tensor((1, 32, '?', '?'))} x", lines, attributes=attributes))
+    assert [each.rows for each in plan(path).layers] == [rows]
+
+
 @pytest.mark.parametrize(("fixed", "rows", "severity"), [(1500, 1500, "note"), (64, None, "error")])
 def test_a_batch_of_unknown_size_has_at_least_one_item(model, fixed, rows, severity):
     lines = [const("w", (4096, 2048)), linear("y", "x", "w", ("?", fixed, 4096))]
@@ -128,6 +152,32 @@ def test_a_weight_that_a_function_of_few_rows_shares_is_cut_everywhere(model):
     layers = split(path, dry_run=True).layers
     assert [(each.rows, each.pieces) for each in layers] == [(512, (2048, 2048)), (1, (2048, 2048))]
     assert layers[0].piece_names == ("y_piece_0", "y_piece_1")
+
+
+@pytest.mark.parametrize(("kind", "area"), [("linear", ()), ("conv", (1, 1))])
+def test_the_pieces_of_a_cut_of_the_inputs_add_the_bias_once(cli, model, tmp_path, kind, area):
+    bias, record = tuple(range(1, 2049)), 128 + 32 * MIB
+    lines = [
+        const("w", (2048, 8192, *area)),
+        const("b", (2048,), record),
+        f"{tensor((1, 2048, *area))} y = {kind}(bias = b, weight = w, x = x);",
+    ]
+    path = model(function(f"{tensor((1, 8192, *area))} x", lines), weight_bytes=32 * MIB)
+    with (path / "weights" / "weight.bin").open("r+b") as file:
+        file.write(struct.pack("<I", 2))  # the number of blobs
+        file.seek(record)
+        file.write(struct.pack("<IIQQ40x2048e", 0xDEADBEEF, 1, 4096, record + 64, *bias))
+    output = tmp_path / "b.mlmodelc"
+    assert cli("split", path, "--axis", "in", "-o", output).status == 0
+    text, weights = (output / "model.mil").read_text(), (output / "weights/weight.bin").read_bytes()
+
+    def stored(name):
+        offset = int(re.search(rf" {name} = const.*offset = uint64\((\d+)", text)[1])
+        return struct.unpack_from("<2048e", weights, *struct.unpack_from("<16xQ", weights, offset))
+
+    assert (text.count(f"= {kind}("), text.count("= add(")) == (3, 2)
+    biases = map(stored, re.findall(r"\bbias = (\w+)", text))
+    assert tuple(map(sum, zip(*biases, strict=True))) == bias
 
 
 def compressed(inputs, outputs, call):

@@ -207,6 +207,53 @@ def test_pieces_stay_within_the_limits():
     assert sum(layer.pieces) == 262_144 and max(layer.pieces) <= 65_536
 
 
+INPUT_LIMITS = pytest.mark.parametrize(("chip", "limit"), [("m3", 16_384), ("m4", 65_536)])
+
+
+def planned(inputs, outputs, **options):
+    (layer,) = plan(in_channels=inputs, out_channels=outputs, **options).layers
+    return layer
+
+
+@INPUT_LIMITS
+def test_a_layer_with_the_most_inputs_stays_on_the_engine(chip, limit):
+    at, past = (planned(inputs, 64, chip=chip) for inputs in (limit, limit + 1))
+    assert (at.severity, at.notes) == (None, ()) and at.time_us > 0
+    assert (past.severity, past.time_us) == ("note", None)
+
+
+@INPUT_LIMITS
+def test_a_piece_may_have_the_most_inputs(chip, limit):
+    """With 16 outputs, no lane is anywhere near 1 MiB, so only the limit calls for a cut."""
+    at, past = (
+        planned(inputs, 16, chip=chip, axis="in", only="*").pieces
+        for inputs in (2 * limit, 2 * limit + 256)
+    )
+    assert (at, len(past)) == ((limit, limit), 3)
+
+
+@INPUT_LIMITS
+def test_the_outputs_are_cut_only_if_the_inputs_are_within_the_limit(chip, limit):
+    outputs = 16 * (1 << 20) // (2 * limit)  # lanes of 1 MiB
+    at, past = (planned(inputs, outputs, chip=chip) for inputs in (limit, limit + 1))
+    assert (at.pieces, past.pieces) == ((outputs // 2, outputs // 2), None)
+    assert f"more than {limit:,} input channels" in past.reason
+
+
+@pytest.mark.parametrize(("inputs", "is_suggested"), [(16_384, True), (16_385, False)])
+def test_the_other_axis_is_suggested_only_if_its_pieces_would_fit(inputs, is_suggested):
+    reason = planned(inputs, 131_072, axis="in", only="*").reason
+    assert "more than 65,536 output channels" in reason
+    assert ("try `axis='out'`" in reason) == is_suggested
+
+
+def test_a_layer_or_a_piece_may_have_the_most_outputs():
+    assert [bool(planned(64, outputs).notes) for outputs in (65_536, 65_537)] == [False, True]
+    assert planned(64, 131_072).pieces == (65_536, 65_536)
+    pieces = [planned(128, outputs, axis="in").pieces for outputs in (65_536, 65_537)]
+    assert pieces == [(64, 64), None]
+
+
 def test_a_layer_that_leaves_the_engine_has_no_time(cli):
     arguments = "plan", "--in", 17_408, "--out", 5120
     assert "Estimated" not in (text := cli(*arguments).out) and "16,384 inputs" in text

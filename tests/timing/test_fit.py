@@ -191,6 +191,18 @@ def test_traps(trap):
     assert fit(TRAPS[trap]).verdict != "affected"
 
 
+@pytest.mark.parametrize(("more", "verdict"), [([], "affected"), ([3072], "unknown")])
+def test_a_notch_needs_odds_of_25_to_1(more, verdict):
+    """A slow row gives 20 to 1, and one that starts the series 4 to 1.
+
+    Periods of 0.5 and 1 MiB each start at 0.22, so together they reach 35 to 1. A fast row at
+    1.5 MiB rules out the shorter, which leaves 18 to 1.
+    """
+    found = fit(slowed(flat([4096, 1536, 1792, 2048, 2304, 2560, 3584, 4608, *more]), {2048, 4096}))
+    assert found.verdict == verdict
+    assert ("chance could explain it" in found.evidence) == (verdict == "unknown")
+
+
 @pytest.mark.parametrize(
     ("column", "value", "reason"),
     [
