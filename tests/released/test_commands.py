@@ -1,4 +1,4 @@
-"""The released command lines, with their JSON and exit statuses."""
+"""The documented commands and flags, with their JSON and exit statuses."""
 
 import json
 import re
@@ -6,84 +6,76 @@ from pathlib import Path
 
 import pytest
 
-HERE = Path(__file__).parent
-GOLDEN = {
+JSON = {
     line: case
-    for path in sorted((HERE / "json").glob("*.json"))
+    for path in sorted(Path(__file__).with_name("json").glob("*.json"))
     for line, case in json.loads(path.read_text(encoding="utf-8")).items()
 }
-COMMANDS = json.loads((HERE / "commands.json").read_text(encoding="utf-8"))
-CALLS = {line: status for each in COMMANDS.values() for line, status in each["calls"].items()}
 
-# For people, so a later release may reword them.
-PROSE = {"description", "message", "notes", "operation", "reason", "summary", "weight_format"}
+BARE = "bare.bin --raw h15 --schema overlay.toml --schema custom.toml"
+LAYERS = "--chip m4 --rows 1 --only f* --ignore other --axis out"
 
-# Release 0.1.0 gave the M3's figures for every chip, and knew nothing of the M2.
-CORRECTED = {
-    "lint d2044.hwx d2048.hwx stripped.hwx --chip m4": {"estimates_for", "lost_us", "time_us"},
-    "lint d2048.hwx --chip m2 --fail-on never": {
-        *("estimates_for", "lost_us", "time_us"),
-        *("affected_bytes", "severity", "verdict"),
-    },
+# These use the flags and choices that json/ does not.
+STATUSES = {
+    f"info {BARE} --format text": 0,
+    f"tasks {BARE} --task 0,0-": 0,
+    "tasks flow.hwx --format dot": 0,
+    f"dump {BARE}": 0,
+    f"explain op_mode {BARE} --task 0": 0,
+    "explain wide-output --plugin plugin.py": 0,
+    "explain 0x55a0 --target h15": 0,
+    "explain l2.*stride": 0,
+    "explain m4-max": 0,
+    "explain chips": 0,
+    "schema custom --schema custom.toml": 0,
+    "schema h13 --format c": 0,
+    "rules": 0,
+    f"lint {BARE} --select kernel-* --ignore kernel-dma-notch --all --no-strict": 0,
+    "lint d2048.hwx --chip m1 --fail-on note --format html": 1,
+    "lint d2048.hwx --fail-on warning": 1,
+    "lint d2048.hwx --fail-on error": 1,
+    "lint d2048.hwx --fail-on never": 0,
+    f"diff bare.bin {BARE} --field ne --ignore op_mode --all": 0,
+    "diff d2044.hwx d2048.hwx d2052.hwx --sweep D=2044,2048,2052 --task 0 --format html": 1,
+    f"set {BARE} ne.nonlinear_mode=relu -o TMP/new.bin": 0,
+    "set flow.hwx ne.nonlinear_mode=relu -o TMP/new.hwx": 2,
+    "strip custom.hwx -o TMP/new.hwx --schema custom.toml": 0,
+    f"plan model.mlmodelc {LAYERS} --fail-on never": 0,
+    "plan --in 1024 --out 151936 --lm-head-tile 16384 --bits 16": 1,
+    **{f"plan --in 64 --out 64 --bits {bits}": 0 for bits in (8, 6, 4)},
+    "plan missing.mlmodelc": 2,
+    f"split model.mlmodelc --dry-run {LAYERS} --copy-shared --fail-on error": 0,
+    "split model.mlpackage -o TMP/new.mlpackage": 0,
+    "split missing.mlmodelc --dry-run": 2,
+    "fit timings.csv --format html": 1,
+    "recover accessors.dylib --td-version 17 --schema overlay.toml --format toml": 1,
 }
-
-
-def assert_kept(released, current, loose, where="$"):
-    """Objects may gain keys, and `loose` keys keep only their type. All else is as it was."""
-    assert type(current) is type(released), where
-    if isinstance(released, dict):
-        for key, value in released.items():
-            assert key in current, f"{where}.{key} is gone"
-            if key in loose:
-                assert type(current[key]) is type(value), f"{where}.{key}"
-            else:
-                assert_kept(value, current[key], loose, f"{where}.{key}")
-    elif isinstance(released, list):
-        assert len(current) == len(released), where
-        for index, pair in enumerate(zip(released, current, strict=True)):
-            assert_kept(*pair, loose, f"{where}[{index}]")
-    else:
-        assert current == released, where
 
 
 def arguments(line):
     if ".mlpackage" in line:
         pytest.importorskip("coremltools")
+    if line.startswith("fit"):
+        pytest.importorskip("scipy")
     return line.split()
 
 
-@pytest.mark.parametrize("line", GOLDEN)
-def test_json(cli, line):
+@pytest.mark.parametrize("line", JSON)
+def test_json(cli, assert_kept, line):
     result = cli(*arguments(line), "--format", "json")
-    assert result.status == GOLDEN[line]["status"], result.err
-    released, current = GOLDEN[line]["json"], result.json
-    if line.startswith("rules"):  # the one list that may grow
-        names = {rule["name"] for rule in released["rules"]}
-        current["rules"] = [rule for rule in current["rules"] if rule["name"] in names]
-    assert_kept(released, current, PROSE | CORRECTED.get(line, set()))
+    assert result.status == JSON[line]["status"], result.err
+    assert_kept(JSON[line]["json"], result.json)
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_the_help_lists_every_flag(cli, command):
-    result = cli(*command.split()[1:], "--help")
-    listed = re.findall(r"(?<![\w-])--?[a-z][a-z-]*", result.out)
-    assert result.status == 0
-    assert set(COMMANDS[command]["flags"]) <= set(listed)
-
-
-@pytest.mark.parametrize("line", CALLS)
-def test_flags_and_arguments_are_accepted(cli, tmp_path, line):
+@pytest.mark.parametrize("line", STATUSES)
+def test_exit_status(cli, tmp_path, line):
     result = cli(*(word.replace("TMP", str(tmp_path)) for word in arguments(line)))
-    assert result.status == CALLS[line], result.err
-    assert result.out
+    assert result.status == STATUSES[line], result.err
+    assert result.err if result.status == 2 else result.out
 
 
-def test_the_text_of_info_has_the_cycles(cli):
-    assert re.search(r"cycles\W+491\b", cli("info", "d2048.hwx").out)
-
-
-def test_the_gravest_and_costliest_findings_come_first(cli):
-    text = cli("lint", "mixed.hwx", "--all").out
-    severities = re.findall(r"^\s*(error|warning|note)\b.*kernel-dma", text, re.MULTILINE)
-    assert severities == ["error", "error", "error", "warning", "note"]
-    assert text.index("0x200000") < text.index("0x100000 ")
+def test_bench_has_its_flags(cli):
+    """Timing needs a Mac, so only the help can show them."""
+    flags = "--sweep --out-channels -o --rounds --timeout --format --build-only --function"
+    listed = re.findall(r"(?<![\w-])--?[a-z][a-z-]*", cli("bench", "--help").out)
+    assert set(flags.split()) <= set(listed)

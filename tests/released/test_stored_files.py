@@ -1,5 +1,7 @@
-"""Files that users of the release may have kept. json/ pins more of what commands say of them."""
+"""One stored file of each format, which every later release must open whole."""
 
+import json
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -52,6 +54,31 @@ def test_an_overlay_adds_a_generation():
     assert task.label("ne.nonlinear_mode") == "relu"
 
 
+def test_an_overlay_with_also_unnamed_opens(save):
+    text = """
+        extends = "h15"
+        [ne.riddle]
+        at = 0x80
+        low = { bits = "0-3" }
+        mystery = { bits = "4-7", also_unnamed = true }
+    """
+    (task,) = tdtools.load("overlaid.hwx", schema=[save(text, "overlay.toml")]).tasks
+    assert task["ne.mystery"] == 5
+
+
+def test_an_overlay_may_name_a_bit_that_a_later_map_names(save):
+    text = 'extends = "h15"\n[kernel_dma.master_config]\nours = { bits = "9" }\n'
+    schema = tdtools.schema("h15", [save(text, "overlay.toml")])
+    fields = schema.registers["kernel_dma.master_config"].fields
+    assert [field.lsb for field in fields if field.name == "ours"] == [9]
+
+
+def test_a_stored_report_reads_as_a_new_one(cli, assert_kept):
+    stored = json.loads(Path("lint.json").read_text(encoding="utf-8"))
+    stored["findings"][0]["message"] = "…"
+    assert_kept(stored, cli("lint", "d2048.hwx", "--format", "json").json)
+
+
 def test_every_lint_setting_has_its_effect(cli, monkeypatch):
     monkeypatch.chdir("settings")
     result = cli("lint", "../mixed.hwx", "--format", "json")
@@ -61,6 +88,12 @@ def test_every_lint_setting_has_its_effect(cli, monkeypatch):
         ("unknown-register", "warning"),
     }
     assert cli("lint", "../mixed.hwx", "--chip", "m3").status == 1
+
+
+def test_the_strict_setting_has_its_effect(cli, save, unpacked, monkeypatch):
+    monkeypatch.chdir(save("[tool.tdtools.lint]\nstrict = true\n", "pyproject.toml").parent)
+    result = cli("lint", unpacked / "flow.hwx", "--format", "json")
+    assert result.json["tasks_not_fully_checked"] is not None
 
 
 @pytest.fixture(params=["stored", "new"])
@@ -80,3 +113,36 @@ def test_a_stripped_file_stands_for_its_original(cli, stripped):
         before, after = (cli(*command, f, "--format=json") for f in ("weights.hwx", stripped))
         assert (after.status, after.err) == (status, "")
         assert after.out.replace(str(stripped), "weights.hwx") == before.out
+
+
+def test_a_stripped_anec_keeps_its_tasks_and_tensors():
+    program = tdtools.load("stripped.anec")
+    assert (program.container, program.target) == ("anec", "h13")
+    channels = [(task.input_shape.channels, task.output_shape.channels) for task in program.tasks]
+    assert channels == [(64, 128), (128, 32)]
+    assert program.weight_bytes == 2 * (64 * 128 + 128 * 32)
+    assert {tensor.direction: tensor.shape for tensor in program.tensors} == {
+        "input": (1, 64, 1, 32),
+        "output": (1, 32, 1, 32),
+    }
+    assert not program.warnings
+
+
+def test_every_key_of_a_profile_is_read(cli):
+    stored = tomllib.loads(Path("profile.toml").read_text(encoding="utf-8"))
+    (chip,) = cli("explain", "profile.toml", "--format", "json").json["chips"]
+    assert all(chip[key] == stored[key] for key in stored.keys() - {"format_version", "note"})
+    result = cli("plan", "--in", 2048, "--out", 8192, "--chip", "profile.toml")
+    assert stored["note"] in " ".join(result.out.split())
+    assert "1,081 µs" in result.out  # a lap of 1,500 µs, less 32 MiB at 80 GB/s
+
+
+def test_every_column_of_a_timing_table_is_read(cli, tmp_path):
+    """The table is simulated from the M3's figures, and ends with rows that vary one column."""
+    pytest.importorskip("scipy")
+    fit = cli("fit", "timings.csv", "-o", tmp_path / "chip.toml", "--format", "json").json
+    assert (fit["bandwidth_gb_s"], fit["lap_us"]) == pytest.approx((64.2, 866), rel=0.05)
+    assert fit["points"] + len(fit["left_out"]) == 113
+    # Many rows per call, 8 bits and the CPU are left out. A split layer is fast, and no outlier.
+    assert [row["line"] for row in fit["left_out"] if row["line"] > 111] == [112, 113, 114]
+    assert tomllib.loads((tmp_path / "chip.toml").read_text("utf-8"))["name"] == "simulated"
