@@ -14,7 +14,7 @@ from statistics import median
 import tdtools
 from benchmarks import models
 from benchmarks.speed import TASKS, baseline, command, compare, report
-from tdtools.containers.hwx.writing import (
+from tdtools.programs.containers.hwx.write import (
     FIRST_TENSOR_SLOT,
     SCRATCH_SLOT,
     StreamPlan,

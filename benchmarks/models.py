@@ -6,7 +6,7 @@ from functools import cache
 
 import tdtools
 from fixtures.build import dense, relu
-from tdtools.containers.hwx.writing import StreamPlan, write_container
+from tdtools.programs.containers.hwx.write import StreamPlan, write_container
 
 GIB = 1 << 30
 

@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path
 
 from benchmarks.split import measure, measure_python, report
-from tests.coreml.programs import blob, function, tensor, write
+from tests.models.coreml.programs import blob, function, tensor, write
 
 RUNS = 5
 BLOCKS = 38  # with two functions, these make 7,000 operations in 1 MB

@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tdtools.models.coreml.folders import size_of, write_folder
+from tdtools.files import size_of, write_folder
 
 RUNS = 3
 # Pairs of layers, out to 8192 channels and back. Every one is on the notch.
@@ -22,7 +22,7 @@ MODELS = {"fp16": (15, 2048), "4-bit palette": (30, 4096)}
 
 
 def make(name, path):
-    from tests.coreml import models
+    from tests.models.coreml import models
 
     pairs, width = MODELS[name]
 

@@ -6,14 +6,14 @@ import zlib
 from pathlib import Path
 
 import tdtools
-from tdtools.containers import container_of, recognise
 from tdtools.files import reading
-from tdtools.linting.builtin import builtin_rules
-from tdtools.program.totals import totals_of
-from tdtools.registers.catalog import catalog
-from tdtools.render import dump, info, tasks
-from tdtools.render.diff.text import diff_text
-from tdtools.render.terminal import write_lines
+from tdtools.output.terminal import write_lines
+from tdtools.programs.containers import container_of, recognise
+from tdtools.programs.diff.report import diff_text
+from tdtools.programs.lint.rules import builtin_rules
+from tdtools.programs.program import totals_of
+from tdtools.programs.registers.catalog import catalog
+from tdtools.programs.show import dump, info, tasks
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 TARGETS = list(catalog().targets)

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from tdtools import FormatError
+from tdtools.models.advice import make_options
 from tdtools.models.coreml import text
 from tdtools.models.coreml.layers import find_layers
-from tdtools.models.coreml.opening import CoreMLModel, ProgramFile, interpreting
-from tdtools.models.coreml.rewriting import rewrite
-from tdtools.planning.options import make_options
-from tdtools.planning.surveys import survey_coreml
+from tdtools.models.coreml.load import CoreMLModel, ProgramFile, interpreting
+from tdtools.models.coreml.rewrite import rewrite
+from tdtools.models.survey import survey_coreml
 
 PATH = Path("model.mil")
 

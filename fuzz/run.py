@@ -13,7 +13,7 @@ with atheris.instrument_imports(include=["tdtools"]):
     import tdtools
     from fuzz.exercise import FIXTURES, TARGETS, anec_of, exercise
     from fuzz.mil import exercise_mil
-    from tests.coreml import programs
+    from tests.models.coreml import programs
 
 WORK = Path("build/fuzz")
 LONGEST = 0x7000  # real files have their tasks at 0x4000, and the shortest real MIL fits too

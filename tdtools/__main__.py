@@ -1,4 +1,4 @@
-from tdtools.cli.app import main
+from tdtools.cli.main import main
 
 if __name__ == "__main__":
     main()

@@ -1,5 +1,6 @@
-"""Numbers and lists as people read them."""
+"""Numbers, names and lists as people read them."""
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
@@ -70,3 +71,32 @@ def layers(names: Iterable[str]) -> str:
     """Return the end of a title, such as ", layer probs", or "" if there are no names."""
     distinct = list(dict.fromkeys(names))
     return f", layer{'s' if distinct[1:] else ''} {short_listing(distinct, 3)}" if distinct else ""
+
+
+DIGITS = re.compile(r"(\d+)")
+
+
+def in_natural_order(name: str) -> str:
+    """Return a key that sorts chunk2 before chunk10."""
+    return DIGITS.sub(lambda digits: digits[0].zfill(12), name)
+
+
+def shared_pattern(names: Sequence[str], number: re.Pattern[str] = DIGITS) -> str:
+    """Return what some names share, with * for each `number` in which they differ."""
+    columns = zip(*map(number.split, names), strict=True)
+    return "".join(column[0] if len(set(column)) == 1 else "*" for column in columns)
+
+
+def first_few(names: Sequence[str]) -> str:
+    """Return the first few names as a list in words."""
+    return short_listing(names, 4)
+
+
+def number_text(number: int) -> str:
+    """Return a number in hex, unless it has one digit."""
+    return str(number) if number < 10 else hex(number)
+
+
+def bit_range(lsb: int, width: int) -> str:
+    """Return a field's bits as "7" or "8-13"."""
+    return ranges(range(lsb, lsb + width))

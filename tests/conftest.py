@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tdtools.cli import app
+from tdtools.cli import main
 
 ROOT = Path(__file__).parent.parent
 
@@ -40,7 +40,7 @@ def cli(capsys, monkeypatch):
 
     def run(*arguments):
         capsys.readouterr()
-        status = app.run([str(argument) for argument in arguments])
+        status = main.run([str(argument) for argument in arguments])
         return Result(status, *capsys.readouterr())
 
     return run

@@ -10,10 +10,10 @@ from typing import Annotated, Any, NoReturn, TypeVar
 import typer
 
 from tdtools.errors import Error
-from tdtools.loading import load_partial
-from tdtools.program import Program
-from tdtools.render.jsonout import write_json
-from tdtools.render.terminal import Line, Styled, write_lines
+from tdtools.output.json import write_json
+from tdtools.output.terminal import Line, Styled, write_lines
+from tdtools.programs.load import load_partial
+from tdtools.programs.program import Program
 
 CLEAN, FOUND, TROUBLE = 0, 1, 2
 

@@ -12,13 +12,13 @@ from tempfile import TemporaryDirectory
 from tdtools import filetypes, wording
 from tdtools.errors import Error, FormatError, UsageError, how_to_install
 from tdtools.files import reading
-from tdtools.models import checkpoints, huggingface
-from tdtools.models.checkpoints import safetensors
-from tdtools.models.checkpoints.safetensors import Tensors
-from tdtools.models.coreml.opening import UNREAD_SUFFIXES
-from tdtools.models.huggingface import CONFIG, Config
+from tdtools.models import safetensors
+from tdtools.models.checkpoint import read_files, read_folder
+from tdtools.models.config import CONFIG, Config, derive, parse_json
+from tdtools.models.coreml.load import UNREAD_SUFFIXES
 from tdtools.models.layers import Model
-from tdtools.models.names import some
+from tdtools.models.safetensors import Tensors
+from tdtools.wording import first_few
 
 SCHEME = "hf://"
 # A larger file holds weights, whatever its name.
@@ -77,11 +77,11 @@ class _Repository:
     def read(self) -> Model | Path:
         """Return the checkpoint if there is one, else the Core ML models, else the config."""
         if self._file and safetensors.is_part(self._file):
-            return checkpoints.read_files(self, [self._file])._replace(path=self._url)
+            return read_files(self, [self._file])._replace(path=self._url)
         names = [self._file] if self._file else list(self._sizes)
         descriptions = [name for name in names if self._is_description(name)]
         if any(safetensors.is_part(name) for name in names if "/" not in name):
-            model = checkpoints.read_folder(self)
+            model = read_folder(self)
             notes = [*model.notes]
             if descriptions:
                 folder = self.path(descriptions[0].partition("/")[0])
@@ -92,7 +92,7 @@ class _Repository:
         try:
             if CONFIG not in names:
                 raise FormatError("it has no Core ML model, .safetensors checkpoint or config.json")
-            return huggingface.derive(self.read_json(CONFIG, f"a {CONFIG}"), self._url)
+            return derive(self.read_json(CONFIG, f"a {CONFIG}"), self._url)
         except FormatError as error:
             raise FormatError(self._why_not(names, error.cause), path=self._url) from error
 
@@ -103,7 +103,7 @@ class _Repository:
     def read_json(self, name: str, what: str) -> Config:
         try:
             with reading(self._download(name)) as file:
-                return huggingface.parse_json(file, what)
+                return parse_json(file, what)
         except FormatError as error:
             raise FormatError(error.cause, path=self.path(name)) from error
 
@@ -162,7 +162,7 @@ class _Repository:
         if not names:
             return "the repository has no files there"
         if nested := {name.rpartition("/")[0] for name in names if safetensors.is_part(name)}:
-            folders = some([self.path(folder) for folder in sorted(nested)])
+            folders = first_few([self.path(folder) for folder in sorted(nested)])
             return f"its checkpoints are in folders; pass one of them: {folders}"
         for name in sorted(names, key=self._sizes.__getitem__, reverse=True):
             paths = [*reversed(PurePosixPath(name).parents), PurePosixPath(name)]

@@ -7,7 +7,6 @@ through her times. docs/notch.md has the evidence for every chip.
 from tdtools.notch.cost import (
     Estimate,
     Exposure,
-    Severity,
     Standing,
     estimate,
     exposure,
@@ -35,7 +34,6 @@ __all__ = [
     "Estimate",
     "Exposure",
     "Profile",
-    "Severity",
     "Standing",
     "Verdict",
     "chip_name",

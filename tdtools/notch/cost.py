@@ -3,13 +3,25 @@
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple, Protocol
 
 from tdtools.notch.profiles import LINE_BYTES, M3, Profile
-from tdtools.program.lanes import Lane
-from tdtools.program.tasks import Task
+from tdtools.severity import Severity
 
-Severity = Literal["note", "warning", "error"]
+
+class Lane(Protocol):
+    """One core's share of a task's weights."""
+
+    @property
+    def core(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    def __hash__(self) -> int: ...
+
+
+class Task(Protocol):
+    @property
+    def lanes(self) -> tuple[Lane, ...]: ...
 
 
 class _Position(NamedTuple):

@@ -8,13 +8,12 @@ from collections.abc import Mapping
 from hypothesis import strategies as st
 
 from tdtools import notch
-from tdtools.building import build_file
-from tdtools.descriptors.generations import Schema, schema
-from tdtools.loading import load
-from tdtools.program import Program
-from tdtools.program.tasks import Task
-from tdtools.registers.catalog import catalog
-from tdtools.registers.names import FieldRef
+from tdtools.programs.build import build_file
+from tdtools.programs.descriptors.generations import Schema, schema
+from tdtools.programs.load import load
+from tdtools.programs.program import Program, Task
+from tdtools.programs.registers.catalog import catalog
+from tdtools.programs.registers.fields import FieldRef
 from tdtools.testing import recipes
 
 __all__ = [

@@ -9,14 +9,14 @@ from typing import Literal, NamedTuple
 
 from hypothesis import strategies as st
 
-from tdtools.building import build_file
-from tdtools.containers.buffers import Tensor
-from tdtools.containers.hwx.writing import FIRST_TENSOR_SLOT, SCRATCH_SLOT, WEIGHT_SLOT
-from tdtools.descriptors.generations import Schema, schema
-from tdtools.loading import load
-from tdtools.program import Program
-from tdtools.program.ports import DRAM_LINE_BYTES, L2_LINE_BYTES, Route
-from tdtools.registers.catalog import catalog
+from tdtools.programs.build import build_file
+from tdtools.programs.containers.contents import Tensor
+from tdtools.programs.containers.hwx.write import FIRST_TENSOR_SLOT, SCRATCH_SLOT, WEIGHT_SLOT
+from tdtools.programs.descriptors.generations import Schema, schema
+from tdtools.programs.flow.ports import DRAM_LINE_BYTES, L2_LINE_BYTES, Route
+from tdtools.programs.load import load
+from tdtools.programs.program import Program
+from tdtools.programs.registers.catalog import catalog
 
 Operation = Literal["conv", "relu", "lut", "add"]
 Values = dict[str, int | str]

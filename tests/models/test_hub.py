@@ -17,7 +17,7 @@ import pytest
 
 from tdtools.errors import Error
 from tdtools.models import hub
-from tests.coreml.programs import dense, program
+from tests.models.coreml.programs import dense, program
 
 constants = pytest.importorskip("huggingface_hub.constants")
 

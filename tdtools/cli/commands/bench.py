@@ -4,23 +4,23 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from tdtools import timing
 from tdtools.cli import common
-from tdtools.cli.commands import fit
+from tdtools.cli.commands import fit as fit_command
 from tdtools.cli.common import Format, FormatOption
 from tdtools.errors import UsageError
 from tdtools.notch import chip_name
-from tdtools.render.terminal import write_lines
-from tdtools.timing.mac import this_mac
+from tdtools.output.terminal import write_lines
+from tdtools.timing.bench.mac import this_mac
+from tdtools.timing.fit import fit, needing_extra
 from tdtools.timing.shapes import MOST_CHANNELS, OUT_CHANNELS, shapes_of
 
 COMPARISON_VIEWS: common.Views = {
-    Format.TEXT: common.lazy_view("tdtools.render.bench:comparison_text"),
-    Format.JSON: common.lazy_view("tdtools.render.bench:comparison_json"),
+    Format.TEXT: common.lazy_view("tdtools.timing.bench.report:comparison_text"),
+    Format.JSON: common.lazy_view("tdtools.timing.bench.report:comparison_json"),
 }
 PACKAGE_VIEWS: common.Views = {
-    Format.TEXT: common.lazy_view("tdtools.render.bench:packages_text"),
-    Format.JSON: common.lazy_view("tdtools.render.bench:packages_json"),
+    Format.TEXT: common.lazy_view("tdtools.timing.bench.report:packages_text"),
+    Format.JSON: common.lazy_view("tdtools.timing.bench.report:packages_json"),
 }
 STATUSES = {"better": common.CLEAN, "not better": common.FOUND, "unknown": common.TROUBLE}
 
@@ -110,8 +110,8 @@ def _compare(
     paths: list[str], functions: tuple[str, ...], rounds: int, timeout: int, output: Format
 ) -> NoReturn:
     mac = this_mac()
-    with timing.needing_extra("coreml"):
-        from tdtools.timing.pairs import compare
+    with needing_extra("coreml"):
+        from tdtools.timing.bench.compare import compare
 
     comparison = compare(paths, functions, mac, rounds, timeout, common.with_progress)
     common.show(COMPARISON_VIEWS[output](comparison))
@@ -119,8 +119,8 @@ def _compare(
 
 
 def _build(sweep: str | None, outputs: int, folder: Path, output: Format) -> NoReturn:
-    with timing.needing_extra("coreml"):
-        from tdtools.timing.sweeps import build_packages
+    with needing_extra("coreml"):
+        from tdtools.timing.bench.sweep import build_packages
 
     packages = build_packages(shapes_of(sweep, outputs), folder, common.with_progress)
     common.show(PACKAGE_VIEWS[output](packages))
@@ -131,15 +131,15 @@ def _time(
     sweep: str | None, outputs: int, table: Path | None, rounds: int, timeout: int, output: Format
 ) -> NoReturn:
     shapes, mac = shapes_of(sweep, outputs), this_mac()
-    with timing.needing_extra("coreml"):
-        import tdtools.timing.fitting  # noqa: F401  (so that SciPy is missed before the run)
-        from tdtools.timing.sweeps import time_sweep
+    with needing_extra("coreml"):
+        import tdtools.timing.fit.fitting  # noqa: F401  (so that SciPy is missed before the run)
+        from tdtools.timing.bench.sweep import time_sweep
 
     table = table or Path(f"timings-{chip_name(mac.chip)}.csv")
     write_lines([f"tdtools: timing the {mac.chip}; samples are appended to {table}"], sys.stderr)
     warnings = time_sweep(shapes, table, mac, rounds, timeout, common.with_progress)
-    result = timing.fit(table)
-    common.show(fit.VIEWS[output](result))
+    result = fit(table)
+    common.show(fit_command.VIEWS[output](result))
     for warning in warnings:
         common.warn(warning)
-    raise typer.Exit(fit.STATUSES[result.verdict])
+    raise typer.Exit(fit_command.STATUSES[result.verdict])

@@ -14,17 +14,17 @@ from tdtools.cli.common import (
     ReportFormatOption,
     SchemaOption,
 )
-from tdtools.comparing.differences import Options, compare
 from tdtools.errors import UsageError
 from tdtools.files import STDIN
-from tdtools.loading import load_partial
-from tdtools.program.selection import unmatched
+from tdtools.programs.diff.compare import Options, compare
+from tdtools.programs.load import load_partial
+from tdtools.programs.selection import unmatched
 
 # The view of a diff, and that of a sweep.
 _VIEWS = {
-    ReportFormat.TEXT: ("diff.text:diff_text", "sweep.text:sweep_text"),
-    ReportFormat.JSON: ("diff.json:diff_json", "sweep.json:sweep_json"),
-    ReportFormat.HTML: ("html.diff:diff_html", "html.sweep:sweep_html"),
+    ReportFormat.TEXT: ("report:diff_text", "sweep_report:sweep_text"),
+    ReportFormat.JSON: ("report:diff_json", "sweep_report:sweep_json"),
+    ReportFormat.HTML: ("html:diff_html", "html:sweep_html"),
 }
 
 
@@ -81,12 +81,14 @@ def run(
     )
     for complaint in unmatched(programs, options.ignore):
         common.warn(f"--ignore: {complaint}")
-    diff_view, sweep_view = (common.lazy_view(f"tdtools.render.{name}") for name in _VIEWS[output])
+    diff_view, sweep_view = (
+        common.lazy_view(f"tdtools.programs.diff.{name}") for name in _VIEWS[output]
+    )
     if spec is None:
         result = compare(programs, options)
         common.show(diff_view(result))
     else:
-        from tdtools.comparing.sweeps import sweep
+        from tdtools.programs.diff.sweep import sweep
 
         swept = sweep(programs, spec, task, options)
         result = swept.diff

@@ -14,9 +14,10 @@ from tdtools.cli.common import (
     SchemaOption,
     TaskOption,
 )
-from tdtools.program.selection import selector, tasks_in
-from tdtools.render.dump import dump_json, fields_text, packets_text
-from tdtools.render.terminal import has_colour
+from tdtools.output.terminal import has_colour
+from tdtools.programs.selection import selector, tasks_in
+from tdtools.programs.show.dump import fields_text, packets_text
+from tdtools.programs.show.dump_json import dump_json
 
 
 def run(

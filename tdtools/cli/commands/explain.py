@@ -5,12 +5,12 @@ import typer
 
 from tdtools.cli import common
 from tdtools.cli.common import Format, FormatOption, PluginOption, RawOption, SchemaOption
-from tdtools.descriptors.generations import all_schemas, schema
 from tdtools.errors import UsageError
-from tdtools.explaining import explain
-from tdtools.linting.plugins import available_rules
-from tdtools.program.selection import tasks_in
-from tdtools.render.explain import explain_json, explain_text
+from tdtools.programs.descriptors.generations import all_schemas, schema
+from tdtools.programs.explain.lookup import explain
+from tdtools.programs.explain.report import explain_json, explain_text
+from tdtools.programs.lint.settings import available_rules
+from tdtools.programs.selection import tasks_in
 
 
 def run(

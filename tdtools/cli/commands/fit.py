@@ -3,15 +3,15 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from tdtools import timing
 from tdtools.cli import common
 from tdtools.cli.common import ReportFormat, ReportFormatOption
-from tdtools.render.fit import fit_json, fit_text
+from tdtools.timing.fit import fit, save_profile
+from tdtools.timing.fit.report import fit_json, fit_text
 
 VIEWS: common.Views = {
     ReportFormat.TEXT: fit_text,
     ReportFormat.JSON: fit_json,
-    ReportFormat.HTML: common.lazy_view("tdtools.render.html.fit:fit_html"),
+    ReportFormat.HTML: common.lazy_view("tdtools.timing.fit.html:fit_html"),
 }
 STATUSES = {"no dip": common.CLEAN, "affected": common.FOUND, "unknown": common.TROUBLE}
 
@@ -34,9 +34,9 @@ def run(
 
     Exit status 0: no dip. 1: affected. 2: the sizes cannot tell, or trouble.
     """
-    fit = timing.fit(path)
-    written = target and timing.save_profile(fit, target)
-    common.show(VIEWS[output](fit, written))
+    result = fit(path)
+    written = target and save_profile(result, target)
+    common.show(VIEWS[output](result, written))
     if target and not written:
         common.warn(f"{target} was not written, since the verdict is unknown")
-    raise typer.Exit(STATUSES[fit.verdict])
+    raise typer.Exit(STATUSES[result.verdict])

@@ -4,9 +4,9 @@ import typer
 
 from tdtools.cli import common
 from tdtools.cli.common import FileArgument, Format, FormatOption, RawOption, SchemaOption
-from tdtools.loading import decode, reading_program, symbols_of
-from tdtools.program.totals import totals_of
-from tdtools.render.info import info_json, info_text
+from tdtools.programs.load import decode, reading_program, symbols_of
+from tdtools.programs.program import totals_of
+from tdtools.programs.show.info import info_json, info_text
 
 _VIEWS = {Format.TEXT: info_text, Format.JSON: info_json}
 

@@ -14,9 +14,9 @@ from tdtools.cli.common import (
     ReportFormatOption,
     SchemaOption,
 )
-from tdtools.linting.run import lint_paths
-from tdtools.linting.settings import read_settings
-from tdtools.render.lint import lint_json, lint_text
+from tdtools.programs.lint.report import lint_json, lint_text
+from tdtools.programs.lint.run import lint_paths
+from tdtools.programs.lint.settings import read_settings
 
 
 def run(
@@ -62,7 +62,7 @@ def run(
     views: common.Views = {
         ReportFormat.TEXT: partial(lint_text, everything=everything),
         ReportFormat.JSON: lint_json,
-        ReportFormat.HTML: common.lazy_view("tdtools.render.html.lint:lint_html"),
+        ReportFormat.HTML: common.lazy_view("tdtools.programs.lint.html:lint_html"),
     }
     common.show(views[output](result))
     common.conclude(result.warnings, result.errors, found=result.fails)

@@ -8,9 +8,9 @@ import typer
 from tdtools.cli import common
 from tdtools.cli.common import ChipOption, FailOnOption, Format, FormatOption
 from tdtools.errors import UsageError
+from tdtools.models.plan import IncompletePlanError, plan
+from tdtools.models.report import plan_json, plan_text, with_flags
 from tdtools.notch.splits import Axis
-from tdtools.planning.plans import IncompletePlanError, plan
-from tdtools.render.plan import plan_json, plan_text, with_flags
 
 
 class BitsChoice(StrEnum):

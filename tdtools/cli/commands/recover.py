@@ -43,9 +43,9 @@ def run(
     Exit status 0: every accessor agrees. 1: some do not, or are unresolved. 2: trouble.
     """
     # LIEF and Capstone are slow to load, and --help imports every command.
-    from tdtools.recovering.overlay import overlay_of
-    from tdtools.recovering.recovery import Recovery, recover
-    from tdtools.render.recover import overlay_toml, recover_json, recover_text
+    from tdtools.programs.recover.overlay import overlay_of
+    from tdtools.programs.recover.recovery import Recovery, recover
+    from tdtools.programs.recover.report import overlay_toml, recover_json, recover_text
 
     if target is not None and td_version is not None:
         raise UsageError("give --target or --td-version, not both")

@@ -1,7 +1,7 @@
 from tdtools.cli import common
 from tdtools.cli.common import Format, FormatOption, PluginOption
-from tdtools.linting.plugins import available_rules
-from tdtools.render.rules import rules_json, rules_text
+from tdtools.programs.lint.report import rules_json, rules_text
+from tdtools.programs.lint.settings import available_rules
 
 VIEWS: common.Views = {Format.TEXT: rules_text, Format.JSON: rules_json}
 

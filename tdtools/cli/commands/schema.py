@@ -5,10 +5,9 @@ import typer
 
 from tdtools.cli import common
 from tdtools.cli.common import SchemaOption
-from tdtools.descriptors.generations import schema
-from tdtools.registers.catalog import catalog
-from tdtools.render.c_header import c_header
-from tdtools.render.schema import schema_json, schema_text
+from tdtools.programs.descriptors.generations import schema
+from tdtools.programs.registers.catalog import catalog
+from tdtools.programs.registers.report import c_header, schema_json, schema_text
 
 
 class SchemaFormat(StrEnum):

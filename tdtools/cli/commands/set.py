@@ -12,8 +12,8 @@ from tdtools.cli.common import (
     SchemaOption,
     TaskOption,
 )
-from tdtools.editing import patch_tasks
-from tdtools.render.edits import edits_json, edits_text
+from tdtools.programs.edit.patch import patch_tasks
+from tdtools.programs.edit.report import edits_json, edits_text
 
 _VIEWS = {Format.TEXT: edits_text, Format.JSON: edits_json}
 

@@ -15,9 +15,9 @@ from tdtools.cli.commands.plan import (
 )
 from tdtools.cli.common import ChipOption, FailOnOption, Format, FormatOption
 from tdtools.errors import UsageError
-from tdtools.models.coreml.opening import form_of
-from tdtools.planning import split
-from tdtools.render.split import split_json, split_text
+from tdtools.models.coreml.load import form_of
+from tdtools.models.report import split_json, split_text
+from tdtools.models.split import split
 
 
 def run(

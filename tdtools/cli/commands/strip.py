@@ -6,7 +6,7 @@ import typer
 from tdtools import wording
 from tdtools.cli import common
 from tdtools.cli.common import FileArgument, SchemaOption
-from tdtools.loading import strip
+from tdtools.programs.load import strip
 
 
 def run(

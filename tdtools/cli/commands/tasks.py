@@ -7,11 +7,9 @@ import typer
 
 from tdtools.cli import common
 from tdtools.cli.common import FileArgument, RawOption, SchemaOption, TaskOption
-from tdtools.program import Program
-from tdtools.program.selection import tasks_in
-from tdtools.program.tasks import Task
-from tdtools.render.graph import tasks_dot
-from tdtools.render.tasks import tasks_json, tasks_text
+from tdtools.programs.program import Program, Task
+from tdtools.programs.selection import tasks_in
+from tdtools.programs.show.tasks import tasks_dot, tasks_json, tasks_text
 
 
 class TasksFormat(StrEnum):

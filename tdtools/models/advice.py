@@ -1,0 +1,271 @@
+"""What to do about a layer under the caller's options, and what that is estimated to gain.
+
+Messages name an option as its keyword in backquotes, and the commands show its flag instead.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Literal, NamedTuple, get_args
+
+from tdtools import notch
+from tdtools.errors import UsageError, did_you_mean
+from tdtools.notch.splits import MOST_CHANNELS, Axis, Layer, most_channels, split_layer
+from tdtools.severity import FAIL_LEVELS, Severity
+from tdtools.wording import first_few
+
+Chip = str | os.PathLike[str] | notch.Profile | None
+Globs = str | Iterable[str] | None
+
+
+class Options(NamedTuple):
+    profile: notch.Profile
+    axis: Axis
+    rows: int | None
+    only: tuple[str, ...]
+    ignore: tuple[str, ...]
+    fail_on: str
+    copy_shared: bool = False
+
+    def chooses(self, names: Collection[str]) -> bool:
+        """Say whether to consider the layer that has these names."""
+        return (not self.only or _matches(names, self.only)) and not _matches(names, self.ignore)
+
+    def check_globs(self, names: Collection[str]) -> list[str]:
+        """Return a note on each `ignore` that matches no name. Such an `only` is an error."""
+        for glob in self.only:
+            if not _matches(names, [glob]):
+                parts = [name for name in names if glob in name]
+                hint = f"; did you mean '*{glob}*'?" if parts else did_you_mean(glob, sorted(names))
+                raise UsageError(f"`only` names no layer with {glob!r}{hint}")
+        unmatched = (glob for glob in self.ignore if not _matches(names, [glob]))
+        return [f"`ignore` names no layer with {glob!r}." for glob in unmatched]
+
+
+def make_options(
+    chip: Chip, axis: Axis, rows: int | None, only: Globs, ignore: Globs, fail_on: str
+) -> Options:
+    check_choice("axis", axis, get_args(Axis))
+    check_choice("fail_on", fail_on, FAIL_LEVELS)
+    check_counts(rows=rows)
+    return Options(notch.profile_for(chip), axis, rows, _globs(only), _globs(ignore), fail_on)
+
+
+def check_choice(keyword: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        raise UsageError(f"`{keyword}` must be one of {', '.join(map(str, choices))}")
+
+
+def check_counts(**counts: int | None) -> None:
+    for keyword, count in counts.items():
+        if count is not None and not (isinstance(count, int) and 1 <= count <= MOST_CHANNELS):
+            raise UsageError(f"`{keyword}` must be from 1 to {MOST_CHANNELS}, not {count!r}")
+
+
+def _globs(given: Globs) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given or ())
+
+
+def _matches(names: Collection[str], globs: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, glob) for glob in globs for name in names)
+
+
+LayerVerdict = Literal["clear", "split", "unsplittable"]
+
+# From this many rows, Apple's compiler is reported to cut a layer into small tasks by itself.
+MANY_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Advice:
+    """A layer's shape, where its lanes stand, and what to do about it.
+
+    With the verdict "split" it has `pieces` along `axis`, and with "unsplittable" a `reason`.
+    `time_us` and `split_us` are the estimated times to read its weights now and once the advice is
+    followed, and are None for a layer that leaves the Neural Engine. `notes` say why it is left
+    alone, or which limit it is past.
+    """
+
+    in_channels: int
+    out_channels: int
+    bits: float
+    kernel_area: int
+    rows: int | None
+    lane_bytes: int
+    laps: int
+    distance_lines: int
+    severity: Severity | None
+    lost_us: float
+    time_us: float | None
+    split_us: float | None
+    verdict: LayerVerdict
+    axis: Axis
+    pieces: tuple[int, ...] | None
+    reason: str | None
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class LayerGroup(Advice):
+    """`count` layers of one role and shape. In their names, * stands for a number that varies."""
+
+    name: str
+    weight: str | None
+    path: str | None
+    count: int
+
+
+class BeforeAfter(NamedTuple):
+    """A figure as the model is now, and once it is split."""
+
+    now: float
+    split: float
+
+
+class Usage(NamedTuple):
+    """What is known of a layer besides its shape.
+
+    No cut may part a `step` of channels, and none is possible if there is an `obstacle`. A layer of
+    a config or a checkpoint is not converted yet, so a converter may still cut or compress it.
+    """
+
+    rows: int | None
+    is_convolution: bool
+    step: int = 1
+    obstacle: str | None = None
+    is_converted: bool = True
+
+
+@lru_cache(1 << 10)
+def advise(layer: Layer, options: Options, usage: Usage) -> Advice:
+    """Return the advice for a layer. One with nothing to gain is cut only if `only` names it."""
+    profile, axis = options.profile, options.axis
+    standing = notch.standing(layer.lane_bytes, profile)
+    has_many_rows = (usage.rows or 1) >= MANY_ROWS
+    leaves_engine = layer.in_channels > profile.most_in_channels and not usage.is_convolution
+    is_hit = _has_loss(layer.lane_bytes, profile)
+    risk = None if is_hit else _risk(layer, profile)
+    excuse = _excuse(has_many_rows, profile)
+    limits = list(_limits(layer, profile, leaves_engine))
+
+    severity = standing.severity
+    is_at_risk = usage.is_converted and (limits or (risk and not excuse))
+    if has_many_rows if severity else is_at_risk:
+        severity = "note"
+    pieces = reason = None
+    may_gain = is_hit or risk or (leaves_engine and axis == "in")
+    if (is_hit and not excuse) or (options.only and may_gain):
+        pieces, reason = _cut(layer, options, usage, leaves_engine)
+    notes = [] if pieces else limits
+    if not (pieces or reason) and (remark := excuse if is_hit else not excuse and risk):
+        notes.append(f"{remark}; name it with `only` to cut it all the same")
+
+    def time_us(each: Layer) -> float:
+        lane = notch.standing(each.lane_bytes, profile)
+        return lane.floor_us if has_many_rows else lane.time_us
+
+    parts = [layer.piece(axis, size) for size in pieces or ()] or [layer]
+    return Advice(
+        in_channels=layer.in_channels,
+        out_channels=layer.out_channels,
+        bits=int(layer.bits) if layer.bits == int(layer.bits) else float(layer.bits),
+        kernel_area=layer.kernel_area,
+        rows=usage.rows,
+        lane_bytes=layer.lane_bytes,
+        laps=standing.laps,
+        distance_lines=standing.distance_lines,
+        severity=severity,
+        lost_us=0 if has_many_rows or leaves_engine else standing.lost_us,
+        time_us=None if leaves_engine else time_us(layer),
+        split_us=None if leaves_engine else sum(map(time_us, parts)),
+        verdict="split" if pieces else "unsplittable" if reason else "clear",
+        axis=axis,
+        pieces=pieces,
+        reason=reason,
+        notes=tuple(notes),
+    )
+
+
+def _has_loss(lane_bytes: int, profile: notch.Profile) -> bool:
+    """Say whether a lane has a loss, or on a spared chip whether it would have one elsewhere."""
+    return notch.standing(lane_bytes, notch.M3 if profile.is_spared else profile).lost_us > 0
+
+
+def _excuse(has_many_rows: bool, profile: notch.Profile) -> str | None:
+    """Return why a layer on the notch loses nothing."""
+    if has_many_rows:
+        return f"from {MANY_ROWS} rows, the compiler is reported to avoid the notch by itself"
+    return f"the {profile.title} is reported not to have the notch" if profile.is_spared else None
+
+
+def _risk(layer: Layer, profile: notch.Profile) -> str | None:
+    """Return how a layer that has no loss as it is stored may have one once it is compiled."""
+
+    def may_lose(each: Layer) -> bool:
+        return any(_has_loss(lane, profile) for lane in each.possible_lanes)
+
+    if may_lose(layer._replace(may_widen=False)):
+        return "clear as stored, but in the notch if palettes and scales count, as is reported"
+    if may_lose(layer) and not profile.is_m4_or_later:
+        return (
+            "clear as stored, but in the notch if the compiler widens the weights, as it may"
+            " linear int4 and blockwise ones (but not palettes)"
+        )
+    return None
+
+
+def _cut(
+    layer: Layer, options: Options, usage: Usage, leaves_engine: bool
+) -> tuple[tuple[int, ...] | None, str | None]:
+    """Return a layer's pieces, or else the reason why it has none."""
+    profile, axis = options.profile, options.axis
+    other: Axis = "in" if axis == "out" else "out"
+    if usage.obstacle:
+        return None, usage.obstacle
+    if leaves_engine if other == "in" else layer.out_channels > profile.most_out_channels:
+        limit = most_channels(other, profile)
+        reason = f"its pieces would still have more than {limit:,} {other}put channels"
+    elif pieces := split_layer(layer, axis, usage.step, profile):
+        return pieces, None
+    else:
+        blocks = f" between its compressed blocks of {usage.step}" if usage.step > 1 else ""
+        reason = f"no near-equal cut of its {axis}put channels{blocks} clears the notch"
+    is_within = layer.channels(axis) <= most_channels(axis, profile)
+    if is_within and split_layer(layer, other, profile=profile):
+        reason += f"; try `axis='{other}'`"
+    return None, reason
+
+
+def _limits(layer: Layer, profile: notch.Profile, leaves_engine: bool) -> Iterator[str]:
+    if leaves_engine:
+        yield (
+            f"with more than {profile.most_in_channels:,} inputs, a linear or a matmul is reported"
+            " to leave this chip's Neural Engine, so it has no estimated time; `axis='in'` with"
+            " `only` cuts it to fit"
+        )
+    if layer.out_channels > profile.most_out_channels:
+        yield (
+            f"more than {profile.most_out_channels:,} outputs are reported to be rejected on"
+            " Apple's private interface, though such a layer has run through Core ML"
+        )
+
+
+def notes_on(groups: Iterable[LayerGroup]) -> list[str]:
+    """Return each note once, after the names of the layers that it is about."""
+    names: dict[str, dict[str, None]] = defaultdict(dict)
+    for group in groups:
+        for note in group.notes:
+            names[note][group.name] = None
+    return [f"{first_few(list(each))}: {note}." for note, each in names.items()]
+
+
+def streaming_us(groups: Iterable[LayerGroup]) -> BeforeAfter:
+    """Return the estimated time to read the weights of every layer on the engine once."""
+    now = split = 0.0
+    for group in groups:
+        now += group.count * (group.time_us or 0)
+        split += group.count * (group.split_us or 0)
+    return BeforeAfter(now, split)

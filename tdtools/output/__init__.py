@@ -1,0 +1,1 @@
+"""The terminal, JSON and the frame of a page. They know no product."""

@@ -1,0 +1,83 @@
+"""Fills a template. All pages leave through `render`, which keeps text text and the page small."""
+
+from base64 import b64encode
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import jinja2
+from markupsafe import Markup
+
+from tdtools import wording
+from tdtools.output.terminal import printable
+
+Item = TypeVar("Item")
+
+MOST_BYTES = 1_900_000
+_TEMPLATES = Path(__file__).with_name("templates")
+_MOST_ROWS = 2048
+_LONGEST_TEXT = 600
+
+
+class Excerpt(NamedTuple, Generic[Item]):
+    """The start of a list, and how many items it leaves out."""
+
+    shown: Sequence[Item]
+    rest: int
+
+
+class Tile(NamedTuple):
+    """A headline figure."""
+
+    figure: str
+    label: str
+
+
+def excerpt(items: Iterable[Item], most: int) -> Excerpt[Item]:
+    """Return the first `most` items, but at least one, and the count of the others."""
+    everything = list(items)
+    shown = everything[: max(most, 1)]
+    return Excerpt(shown, len(everything) - len(shown))
+
+
+def render(template: Path, contents: Callable[[int], Mapping[str, Any]]) -> str:
+    """Return a page. Its footer names the chip in the contents' "profile".
+
+    `contents(budget)` keeps to about that many rows or dots, and counts what it leaves out. A row's
+    size depends on the names in it, so the budget shrinks until the page fits.
+    """
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([template.parent, _TEMPLATES]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["counted"] = wording.count
+    script = _asset("filter.js")
+    digest = b64encode(sha256(script.encode()).digest()).decode()
+    assets = {"style": _asset("page.css"), "script": script, "script_digest": digest}
+    budget = _MOST_ROWS
+    while True:
+        page = environment.get_template(template.name).render(**assets, **contents(budget))
+        # ASCII survives whatever encoding standard output has.
+        page = page.encode("ascii", "xmlcharrefreplace").decode()
+        if len(page) <= MOST_BYTES or budget == 1:
+            return page
+        budget //= 2
+
+
+def _asset(name: str) -> Markup:
+    return Markup((_TEMPLATES / name).read_text(encoding="ascii"))
+
+
+def _as_text(value: object) -> object:
+    """Spell out control characters and cut endless names short, which autoescaping does not."""
+    if isinstance(value, Markup) or not isinstance(value, str):
+        return value
+    rest = len(value) - _LONGEST_TEXT
+    cut = f"… ({wording.count(rest, 'more character')})" if rest > 0 else ""
+    return printable(value[:_LONGEST_TEXT]) + cut

@@ -1,0 +1,1 @@
+"""Everything about compiled programs and their task descriptors."""

@@ -1,0 +1,107 @@
+"""Makes tasks and whole files from named values."""
+
+from collections.abc import Mapping, Sequence
+
+from construct import ConstructError
+
+from tdtools.errors import BuildError, FormatError
+from tdtools.programs.containers.contents import Tensor
+from tdtools.programs.containers.hwx.write import WEIGHT_SLOT, StreamPlan, write_container
+from tdtools.programs.descriptors.encoding import Values, encode_task
+from tdtools.programs.descriptors.framing import TaskSection
+from tdtools.programs.descriptors.generations import Schema, schema
+from tdtools.programs.operations import active_lanes, weight_source
+
+Tasks = Sequence[Values | bytes]
+
+
+def build_task(target: str | Schema, values: Values) -> bytes:
+    """Return the bytes of a task that writes each register that `values` names.
+
+    Those registers' other fields take their default, or else 0. Raises BuildError for an unknown
+    name or a value that does not fit.
+    """
+    return encode_task(_schema(target), values)
+
+
+def build_file(
+    target: str | Schema,
+    tasks: Tasks | Mapping[str, Tasks],
+    *,
+    tensors: Sequence[Tensor] = (),
+    weight_bytes: int | None = None,
+    scratch_bytes: int = 0,
+    layers: Mapping[int, Sequence[str]] | None = None,
+) -> bytes:
+    """Return a .hwx of these tasks, or of procedures by name. A task is its values or its bytes.
+
+    Base slot 1 is the weight section. It has no bytes in the file, and is `weight_bytes` long,
+    or else as long as the lanes need. Slot 3 has `scratch_bytes` of scratch memory, and a
+    procedure's tensors follow from slot 4. `layers` names the layers of tasks, by their index.
+    A procedure's last task gets `end_of_network`, unless its values give that.
+    """
+    generation = _schema(target)
+    procedures = tasks if isinstance(tasks, Mapping) else {"main": tasks}
+    if not procedures:
+        raise BuildError("a file needs a procedure")
+    streams = [StreamPlan(name, _encode(generation, each)) for name, each in procedures.items()]
+    needed = max((_reach(generation, task) for s in streams for task in s.tasks), default=0)
+    try:
+        size = needed if weight_bytes is None else weight_bytes
+        return write_container(
+            generation,
+            streams,
+            tensors,
+            size,
+            scratch_bytes=scratch_bytes,
+            layers=_by_procedure(streams, layers or {}),
+        )
+    except ConstructError as error:
+        cause = str(error).replace("\n", ": ")
+        raise BuildError(f"a tensor or size does not fit the container: {cause}") from error
+
+
+def _schema(target: str | Schema) -> Schema:
+    return schema(target) if isinstance(target, str) else target
+
+
+def _encode(generation: Schema, tasks: Tasks) -> list[bytes]:
+    """Return the bytes of a procedure's tasks, with the values that follow from their position."""
+    ids = generation.values["header.task_id"].field.values
+    encoded = []
+    for position, task in enumerate(tasks):
+        implied = {"header.task_id": position % len(ids)}
+        if position == len(tasks) - 1 and "header.end_of_network" in generation.values:
+            implied["header.end_of_network"] = 1
+        encoded.append(
+            task if isinstance(task, bytes) else encode_task(generation, {**implied, **task})
+        )
+    return encoded
+
+
+def _by_procedure(
+    streams: Sequence[StreamPlan], layers: Mapping[int, Sequence[str]]
+) -> dict[str, dict[int, tuple[str, ...]]]:
+    """Return layer names as debug info has them: by procedure, and by a task's number in it."""
+    places = [(stream.name, number) for stream in streams for number in range(len(stream.tasks))]
+    named: dict[str, dict[int, tuple[str, ...]]] = {}
+    for index, names in layers.items():
+        if index not in range(len(places)):
+            raise BuildError(f"layers: there is no task {index}")
+        procedure, number = places[index]
+        named.setdefault(procedure, {})[number] = (names,) if isinstance(names, str) else (*names,)
+    return named
+
+
+def _reach(generation: Schema, task: bytes) -> int:
+    """Return how far into the weights a task reads. Decoding it also checks given bytes."""
+    section = TaskSection(generation, task, 0)
+    try:
+        descriptor = section.task(0, len(section.words), len(section.words))
+    except FormatError as error:
+        raise BuildError(f"these bytes are no {generation.target} task: {error}") from None
+    if descriptor.get("header.task_size") not in (None, len(section.words)) or len(task) % 4:
+        raise BuildError(f"a task of {len(task)} bytes is not as long as its header says")
+    slot, offset = weight_source(descriptor) or (WEIGHT_SLOT, 0)
+    ends = [offset + lane.base + lane.size for lane in active_lanes(descriptor)]
+    return max(ends, default=0) if slot == WEIGHT_SLOT else 0

@@ -1,0 +1,54 @@
+"""The kinds of file that hold task streams, and how to tell which kind a file is."""
+
+from pathlib import Path
+from typing import IO, Protocol
+
+from tdtools import filetypes
+from tdtools.errors import FormatError
+from tdtools.files import Input
+from tdtools.programs.containers import anec, bare, hwx
+from tdtools.programs.containers.contents import Contents
+from tdtools.programs.registers.catalog import Catalog
+
+
+class Container(Protocol):
+    """The module of one kind of container. The first of its suffixes names it in messages."""
+
+    SUFFIXES: tuple[str, ...]
+
+    def recognises(self, file: Input) -> bool: ...
+
+    def read(self, file: Input, known: Catalog) -> Contents: ...
+
+    def copy_without_weights(self, file: Input, output: IO[bytes]) -> None: ...
+
+
+# A bare stream is not among them: nothing in its bytes says what it is.
+CONTAINERS: tuple[Container, ...] = (hwx, anec)
+
+
+def recognise(file: Input) -> Container | None:
+    """Return the container that a file's bytes show it to be, if any."""
+    return next((container for container in CONTAINERS if container.recognises(file)), None)
+
+
+def container_of(file: Input) -> Container:
+    """Return the container to read a file as, or raise an error that says what else it is."""
+    if container := recognise(file):
+        return container
+    if not filetypes.by_content(file):
+        # The container that the file is named after can best say what is wrong with it.
+        for container in CONTAINERS:
+            if Path(file.name).suffix.lower() in container.SUFFIXES:
+                return container
+    raise filetypes.not_a_program(file)
+
+
+def read(file: Input, known: Catalog, raw: str | None = None) -> Contents:
+    """Decode a container, or a bare stream of the target that `raw` names."""
+    if raw is None:
+        return container_of(file).read(file, known)
+    if container := recognise(file):
+        cause = f"this is a whole {container.SUFFIXES[0]} file, not a bare stream; leave out --raw"
+        raise FormatError(cause, 0)
+    return bare.read(file, known, raw)

@@ -1,0 +1,123 @@
+"""Reads a task stream that has no container, and so does not say what it is."""
+
+from collections import Counter
+from contextlib import suppress
+
+from tdtools import filetypes
+from tdtools.errors import FormatError, UsageError
+from tdtools.files import Input
+from tdtools.programs.containers.contents import (
+    MAX_TASK_BYTES,
+    UNNAMED_STREAM,
+    Contents,
+    DecodedStreams,
+    Stream,
+)
+from tdtools.programs.descriptors.framing import (
+    CLOSING_HEAD,
+    TaskSection,
+    largest_task,
+    lost_at_end,
+    lost_between,
+    walk_linked,
+    walk_packed,
+)
+from tdtools.programs.descriptors.generations import Schema, schema_in
+from tdtools.programs.registers.catalog import Catalog
+from tdtools.programs.registers.fields import WORD_BYTES
+
+_ROUND_BYTES = 64
+
+
+def read(file: Input, known: Catalog, raw: str) -> Contents:
+    """Decode a stream of the target that `raw` names."""
+    schema, first_words = parse_raw(known, raw)
+    if mistake := filetypes.by_content(file):
+        raise FormatError(mistake, 0)
+    if file.size(MAX_TASK_BYTES + 1) > MAX_TASK_BYTES:
+        raise FormatError(f"a stream may have at most {MAX_TASK_BYTES >> 30} GiB", MAX_TASK_BYTES)
+    section = TaskSection(schema, file.read(0, MAX_TASK_BYTES), 0)
+    if schema.framing == "linked":
+        decoded = _read_linked(section, first_words)
+    else:
+        decoded = _read_packed(section)
+    decoded.check_address_limit()
+    _check_target(schema, decoded)
+    return Contents("bare", schema, decoded)
+
+
+def parse_raw(known: Catalog, raw: str) -> tuple[Schema, int | None]:
+    """Return the schema that "h13" or "h13:0x274" names, and the first task's words if given."""
+    target, colon, size = raw.partition(":")
+    schema = schema_in(known, known.resolve(target))
+    if not colon:
+        return schema, None
+    if schema.framing != "linked":
+        raise UsageError(
+            f"--raw {raw}: a task of {schema.target} states its own size; leave it out"
+        )
+    sizes = range(
+        schema.header_words * WORD_BYTES, largest_task(schema) * WORD_BYTES + 1, WORD_BYTES
+    )
+    with suppress(ValueError):
+        if int(size, 0) in sizes:
+            return schema, int(size, 0) // WORD_BYTES
+    raise UsageError(
+        f"--raw {raw}: after the colon, give the first task's size in bytes,"
+        f" a multiple of {WORD_BYTES} from {sizes[0]:#x} to {sizes[-1]:#x}"
+    )
+
+
+def _read_linked(section: TaskSection, first_words: int | None) -> DecodedStreams:
+    """Return a linked stream's tasks. Whatever follows the last is taken for constants."""
+    decoded, stream = DecodedStreams(), Stream(UNNAMED_STREAM, 0)
+    decoded.add_stream(stream, walk_linked(section, 0, len(section.words), first_words))
+    if first_words is not None:
+        return decoded
+    advice = f"give the task's size in bytes, as in --raw {section.schema.target}:0x274"
+    if not stream.tasks:
+        decoded.faults[0].cause += f"; if the task is whole, {advice}"
+    elif len(stream.tasks) == 1:
+        heads = [section.words[position] for position, _ in stream.tasks[0].layout.packets()]
+        if CLOSING_HEAD in heads[:-1]:
+            decoded.warnings.append(
+                f"packets follow the one that ends real tasks; if they are weights, {advice}"
+            )
+    return decoded
+
+
+def _read_packed(section: TaskSection) -> DecodedStreams:
+    decoded, stream = DecodedStreams(), Stream(UNNAMED_STREAM, 0)
+    if decoded.add_stream(stream, walk_packed(section, 0, len(section.words))) and stream.tasks:
+        decoded.check_unused(section, len(section.words))
+        decoded.faults += lost_between(section, stream.tasks, named=False)
+        for fault in lost_at_end(section, stream.end):
+            # Nothing says where a bare stream ends, and people pad one by a round number of bytes.
+            if (len(section.data) - (fault.offset or 0)) % _ROUND_BYTES:
+                decoded.faults.append(fault)
+            else:
+                decoded.warnings.append(f"{fault.message}, unless they are padding")
+    return decoded
+
+
+def _check_target(schema: Schema, decoded: DecodedStreams) -> None:
+    """Refuse a stream of another generation, which often frames well but writes to nowhere."""
+    doubt = f"; is {schema.target} the right target?"
+    layouts = Counter(task.layout for task in decoded.streams[0].tasks)
+    written = sum(
+        n * (len(layout.positions) - layout.header_words) for layout, n in layouts.items()
+    )
+    unknown = sum(n * len(layout.unknown_addresses) for layout, n in layouts.items())
+    if 2 * unknown > written:
+        raise FormatError(f"{unknown} of the {written} written addresses are unknown{doubt}", 0)
+    for fault in decoded.faults:
+        fault.cause += doubt
+    # The packed generations are so alike that this is the only sign of a near miss.
+    odd = any(head.odd_bits for layout in layouts for head in layout.heads)
+    if schema.framing == "packed" and (unknown or odd):
+        what = "unknown registers" if unknown else "packet heads with unknown bits"
+        decoded.warnings.append(
+            f"it has {what}, which no real {schema.target} task seen has{doubt}"
+        )
+    if not written:
+        raise (decoded.faults or [FormatError(f"no task writes any register{doubt}", 0)])[0]

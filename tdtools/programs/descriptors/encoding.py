@@ -1,0 +1,76 @@
+"""Encodes a task from named values."""
+
+from collections.abc import Mapping
+
+from tdtools.errors import BuildError
+from tdtools.programs.descriptors.framing import largest_task
+from tdtools.programs.descriptors.generations import Schema
+from tdtools.programs.descriptors.packets import SLOT_LSB, Write
+from tdtools.programs.registers.fields import HEAD_BITS, SLOT, WORD_BYTES, FieldRef, Word
+
+Values = Mapping[str, int | str]
+
+_ODD_BITS = 1 << 30 | 3 << 21
+_SLOT_BITS = SLOT.mask << SLOT_LSB
+
+
+def encode_task(schema: Schema, values: Values) -> bytes:
+    """Return a task that writes the named values' registers, with blocks in the order named."""
+    by_word: dict[Word, dict[FieldRef, int]] = {}
+    for name, given in values.items():
+        value = schema.find(name)
+        if value is None:
+            raise BuildError(schema.no_such_name(name))
+        try:
+            by_word.setdefault(value.word, {})[value] = value.field.number(given)
+        except BuildError as error:
+            raise BuildError(f"{name}: {error}") from None
+    bases = {word: _block_base(schema, word) for word in by_word if not word.in_header}
+    order = list(dict.fromkeys(bases.values()))
+    written = sorted(bases, key=lambda word: (order.index(bases[word]), word.address))
+    writes = [_write(schema, word, by_word[word]) for word in written]
+    packets = b"".join(map(schema.packets.struct.build, schema.packets.pack(writes)))
+    return _header(schema, by_word, len(packets) // WORD_BYTES) + packets
+
+
+def _block_base(schema: Schema, word: Word) -> int:
+    """Return the base of the block that a word lies in, even if no register is known there."""
+    return max((b.base for b in schema.blocks.values() if b.base <= word.address), default=0)
+
+
+def _word(word: Word, values: Mapping[FieldRef, int]) -> bytes:
+    fields = {value.field.name: number for value, number in values.items() if not value.in_head}
+    return word.register.struct.build(fields)
+
+
+def _write(schema: Schema, word: Word, values: Mapping[FieldRef, int]) -> Write:
+    in_head = {value.field: number for value, number in values.items() if value.in_head}
+    slot, odd_bits = in_head.get(SLOT), in_head.get(HEAD_BITS, 0)
+    if in_head and not schema.packets.has_masks:
+        raise BuildError(f"{word.name}: the packets of {schema.target} have no slot or spare bits")
+    if odd_bits & ~(_ODD_BITS | (_SLOT_BITS if slot is None else 0)):
+        raise BuildError(f"{word.name}: {odd_bits:#x} is not within a packet head's spare bits")
+    if word.address not in schema.packets.addresses:
+        raise BuildError(f"{word.name}: no packet of {schema.target} can reach this address")
+    return Write(word.address, int.from_bytes(_word(word, values), "little"), slot, odd_bits)
+
+
+def _header(schema: Schema, by_word: dict[Word, dict[FieldRef, int]], packet_words: int) -> bytes:
+    words = {word: by_word.get(word, {}) for word in schema.header}
+    if any(value.in_head for values in words.values() for value in values):
+        raise BuildError("a header word is in no packet, so it has no slot or head bits")
+    switch = schema.values["header.dependency_enable"]
+    optional = schema.header[-1]
+    extended = words[switch.word].setdefault(switch, int(optional in by_word))
+    if not extended:
+        if optional in by_word:
+            raise BuildError(f"{optional.name} needs header.dependency_enable to be 1")
+        del words[optional]
+    size = len(words) + packet_words
+    size_field = schema.values.get("header.task_size")
+    largest = size_field.field.values[-1] if size_field else largest_task(schema)
+    if size > largest:
+        raise BuildError(f"a task of {size} words is too long: {schema.target} allows {largest}")
+    if size_field:
+        words[size_field.word][size_field] = size
+    return b"".join(_word(word, values) for word, values in words.items())

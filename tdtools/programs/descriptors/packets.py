@@ -1,0 +1,219 @@
+"""Packets, which are a head word and the values of its registers, and the layout that they give."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import construct as c
+
+from tdtools.programs.registers.fields import WORD_BITS, WORD_BYTES, FieldRef, Word
+from tdtools.programs.registers.maps import RegisterMap
+
+RUN, RELOCATED, MASKED = "run", "relocated", "masked"
+LONGEST_RUN = 64
+MASK_BITS = 16
+SLOT_LSB = 23  # in the head of a relocated run
+
+_COUNT: c.Construct[int, int] = c.ExprAdapter(c.BitsInteger(6), c.obj_ + 1, c.obj_ - 1)
+_WORD_ADDRESS: c.Construct[int, int] = c.ExprAdapter(
+    c.BitsInteger(15), c.obj_ * WORD_BYTES, c.obj_ // WORD_BYTES
+)
+_LINKED_HEAD = c.ByteSwapped(
+    c.BitStruct("kind" / c.Computed(RUN), "count" / _COUNT, "address" / c.BitsInteger(26))
+)
+_PACKED_HEAD = c.Select(
+    c.ByteSwapped(
+        c.BitStruct(
+            c.Const(0, c.Bit),
+            "bit30" / c.Default(c.Bit, 0),
+            "kind" / c.Mapping(c.Bit, {RUN: 0, RELOCATED: 1}),
+            "slot" / c.Default(c.BitsInteger(6), 0),
+            "bit21" / c.Default(c.BitsInteger(2), 0),
+            "count" / _COUNT,
+            "address" / _WORD_ADDRESS,
+        )
+    ),
+    c.ByteSwapped(
+        c.BitStruct(
+            "kind" / c.Mapping(c.Bit, {MASKED: 1}),
+            "mask" / c.BitsInteger(MASK_BITS),
+            "address" / _WORD_ADDRESS,
+        )
+    ),
+)
+
+
+class Head(NamedTuple):
+    """What a head word means. `odd_bits` are those that are set but have no known use."""
+
+    kind: str
+    addresses: tuple[int, ...]
+    slot: int | None
+    odd_bits: int
+
+
+# In both framings, a head word of 0 writes one value to address 0.
+ZERO_HEAD = Head(RUN, (0,), None, 0)
+
+
+class Write(NamedTuple):
+    """A word to put in a packet."""
+
+    address: int
+    word: int
+    slot: int | None = None
+    odd_bits: int = 0
+
+
+def _addresses(head: Mapping[str, Any]) -> tuple[int, ...]:
+    if head["kind"] == MASKED:
+        steps = [0, *(bit + 1 for bit in range(MASK_BITS) if head["mask"] >> bit & 1)]
+    else:
+        steps = list(range(head["count"]))
+    return tuple(head["address"] + step * WORD_BYTES for step in steps)
+
+
+@dataclass(frozen=True)
+class PacketFormat:
+    """The packets of one framing."""
+
+    head: c.Construct[Any, Any]
+    addresses: range
+    has_masks: bool
+
+    @cached_property
+    def struct(self) -> c.Construct[Any, Any]:
+        words = c.Array(lambda packet: len(_addresses(packet.head)), c.Int32ul)
+        return c.Struct("head" / self.head, "words" / words)
+
+    @cached_property
+    def read_head(self) -> Callable[[int], Head]:
+        """The function from a head word to its meaning. It caches, as models repeat heads."""
+
+        @lru_cache(1 << 14)
+        def read(word: int) -> Head:
+            head = self.head.parse(word.to_bytes(WORD_BYTES, "little"))
+            relocated = head.kind == RELOCATED
+            odd_bits = head.get("bit30", 0) << 30 | head.get("bit21", 0) << 21
+            odd_bits |= 0 if relocated else head.get("slot", 0) << SLOT_LSB
+            return Head(head.kind, _addresses(head), head.slot if relocated else None, odd_bits)
+
+        return read
+
+    def pack(self, writes: list[Write]) -> Iterator[dict[str, Any]]:
+        """Yield the packets, for `struct` to build, that make these writes in this order."""
+        while writes:
+            first, run = writes[0], _leading_run(writes)
+            scattered = _leading_window(writes) if self.has_masks else []
+            if len(scattered) > len(run):
+                taken = scattered
+                steps = [(write.address - first.address) // WORD_BYTES for write in taken[1:]]
+                head = {"kind": MASKED, "mask": sum(1 << step - 1 for step in steps)}
+            else:
+                taken = run
+                head = {
+                    "kind": RUN if first.slot is None else RELOCATED,
+                    "count": len(run),
+                    "slot": first.odd_bits >> SLOT_LSB & 0x3F if first.slot is None else first.slot,
+                    "bit30": first.odd_bits >> 30 & 1,
+                    "bit21": first.odd_bits >> 21 & 3,
+                }
+            yield {"head": head | {"address": first.address}, "words": [w.word for w in taken]}
+            writes = writes[len(taken) :]
+
+
+def _leading_run(writes: list[Write]) -> list[Write]:
+    run = writes[:1]
+    for write in writes[1:LONGEST_RUN]:
+        if write != run[-1]._replace(address=run[-1].address + WORD_BYTES, word=write.word):
+            break
+        run.append(write)
+    return run
+
+
+def _leading_window(writes: list[Write]) -> list[Write]:
+    window: list[Write] = []
+    reach = writes[0].address + MASK_BITS * WORD_BYTES
+    for write in writes:
+        ascends = not window or window[-1].address < write.address <= reach
+        if not ascends or write.slot is not None or write.odd_bits:
+            break
+        window.append(write)
+    return window
+
+
+PACKET_FORMATS = {
+    "linked": PacketFormat(_LINKED_HEAD, range(1 << 26), has_masks=False),
+    "packed": PacketFormat(_PACKED_HEAD, range(0, WORD_BYTES << 15, WORD_BYTES), has_masks=True),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The header and packets of a task. Positions count words from the task's start."""
+
+    schema: RegisterMap
+    header_words: int
+    heads: tuple[Head, ...]
+    size: int
+
+    def packets(self) -> Iterator[tuple[int, Head]]:
+        """Yield the position and the head of each packet."""
+        position = self.header_words
+        for head in self.heads:
+            yield position, head
+            position += 1 + len(head.addresses)
+
+    @cached_property
+    def pick_heads(self) -> Callable[[memoryview], object]:
+        """The function that picks a task's words at this layout's head positions."""
+        return itemgetter(*(at for at, _ in self.packets())) if self.heads else lambda words: ()
+
+    @cached_property
+    def writes(self) -> tuple[tuple[int, Word, Head], ...]:
+        """The position, register and packet head of every write, in order."""
+        return tuple(
+            (position, self.schema.word_at(address), head)
+            for start, head in self.packets()
+            for position, address in enumerate(head.addresses, start + 1)
+        )
+
+    @cached_property
+    def positions(self) -> Mapping[Word, int]:
+        """The position of each header word and written register. The last write holds."""
+        header = self.schema.header[: self.header_words]
+        positions = {word: position for position, word in enumerate(header)}
+        return positions | {word: position for position, word, _ in self.writes}
+
+    @cached_property
+    def head_values(self) -> Mapping[FieldRef, int]:
+        """The base slots and odd head bits of the registers that have them."""
+        values = {}
+        for word, head in {word: head for _, word, head in self.writes}.items():
+            if head.slot is not None:
+                values[word.slot] = head.slot
+            if head.odd_bits:
+                values[word.head_bits] = head.odd_bits
+        return values
+
+    @cached_property
+    def unknown_addresses(self) -> tuple[int, ...]:
+        return tuple(word.address for word in self.positions if not word.known)
+
+    @cached_property
+    def zero_heads(self) -> tuple[int, ...]:
+        """The positions of the head words that are 0."""
+        return tuple(position for position, head in self.packets() if head == ZERO_HEAD)
+
+    def mask(self, wanted: Callable[[FieldRef], bool]) -> int:
+        """Return the bits of the wanted fields, for a task read as one little-endian integer."""
+        return sum(
+            value.field.mask << position * WORD_BITS
+            for word, position in self.positions.items()
+            for value in word.fields
+            if wanted(value)
+        )

@@ -1,0 +1,313 @@
+"""The pages of a diff and of a sweep."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tdtools import wording
+from tdtools.output.charts import Axis, Chart, Point, around, chart
+from tdtools.output.html import Excerpt, excerpt, render
+from tdtools.output.terminal import Span, Styled, text_of
+from tdtools.programs.diff.align import Split
+from tdtools.programs.diff.compare import Diff, TaskDiff
+from tdtools.programs.diff.report import (
+    cell_text,
+    chip_text,
+    entries_title,
+    estimate_rows,
+    fact_text,
+    file_labels,
+    layers_text,
+    omissions,
+    operations_text,
+    outcome_text,
+    run_offsets_text,
+    runs_of,
+    standings_of,
+    tasks_title,
+    weight_groups,
+    weights_hint,
+)
+from tdtools.programs.diff.sweep import Forecast, Sweep, Variable
+from tdtools.programs.diff.sweep_report import (
+    CAVEAT,
+    NOTCH_COLUMNS,
+    FormulaRow,
+    absence_text,
+    files_text,
+    no_forecast_text,
+    predictions,
+    rows_of,
+    span_text,
+    variable_text,
+)
+from tdtools.programs.program import Task
+from tdtools.programs.registers.fields import Field
+from tdtools.programs.show.values import Run, lanes_text, standing_text, work_text, zone_of
+
+# More files than this do not fit side by side on paper.
+MOST_COLUMNS = 5
+
+# Stretches of binary digits, and whether each has changed.
+MarkedDigits = Sequence[tuple[str, bool]]
+
+
+class Cell(NamedTuple):
+    text: str
+    style: str = ""
+    digits: MarkedDigits = ()
+    note: str = ""
+
+
+class TableRow(NamedTuple):
+    offsets: str
+    name: str
+    cells: Sequence[Cell]
+    chart: Chart | None = None
+
+
+class Table(NamedTuple):
+    title: str
+    operations: str
+    note: str
+    rows: Sequence[TableRow]
+
+
+def diff_html(diff: Diff) -> str:
+    labels = file_labels([program.path for program in diff.programs])
+
+    def contents(budget: int) -> dict[str, Any]:
+        splits, _ = excerpt(diff.summary.split_groups, budget // 32)
+        facts, more_facts = excerpt(diff.container, budget // 16)
+        describe = partial(_describe, diff, labels)
+        return {
+            **shared_contents(diff, budget, 2 * budget // len(labels), describe),
+            "subject": wording.listing(labels) if len(labels) <= 3 else f"{len(labels):,} files",
+            "labels": labels,
+            "stacked": len(labels) > MOST_COLUMNS,
+            "programs": diff.programs,
+            "estimates": [_fact_row(*row) for row in estimate_rows(diff).items()],
+            "splits": Excerpt(
+                [_split_group(diff, each, labels) for each in splits],
+                diff.summary.split - sum(map(len, splits)),
+            ),
+            "container": Excerpt([_fact_row(*fact) for fact in facts], more_facts),
+        }
+
+    return render(Path(__file__).with_name("diff.html"), contents)
+
+
+def shared_contents(
+    diff: Diff,
+    budget: int,
+    most_rows: int,
+    describe: Callable[[TaskDiff], tuple[str, Iterable[TableRow]]],
+) -> dict[str, Any]:
+    """Return the verdict, and the tables that fit. `describe` gives a task's note and rows."""
+    groups, rows_left_out = diff.summary.task_groups, 0
+    tables: list[Table] = []
+    for entries in groups:
+        note, every_row = describe(entries[0])
+        rows, rows_left_out = excerpt(every_row, most_rows)
+        title = entries_title(diff, entries)
+        tables.append(Table(title, operations_text(entries[0]), note, rows))
+        most_rows -= len(rows) + 1
+        if most_rows <= 0:
+            break
+    weights = list(islice(weight_groups(diff), budget // 4 + 1))
+    return {
+        "profile": diff.profile,
+        "chip": chip_text(diff),
+        "verdict": outcome_text(diff),
+        "mood": "trouble" if diff.errors else "note" if diff else "good",
+        "errors": excerpt(map(str, diff.errors), budget // 16),
+        "warnings": excerpt(diff.warnings, budget // 16),
+        "notes": [weights_hint(diff), *omissions(diff)],
+        "weights": Excerpt(weights, sum(map(len, diff.summary.weight_groups[len(weights) :]))),
+        "tables": tables,
+        "rows_left_out": rows_left_out,
+        "tasks_left_out": sum(map(len, groups[len(tables) :])),
+    }
+
+
+def _describe(diff: Diff, labels: list[str], entry: TaskDiff) -> tuple[str, list[TableRow]]:
+    present = {label: task for label, task in zip(labels, entry.tasks, strict=True) if task}
+    note = ""
+    if len(present) < len(labels):
+        task = _task_text(diff, next(iter(present.values())))
+        note = f"Only in {wording.listing(list(present))}: {task}"
+    if not entry.changes:
+        return note, []
+    rows = [value_row(run, entry) for run in runs_of(entry)]
+    if len(set(entry.indices) - {None}) > 1:
+        rows.insert(0, _fact_row("index of the task", entry.indices))
+    if standings := standings_of(diff, entry):
+        rows.append(TableRow("", diff.profile.notch_name, list(map(_cell, standings))))
+    return note, rows
+
+
+def _task_text(diff: Diff, task: Task) -> str:
+    if not task.lanes:
+        return work_text(task)
+    standing = text_of(standing_text(diff.estimate_of(task)))
+    return f"{work_text(task)}, {lanes_text(task.lanes)} bytes, notch: {standing}"
+
+
+def _split_group(diff: Diff, splits: Sequence[Split], labels: list[str]) -> dict[str, Any]:
+    whole, pieces, axis = splits[0]
+    members = [
+        (labels[diff.file_of(t)], t.index, layers_text([t]), _task_text(diff, t))
+        for t in (whole, *pieces)
+    ]
+    return {
+        "title": tasks_title(diff, [(split.whole,) for split in splits]),
+        "how": f"split in {len(pieces)} along the {axis}put channels",
+        "members": members,
+    }
+
+
+def _fact_row(name: str, values: Sequence[str | int | None]) -> TableRow:
+    return TableRow("", name, [Cell(fact_text(value)) for value in values])
+
+
+def value_row(run: Run, entry: TaskDiff) -> TableRow:
+    """Return a run's row. Where a cell is a formula in i, its digits are the first element's."""
+    first = run.values[0]
+    digits, note = marked_digits(first.field, run.rows[0]), f"at i = {first.word.index}"
+    cells = [
+        _cell(cell_text(run, n, task), digits[n], note if run.formula(n) else "")
+        for n, task in enumerate(entry.tasks)
+    ]
+    return TableRow(run_offsets_text(run, entry), run.name, cells)
+
+
+def _cell(span: Span, digits: MarkedDigits = (), note: str = "") -> Cell:
+    text, style = span if isinstance(span, Styled) else (span, "")
+    return Cell(text, style, digits, note)
+
+
+def marked_digits(field: Field, numbers: Sequence[int | None]) -> list[MarkedDigits]:
+    """Return each number in binary, marked against the first, and the first against all."""
+    modulus = field.scale << field.width
+    unsigned = [n + modulus if n is not None and n < 0 else n for n in numbers]
+    known = [number for number in unsigned if number is not None]
+    nibbles = -(-max(1, *(number.bit_length() for number in known)) // 4) if known else 0
+    anywhere = 0
+    for number in known:
+        anywhere |= number ^ known[0]
+    first = unsigned.index(known[0]) if known else None
+    return [
+        [] if n is None else _marked(n, anywhere if column == first else n ^ known[0], nibbles)
+        for column, n in enumerate(unsigned)
+    ]
+
+
+def _marked(number: int, changed: int, nibbles: int) -> MarkedDigits:
+    digits: list[tuple[str, bool]] = []
+    for bit in reversed(range(4 * nibbles)):
+        digits.append((str(number >> bit & 1), bool(changed >> bit & 1)))
+        if bit and bit % 4 == 0:
+            digits.append((" ", changed >> bit - 1 & 3 == 3))
+    return [
+        ("".join(digit for digit, _ in stretch), marked)
+        for marked, stretch in groupby(digits, lambda each: each[1])
+    ]
+
+
+_SAMPLES = 400
+
+
+def sweep_html(sweep: Sweep) -> str:
+    variable = sweep.variable
+    # The formula takes the place of a file, and more.
+    columns = variable.values if len(variable.values) < MOST_COLUMNS else ()
+
+    def contents(budget: int) -> dict[str, Any]:
+        forecasts, more = excerpt(sweep.forecasts, budget // 256)
+        describe = partial(_describe_sweep, sweep, bool(columns), budget // 8)
+        return {
+            **shared_contents(sweep.diff, budget, budget // 8, describe),
+            "subject": f"a sweep over {variable.name} = {span_text(variable.values)}",
+            "variable": variable,
+            "introduction": variable_text(variable),
+            "labels": ["formula", *(f"{variable.name} = {d}" for d in columns)],
+            "forecasts": Excerpt([_forecast(sweep, each, budget) for each in forecasts], more),
+            "columns": NOTCH_COLUMNS,
+            "no_forecast": no_forecast_text(sweep),
+            "caveat": CAVEAT,
+            "container": len(sweep.diff.container),
+            "files": excerpt(zip(variable.values, sweep.diff.programs, strict=True), budget // 4),
+        }
+
+    return render(Path(__file__).with_name("sweep.html"), contents)
+
+
+def _describe_sweep(
+    sweep: Sweep, with_values: bool, most_dots: int, entry: TaskDiff
+) -> tuple[str, Iterator[TableRow]]:
+    def table_row(row: FormulaRow) -> TableRow:
+        offsets, name, cells, _ = value_row(row.run, entry)
+        notes = (row.support, row.departures if row.fit or not with_values else "")
+        formula = Cell(
+            row.formula, "formula" if row.fit else "note", note="; ".join(filter(None, notes))
+        )
+        plot = _value_chart(sweep.variable, row, most_dots)
+        return TableRow(offsets, name, [formula, *(cells if with_values else ())], plot)
+
+    return absence_text(sweep.variable, entry), map(table_row, rows_of(sweep, entry))
+
+
+def _value_chart(variable: Variable, row: FormulaRow, most_dots: int) -> Chart | None:
+    known = [(d, n) for d, n in zip(variable.values, row.run.rows[0], strict=True) if n is not None]
+    if not known:
+        return None
+    fit = row.fit
+    ends = [(d, float(fit.formula.at(d))) for d in (fit.points[0], fit.points[-1])] if fit else []
+    styles = dict.fromkeys(fit.exceptions if fit else (), "exception")
+    points = [
+        Point(d, n, styles.get(d, "value"), f"{variable.name} = {d}: {n:#x} ({n})")
+        for d, n in known
+    ]
+    x, y = around(variable.name, variable.values), around("", (n for _, n in known), "{:,}".format)
+    return chart(row.run.values[0].name, x, y, points, most_dots, curve=ends)
+
+
+def _forecast(sweep: Sweep, forecast: Forecast, budget: int) -> dict[str, Any]:
+    return {
+        "title": entries_title(sweep.diff, forecast.entries),
+        "files": files_text(sweep, forecast),
+        "predictions": [
+            (summary, excerpt(rows, budget // 128))
+            for summary, rows in predictions(sweep, forecast)
+        ],
+        "chart": _bandwidth_chart(sweep, forecast, budget // 4),
+    }
+
+
+def _bandwidth_chart(sweep: Sweep, forecast: Forecast, most_dots: int) -> Chart:
+    name, files, notches = sweep.variable.name, sweep.variable.values, forecast.notches_reached
+    points = []
+    for d, task in zip(files, forecast.entries[0].tasks, strict=True):
+        if task and task.lanes:
+            speed, zone = forecast.bandwidth(task.lanes), zone_of(sweep.diff.estimate_of(task))
+            points.append(Point(d, speed, zone, f"{name} = {d}: est. {speed:.1f} GB/s"))
+    edges = [d for each in notches for d in (each[0] - len(each) // 2, each[-1] + len(each) // 2)]
+    x = around(name, [*files, *edges])
+    ds = _samples(x, notches) if forecast.has_every_formula else []
+    curve = [(d, forecast.bandwidth(lanes)) for d in ds if (lanes := forecast.lanes_at(d))]
+    y = Axis("estimated GB/s", 0, 1.08 * forecast.profile.bandwidth_gb_s)
+    bands = [(each[0] - 0.5, each[-1] + 0.5) for each in notches]
+    title = "Bandwidth: a model's estimate, not a measurement"
+    return chart(title, x, y, points, most_dots, curve=curve, x_bands=bands)
+
+
+def _samples(x: Axis, notches: list[range]) -> list[int]:
+    """Return values of D that are evenly spread, and denser in each notch lest they miss it."""
+    whole = range(max(int(x.low) + 1, 1), int(x.high) + 1)
+    ds = set(whole[:: len(whole) // _SAMPLES + 1])
+    for inside in notches:
+        ds.update(inside[:: len(inside) * len(notches) // _SAMPLES + 1])
+        ds.update((inside[0] - 1, inside[len(inside) // 2], inside[-1] + 1))
+    return sorted(d for d in ds if d in whole)

@@ -1,0 +1,390 @@
+"""A diff as text and as JSON."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePath
+from typing import Any
+
+from tdtools import wording
+from tdtools.notch.report import exposure_json
+from tdtools.output.terminal import (
+    Line,
+    Span,
+    Styled,
+    headings,
+    paragraph,
+    table,
+    text_of,
+    titled_table,
+)
+from tdtools.programs.diff.align import Row, Split
+from tdtools.programs.diff.compare import Diff, TaskDiff
+from tdtools.programs.diff.weights import REASONS, Reader, TaskWeights, Weights
+from tdtools.programs.program import Task, descriptor_of
+from tdtools.programs.show.values import (
+    Run,
+    fold,
+    lanes_text,
+    offset_of,
+    offsets_text,
+    standing_text,
+    value_text,
+    work_text,
+)
+
+_MOST_FILES = 4
+
+
+def file_labels(paths: Sequence[str]) -> list[str]:
+    """Return the files' names if those differ, and otherwise the parts of their paths that do."""
+    parts = [PurePath(path).parts or (path,) for path in paths]
+    for names in ([PurePath(p[-1]).stem for p in parts], [p[-1] for p in parts]):
+        if len(set(names)) == len(set(parts)):
+            return _numbered(names)
+    for end, rest in ((-1, slice(-1)), (0, slice(1, None))):
+        while min(map(len, parts)) > 1 and len({each[end] for each in parts}) == 1:
+            parts = [each[rest] for each in parts]
+    return _numbered([str(PurePath(*each)) for each in parts])
+
+
+def _numbered(labels: list[str]) -> list[str]:
+    """Tell apart the labels of a file that is given twice."""
+    return [f"{x}#{n}" if labels.count(x) > 1 else x for n, x in enumerate(labels, 1)]
+
+
+def tasks_title(diff: Diff, rows: Sequence[Row]) -> str:
+    """Return a group's title. Tasks go by their index in the first file that has them."""
+    tasks = [next(filter(None, row)) for row in rows]
+    title = wording.tasks([task.index for task in tasks])
+    title += layers_text(task for row in rows for task in row if task)
+    if all(len(program.procedures) == 1 for program in diff.programs):
+        return title
+    names = {task.procedure for task in tasks}
+    return f"{wording.count(len(names), 'procedure') if len(names) > 1 else names.pop()}: {title}"
+
+
+def entries_title(diff: Diff, entries: Sequence[TaskDiff | TaskWeights]) -> str:
+    return tasks_title(diff, [entry.tasks for entry in entries])
+
+
+def layers_text(tasks: Iterable[Task]) -> str:
+    """Return the end of a title, such as ", layer probs", or "" if no layer's name is known."""
+    return wording.layers(name for task in tasks for name in task.layers)
+
+
+def operations_text(entry: TaskDiff | TaskWeights) -> str:
+    return " / ".join(dict.fromkeys(task.operation for task in entry.tasks if task))
+
+
+def runs_of(entry: TaskDiff) -> list[Run]:
+    """Return the changes with arrays folded, in the order of their offsets."""
+    schemas = [descriptor_of(task).layout.schema for task in entry.tasks if task]
+    items = [
+        (next(filter(None, (schema.find(name) for schema in schemas))), values)
+        for name, values in entry.changes
+    ]
+    return sorted(fold(items), key=lambda run: next(iter(_offsets(run, entry)), [1 << 32]))
+
+
+def _offsets(run: Run, entry: TaskDiff) -> list[list[int]]:
+    """Return a run's offsets in each task that writes any of it."""
+    found = ([offset_of(t, value.name) for value in run.values] for t in entry.tasks if t)
+    return list(filter(None, ([at for at in each if at is not None] for each in found)))
+
+
+def run_offsets_text(run: Run, entry: TaskDiff) -> str:
+    """Return each distinct offset of a run, such as "TD+0x134 / 0x0f8"."""
+    texts = list(dict.fromkeys(map(offsets_text, _offsets(run, entry))))
+    others = [text.removeprefix("TD+") for text in texts[1:]]
+    return " / ".join(texts[:1] + (others if len(others) < 3 else ["..."]))
+
+
+def cell_text(run: Run, column: int, task: Task | None) -> Span:
+    if task is None:
+        return "-"
+    value, number = descriptor_of(task).layout.schema.find(run.values[0].name), run.rows[0][column]
+    if value is None:
+        return Styled("no such field", "dim")
+    if number is None:
+        return Styled("none" if value.in_head else "not written", "dim")
+    if all(offset_of(task, each.name) is None for each in run.values):
+        return Styled(f"{value_text(value.field, number)} by default", "dim")
+    return run.formula(column) or value_text(value.field, number)
+
+
+def standings_of(diff: Diff, entry: TaskDiff) -> list[Span]:
+    """Return where each file's task stands to the notch, or nothing if none has weights."""
+    if not any(task and task.lanes for task in entry.tasks):
+        return []
+    return [standing_text(diff.estimate_of(task)) if task else "-" for task in entry.tasks]
+
+
+def fact_text(value: str | int | None) -> str:
+    return "-" if value is None else f"{value:,}" if isinstance(value, int) else value
+
+
+def omissions(diff: Diff) -> Iterator[str]:
+    """Yield a sentence for each kind of value that only --all lists."""
+    one_sided, shifted = diff.summary.one_sided, diff.summary.shifted
+    left_out = {
+        f"{wording.count(one_sided, 'value')} that only some files have or know": one_sided,
+        "ids, links and weight addresses, since tasks have moved": diff.positional_left_out,
+        f"ids, links or weight addresses that differ in {shifted:,} tasks": shifted,
+    }
+    return (f"Not shown: {what}; --all lists them." for what, some in left_out.items() if some)
+
+
+def outcome_text(diff: Diff) -> str:
+    """Return the verdict on the tasks, and on their weights if those were asked for."""
+    text = f"{_tasks_outcome(diff)}."
+    if diff.weights:
+        text += f" {_weights_outcome(diff.weights)}"
+    if diff.undecoded:
+        files = wording.count(diff.undecoded, "file")
+        return f"Incomplete: {files} could not be decoded in full. {text}"
+    return f"Incomplete. {text}" if diff.errors else text
+
+
+def _tasks_outcome(diff: Diff) -> str:
+    summary, scope = diff.summary, " in the chosen fields" if diff.options.is_filtered else ""
+    tasks = wording.count(len(diff.programs[0].tasks), "task")
+    if summary.split or summary.unpaired:
+        counts = {
+            "split": summary.split,
+            f"changed{scope}": summary.changed,
+            "not in every file": summary.unpaired,
+        }
+        return wording.listing(
+            [f"{wording.count(n, 'task')} {how}" for how, n in counts.items() if n]
+        )
+    if summary.changed:
+        return f"{summary.changed:,} of {tasks} changed{scope}"
+    if diff.undecoded:
+        return "No difference was found in the tasks that could be read"
+    if diff.weights and diff.weights.tasks:
+        return f"No register changed{scope}, in {tasks}"
+    return f"No difference{scope}, in {tasks}"
+
+
+def _weights_outcome(weights: Weights) -> str:
+    counts = {
+        "differ in {}": weights.differing,
+        "are the same in {}": weights.same,
+        "were not compared in {}": weights.not_compared,
+        "were not compared in {} without a counterpart": weights.unpaired,
+    }
+    parts = [how.format(wording.count(n, "task")) for how, n in counts.items() if n]
+    return f"The weights {wording.listing(parts)}." if parts else "No task reads weights."
+
+
+def weights_hint(diff: Diff) -> str:
+    """Return a sentence that says that weights were not asked for, or "" if they were."""
+    if diff.weights:
+        return ""
+    return "Weights are not compared." + ("" if diff else " Add --weights to compare them.")
+
+
+def weight_groups(diff: Diff) -> Iterator[tuple[str, str, list[str]]]:
+    """Yield the title, the operations and the findings of each group of tasks' weights."""
+    labels = file_labels([program.path for program in diff.programs])
+    for entries in diff.summary.weight_groups:
+        findings = list(_weight_findings(entries, labels))
+        yield entries_title(diff, entries), operations_text(entries[0]), findings
+
+
+def _weight_findings(entries: Sequence[TaskWeights], labels: Sequence[str]) -> Iterator[str]:
+    entry = entries[0]
+    if entry.differing:
+        count = f"{entry.differing_bytes:,} of {entry.compared_bytes:,} bytes"
+        verb = "differs" if entry.differing_bytes == 1 else "differ"
+        where = " in the first task" if entries[1:] else ""
+        first = f"starting at byte {entry.first_difference:#x}"
+        first += f" of {lanes_title(entry.differing[:1]).lower()}" if entry.differing[1:] else ""
+        yield f"{lanes_title(entry.differing)}: {count} {verb}{where}, {first}."
+    if entry.resized:
+        yield f"{lanes_title(entry.resized)}: the sizes differ."
+    for reason in dict.fromkeys(filter(None, entry.reasons)):
+        files = [label for label, own in zip(labels, entry.reasons, strict=True) if own == reason]
+        where = wording.short_listing(files, _MOST_FILES)
+        yield f"{lanes_title(entry.not_compared)}: not compared. In {where}, {REASONS[reason]}."
+
+
+def lanes_title(readers: Sequence[Reader]) -> str:
+    """Return a title such as "Lanes 0-15", "Constant src2" or "Lane 0 and constant src1"."""
+    parts = [f"constant {port}" for port in readers if isinstance(port, str)]
+    if cores := [core for core in readers if isinstance(core, int)]:
+        parts.insert(0, f"lane{'s' if cores[1:] else ''} {wording.ranges(cores, len(cores))}")
+    return wording.listing(parts).capitalize()
+
+
+def chip_text(diff: Diff) -> str:
+    """Return what is known of the chosen chip, or "" if none was chosen."""
+    return diff.options.chip.summary if diff.options.chip else ""
+
+
+def estimate_rows(diff: Diff) -> dict[str, list[str]]:
+    """Return each file's notch findings and times, or nothing if the notch plays no part."""
+    if not diff.involves_notch:
+        return {}
+    return {
+        "kernel-dma-notch": [f"{each.tasks_on_notch:,}" for each in diff.estimates],
+        "kernel-dma-near-notch": [f"{each.tasks_near_notch:,}" for each in diff.estimates],
+        "time streaming weights": [wording.duration(each.time_us) for each in diff.estimates],
+        "of which lost": [wording.duration(each.lost_us) for each in diff.estimates],
+    }
+
+
+_LONGEST_FACT = 40
+
+
+def diff_text(diff: Diff) -> Iterator[Line]:
+    labels = file_labels([program.path for program in diff.programs])
+    for splits in diff.summary.split_groups:
+        yield from _split_group(diff, splits, labels)
+        yield ""
+    for entries in diff.summary.task_groups:
+        yield from _task_group(diff, entries, labels)
+        yield ""
+    yield from weight_lines(diff)
+    yield from _container(diff, labels)
+    counts = [len(program.tasks) for program in diff.programs]
+    if len(set(counts)) > 1:
+        each = [f"{count:,} in {label}" for count, label in zip(counts, labels, strict=True)]
+        yield from paragraph(f"The task counts differ: {wording.listing(each)}.")
+    for note in omissions(diff):
+        yield from paragraph(note)
+    yield from paragraph(f"{outcome_text(diff)} {weights_hint(diff)}")
+    if estimates := estimate_rows(diff):
+        rows = [[f"  {name}", *figures] for name, figures in estimates.items()]
+        yield ""
+        head = headings(f"findings and estimates, {diff.profile.estimates_on}", *labels)
+        yield from table([head, *rows], right=range(1, len(head)))
+    yield from paragraph(chip_text(diff))
+
+
+def _task_group(diff: Diff, entries: Sequence[TaskDiff], labels: list[str]) -> Iterator[Line]:
+    entry, title = entries[0], entries_title(diff, entries)
+    present = {label: task for label, task in zip(labels, entry.tasks, strict=True) if task}
+    if len(present) < len(labels):
+        task = _task_spans(diff, next(iter(present.values())))
+        yield [Styled(title, "heading"), f"  only in {wording.listing(list(present))}: ", *task]
+    if entry.changes:
+        rows = [headings("", "", *labels)]
+        if len(set(entry.indices) - {None}) > 1:
+            what = "task" if len(entries) == 1 else "first task"
+            rows.append(["", what, *("-" if i is None else str(i) for i in entry.indices)])
+        for run in runs_of(entry):
+            cells = (cell_text(run, n, task) for n, task in enumerate(entry.tasks))
+            rows.append([Styled(run_offsets_text(run, entry), "dim"), run.name, *cells])
+        if standings := standings_of(diff, entry):
+            rows.append(["", diff.profile.notch_name, *standings])
+        yield from titled_table(Styled(f"{title}  {operations_text(entry)}", "heading"), rows)
+
+
+def _split_group(diff: Diff, splits: Sequence[Split], labels: list[str]) -> Iterator[Line]:
+    whole, pieces, axis = splits[0]
+    whole_in, pieces_in = labels[diff.file_of(whole)], labels[diff.file_of(pieces[0])]
+    how = f"  of {whole_in}: split in {len(pieces)} in {pieces_in}, along the {axis}put channels"
+    yield [Styled(tasks_title(diff, [(split.whole,) for split in splits]), "heading"), how]
+    members = [(whole_in, whole), *((pieces_in, piece) for piece in pieces)]
+    rows = [
+        [label, f"task {task.index}{layers_text([task])}", *_task_spans(diff, task)]
+        for label, task in members
+    ]
+    yield from table(rows, indent="  ")
+
+
+def _task_spans(diff: Diff, task: Task) -> list[Span]:
+    text = work_text(task) + (f", {lanes_text(task.lanes)}" if task.lanes else "")
+    estimate = diff.estimate_of(task)
+    if estimate is None or estimate.severity is None:
+        return [text]
+    standing = f" ({diff.profile.notch_name}: {text_of(standing_text(estimate))})"
+    return [text, Styled(standing, estimate.severity)]
+
+
+def weight_lines(diff: Diff) -> Iterator[Line]:
+    """Yield the tasks whose weights differ or were not compared."""
+    for title, operations, findings in weight_groups(diff):
+        yield Styled(f"weights of {title}  {operations}", "heading")
+        for finding in findings:
+            yield from paragraph(finding, indent="  ")
+        yield ""
+
+
+def _container(diff: Diff, labels: list[str]) -> Iterator[Line]:
+    def cell(value: str | int | None) -> str:
+        text = fact_text(value)
+        return text if len(text) <= _LONGEST_FACT else "..." + text[3 - _LONGEST_FACT :]
+
+    if diff.container:
+        rows = [[name, *map(cell, values)] for name, values in diff.container]
+        yield from titled_table(Styled("container", "heading"), [headings("", *labels), *rows])
+        yield Styled("  These do not set the exit status.", "dim")
+        yield ""
+
+
+def diff_json(diff: Diff) -> dict[str, Any]:
+    chip = diff.options.chip
+    return {
+        "files": [program.path for program in diff.programs],
+        "task_counts": [len(program.tasks) for program in diff.programs],
+        "positional_left_out": diff.positional_left_out,
+        "tasks": map(_entry, diff.tasks),
+        "splits": (_split(diff, split) for split in diff.splits),
+        "container": ({"name": name, "values": values} for name, values in diff.container),
+        "weights": diff.weights and _weights(diff.weights),
+        "chip": chip and {"name": chip.name, "verdict": chip.verdict},
+        "estimates_for": diff.profile.estimates_for,
+        "estimates": map(exposure_json, diff.estimates),
+        "errors": [{"path": error.path, "message": error.message} for error in diff.errors],
+    }
+
+
+def _entry(entry: TaskDiff) -> dict[str, Any]:
+    changes = [{"name": name, "values": values} for name, values in entry.changes]
+    return {
+        "indices": entry.indices,
+        "layers": _layers(entry.tasks),
+        "changes": changes,
+        "one_sided": entry.one_sided,
+    }
+
+
+def _layers(row: Row) -> list[tuple[str, ...] | None]:
+    return [task.layers if task else None for task in row]
+
+
+def _weights(weights: Weights) -> dict[str, Any]:
+    return {
+        "same": weights.same,
+        "differing": weights.differing,
+        "not_compared": weights.not_compared,
+        "unpaired": weights.unpaired,
+        "compared_bytes": weights.compared_bytes,
+        "tasks": list(map(_task_weights, weights.tasks)),
+    }
+
+
+def _task_weights(entry: TaskWeights) -> dict[str, Any]:
+    return {
+        "indices": entry.indices,
+        "layers": _layers(entry.tasks),
+        "differing": entry.differing,
+        "resized": entry.resized,
+        "not_compared": entry.not_compared,
+        "reasons": entry.reasons,
+        "compared_bytes": entry.compared_bytes,
+        "differing_bytes": entry.differing_bytes,
+        "first_difference": entry.first_difference,
+    }
+
+
+def _split(diff: Diff, split: Split) -> dict[str, Any]:
+    def member(task: Task) -> dict[str, Any]:
+        return {"file": diff.file_of(task), "index": task.index, "layers": task.layers}
+
+    return {
+        "axis": split.axis,
+        "whole": member(split.whole),
+        "pieces": list(map(member, split.pieces)),
+    }

@@ -1,0 +1,400 @@
+"""A diff of files that differ in one size, D: each value as a formula, and where the notch is."""
+
+import re
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property, lru_cache
+from itertools import pairwise
+from math import ceil, gcd
+from typing import NamedTuple
+
+from tdtools import notch, wording
+from tdtools.errors import UsageError
+from tdtools.programs.diff.compare import Diff, Options, TaskDiff, compare
+from tdtools.programs.operations import Lane
+from tdtools.programs.program import Program, Task
+from tdtools.programs.selection import tasks_in
+
+# In formulas, the index into an array.
+INDEX = "i"
+LIMIT = 1 << 48
+
+_NUMBER = re.compile(r"0[xX][0-9a-fA-F]{1,16}|[0-9]{1,20}")
+
+
+class Variable(NamedTuple):
+    """D has one value per file, ascending. If they were read, `tasks` says from which tasks."""
+
+    name: str
+    values: tuple[int, ...]
+    field: str | None = None
+    tasks: tuple[int, ...] = ()
+
+
+def in_order(
+    programs: Sequence[Program], spec: str, task: int | None = None
+) -> tuple[list[Program], Variable]:
+    """Return the programs in the order that `spec` gives: "D=2044,2048,2052", or a field's name.
+
+    The field is that of `task`, or else of each program's task that streams the most weights.
+    """
+    name, given, numbers = (part.strip() for part in spec.partition("="))
+    if given:
+        values = _given(name, numbers.split(","), len(programs))
+        if task is not None:
+            for program in programs:
+                _task_to_read(program, task)
+        variable = Variable(name, values)
+    else:
+        variable = _read(name, programs, task)
+    if len(set(variable.values)) == 1:
+        hint = "" if given else "; name another field, or another task with --task"
+        raise UsageError(f"--sweep: {name} is {variable.values[0]} in every file{hint}")
+    order = sorted(range(len(programs)), key=variable.values.__getitem__)
+    return [programs[n] for n in order], variable._replace(
+        values=tuple(variable.values[n] for n in order),
+        tasks=variable.tasks and tuple(variable.tasks[n] for n in order),
+    )
+
+
+def _given(name: str, texts: Sequence[str], files: int) -> tuple[int, ...]:
+    if not name.isidentifier() or name == INDEX:
+        raise UsageError(
+            f"--sweep: before the = goes a name such as D ({INDEX} is taken), not {name!r}"
+        )
+    values = tuple(_number(text.strip()) for text in texts)
+    if len(values) != files:
+        raise UsageError(
+            f"--sweep has {wording.count(len(values), 'value')} for {files:,} files; give one per"
+            " file, in the order of the files"
+        )
+    return values
+
+
+def _number(text: str) -> int:
+    number = int(text, 16 if "x" in text.lower() else 10) if _NUMBER.fullmatch(text) else LIMIT
+    if number >= LIMIT:
+        raise UsageError(f"--sweep: {text!r} is not a whole number from 0 to {LIMIT - 1:#x}")
+    return number
+
+
+def _read(field: str, programs: Sequence[Program], index: int | None) -> Variable:
+    if not field or field[0].isdigit() or "," in field:
+        raise UsageError(
+            "--sweep takes values, as in D=2044,2048,2052, or a field such as common.in_channels"
+        )
+    tasks = [_task_to_read(program, index) for program in programs]
+    values = []
+    for program, task in zip(programs, tasks, strict=True):
+        if program.schema.find(field) is None:
+            raise UsageError(f"--sweep: {program.schema.no_such_name(field)}")
+        if (value := task[field]) is None:
+            raise UsageError(
+                f"{program.path}: task {task.index} does not write {field}, and no default is"
+                " known; name another task with --task, or give the values, as in --sweep D=1,2,3"
+            )
+        values.append(value)
+    return Variable("D", tuple(values), field, tuple(task.index for task in tasks))
+
+
+def _task_to_read(program: Program, index: int | None) -> Task:
+    if (index or 0) >= len(program.tasks) and program.errors:
+        raise program.errors[0]  # the reason why the task is missing
+    if not program.tasks:
+        raise UsageError(f"{program.path}: it has no tasks to sweep")
+    if index is not None:
+        return tasks_in(program, [str(index)])[0]
+    return max(program.tasks, key=lambda task: sum(lane.size for lane in task.lanes))
+
+
+# A line goes through any two points.
+FEWEST_POINTS = 3
+# With more exceptions than this, a formula hides a curve or a staircase.
+_MOST_EXCEPTIONS = Fraction(1, 4)
+
+# One number per file, or None where it is not known.
+Values = tuple[int | None, ...]
+
+
+class Formula(NamedTuple):
+    """A value is (slope × D + intercept) / divisor, in lowest terms with a positive divisor."""
+
+    slope: int
+    intercept: int
+    divisor: int
+
+    def at(self, d: int | Fraction) -> Fraction:
+        return Fraction(self.slope * d + self.intercept, self.divisor)
+
+    def gives(self, d: int, value: int) -> bool:
+        return self.slope * d + self.intercept == value * self.divisor
+
+
+class Fit(NamedTuple):
+    """`formula` is exact at `points` and wrong at `exceptions`. Both are distinct Ds, in order."""
+
+    formula: Formula
+    points: tuple[int, ...]
+    exceptions: tuple[int, ...]
+
+
+@lru_cache(1 << 12)
+def fit(ds: tuple[int, ...], values: Values) -> Fit | None:
+    """Return the line through the known values, if any. Files that share a D must all agree."""
+    known = sorted({(d, value) for d, value in zip(ds, values, strict=True) if value is not None})
+    distinct = dict(known)
+    # A line with so few exceptions joins more neighbours than any other does, but for a tie
+    # among the three pairs of four points.
+    candidates = Counter(_through(*a, *b) for a, b in pairwise(distinct.items()))
+    for formula, _ in candidates.most_common(3):
+        wrong = {d for d, value in known if not formula.gives(d, value)}
+        points = tuple(d for d in distinct if d not in wrong)
+        if len(points) >= FEWEST_POINTS and len(wrong) <= _MOST_EXCEPTIONS * len(distinct):
+            return Fit(formula, points, tuple(sorted(wrong)))
+    return None
+
+
+def _through(d0: int, value0: int, d1: int, value1: int) -> Formula:
+    terms = value1 - value0, value0 * d1 - value1 * d0, d1 - d0
+    common = gcd(*terms)
+    return Formula(*(term // common for term in terms))
+
+
+_EVERY_D = range(1, LIMIT)
+# Lanes that grow by whole laps are never clear, so the search must end.
+_MOST_NOTCHES_IN_A_ROW = 64
+
+# In each file, the core and size of each active lane; None if the file lacks the task.
+_Sizes = tuple[tuple[tuple[int, int], ...] | None, ...]
+
+
+class Rounding(NamedTuple):
+    """A core takes whole output channels, so their count is rounded up to a multiple of `cores`.
+
+    `padding` is what that adds at the files' points, which the lane's formula already includes.
+    """
+
+    channels: Formula
+    cores: int
+    padding: Fraction
+
+
+class LaneSize(NamedTuple):
+    """A lane's size as a function of D, also where no file has that D."""
+
+    formula: Formula
+    rounding: Rounding | None = None
+    profile: notch.Profile = notch.M3
+
+    def bytes_at(self, d: int) -> int:
+        if self.rounding is None:
+            return ceil(self.formula.at(d))
+        channels, cores, padding = self.rounding
+        added = -channels.at(d) % cores - padding
+        return ceil(self.formula.at(d + added * channels.divisor / channels.slope))
+
+    def standing_at(self, d: int) -> notch.Standing:
+        return notch.standing(self.bytes_at(d), self.profile)
+
+    @property
+    def period(self) -> tuple[int, int] | None:
+        """The first D at which a growing lane is a whole number of laps, and the step from it."""
+        slope, intercept, divisor = self.formula
+        lap = self.profile.period_bytes * divisor
+        common = gcd(slope, lap)
+        if slope <= 0 or intercept % common:
+            return None
+        step = lap // common
+        solution = -intercept // common * pow(slope // common, -1, step)
+        least = max(1, -((intercept - lap) // slope))  # an empty lane is no lap
+        return least + (solution - least) % step, step
+
+
+class Crossing(NamedTuple):
+    """The values of D at which a lane is on and inside the notch at `laps`.
+
+    A value of D is clear if no lane of the task is inside any notch. The nearest on each side are
+    None if none was found.
+    """
+
+    laps: int
+    on: range
+    inside: range
+    clear_below: int | None
+    clear_above: int | None
+
+
+class LaneGroup(NamedTuple):
+    """These lanes are of one size in each file, or inactive (None). `size` follows from `fit`."""
+
+    cores: tuple[int, ...]
+    sizes: Values
+    fit: Fit | None
+    size: LaneSize | None
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """The lanes of these tasks change in the same way. The first of `entries` stands for all."""
+
+    entries: Sequence[TaskDiff]
+    groups: tuple[LaneGroup, ...]
+    profile: notch.Profile
+
+    @property
+    def has_every_formula(self) -> bool:
+        """Whether every lane has a formula. If not, no size can be called clear."""
+        return all(group.fit for group in self.groups)
+
+    @cached_property
+    def crossings(self) -> dict[LaneGroup, list[Crossing]]:
+        """The crossings of each group whose formula depends on D."""
+        lanes = [g.size for g in self.groups if g.size] if self.has_every_formula else None
+        return {
+            group: list(crossings(group.size, group.fit.points, lanes))
+            for group in self.groups
+            if group.fit and group.size and group.fit.formula.slope
+        }
+
+    @property
+    def notches_reached(self) -> list[range]:
+        """The values of D inside each notch, up to the one nearest the files' largest lane."""
+        return [
+            crossing.inside
+            for group, found in self.crossings.items()
+            for crossing in found
+            if crossing.laps <= notch.standing(max(n or 0 for n in group.sizes), self.profile).laps
+        ]
+
+    def lanes_at(self, d: int) -> tuple[Lane, ...]:
+        """Return the lanes that the formulas give."""
+        return tuple(
+            Lane(core, 0, size)
+            for group in self.groups
+            if group.size and (size := group.size.bytes_at(d)) > 0
+            for core in group.cores
+        )
+
+    def bandwidth(self, lanes: tuple[Lane, ...]) -> float:
+        """Return the estimated GB/s of a model of this one task, which is how layers get timed."""
+        estimate = notch.estimate(lanes, self.profile)
+        time_us = self.profile.call_us + (estimate.time_us if estimate else 0)
+        return sum(lane.size for lane in lanes) / time_us / 1000 if time_us else 0
+
+
+def forecasts(
+    entries: Iterable[TaskDiff], ds: tuple[int, ...], profile: notch.Profile
+) -> list[Forecast]:
+    """Return a forecast for the tasks whose lanes change size, the heaviest first."""
+    alike: dict[tuple[_Sizes, Values], list[TaskDiff]] = {}
+    for entry in entries:
+        sizes = tuple(_sizes(task.lanes) if task else None for task in entry.tasks)
+        if len(set(sizes) - {None}) > 1:
+            counts = tuple(t.get("common.out_channels") if t else None for t in entry.tasks)
+            channels = counts if len(set(counts) - {None}) > 1 else ()
+            alike.setdefault((sizes, channels), []).append(entry)
+
+    def streamed(key: tuple[_Sizes, Values]) -> int:
+        return len(alike[key]) * sum(size for lanes in key[0] for _, size in lanes or ())
+
+    return [
+        Forecast(alike[key], tuple(_lane_groups(*key, ds, profile)), profile)
+        for key in sorted(alike, key=streamed, reverse=True)
+    ]
+
+
+def _sizes(lanes: tuple[Lane, ...]) -> tuple[tuple[int, int], ...]:
+    return tuple([(lane.core, lane.size) for lane in lanes])
+
+
+def _lane_groups(
+    sizes: _Sizes, channels: Values, ds: tuple[int, ...], profile: notch.Profile
+) -> Iterator[LaneGroup]:
+    files = [dict(lanes or ()) for lanes in sizes]
+    cores: dict[Values, list[int]] = {}
+    for core in sorted(set().union(*files)):
+        cores.setdefault(tuple(lanes.get(core) for lanes in files), []).append(core)
+    # How lanes of different sizes share the channels is not known.
+    shared = fit(ds, channels) if channels and len(cores) == 1 else None
+    for each, members in cores.items():
+        line = fit(ds, each)
+        size = line and LaneSize(line.formula, _rounding(line, shared, len(members)), profile)
+        yield LaneGroup(tuple(members), each, line, size)
+
+
+def _rounding(lane: Fit, channels: Fit | None, cores: int) -> Rounding | None:
+    """Return the rounding if all files are padded alike, since then a staircase looks straight."""
+    if channels is None or not channels.formula.slope:
+        return None
+    paddings = {-channels.formula.at(d) % cores for d in lane.points}
+    return Rounding(channels.formula, cores, paddings.pop()) if len(paddings) == 1 else None
+
+
+def crossings(
+    lane: LaneSize, points: Sequence[int], all_lanes: Sequence[LaneSize] | None
+) -> Iterator[Crossing]:
+    """Yield each crossing from that nearest the smallest lane at `points` to one past the largest.
+
+    Nothing is clear unless `all_lanes` of the task have a formula.
+    """
+    first, last = sorted(lane.standing_at(d).laps for d in (points[0], points[-1]))
+    for laps in range(first, last + 2):
+        if inside := _within(lane, laps, lane.profile.notch_lines):
+            below = _nearest_clear(all_lanes, inside[0], -1)
+            above = _nearest_clear(all_lanes, inside[-1], 1)
+            yield Crossing(laps, _within(lane, laps, 1), inside, below, above)
+
+
+# Where notches follow in a row, each search for a clear D crosses the same ones.
+@lru_cache(1 << 10)
+def _within(lane: LaneSize, laps: int, lines: int) -> range:
+    """Return the values of D whose lane is less than `lines` from `laps`."""
+
+    def position(d: int) -> tuple[int, int]:
+        standing = lane.standing_at(d)
+        return standing.laps, standing.distance_lines
+
+    direction = 1 if lane.formula.slope > 0 else -1
+    by_size = _EVERY_D[::direction]
+    start, stop = (bisect_left(by_size, (laps, edge), key=position) for edge in (1 - lines, lines))
+    return by_size[start:stop][::direction]
+
+
+def _nearest_clear(lanes: Sequence[LaneSize] | None, d: int, direction: int) -> int | None:
+    if lanes is None:
+        return None
+    for _ in range(_MOST_NOTCHES_IN_A_ROW):
+        standings = [lane.standing_at(d) for lane in lanes]
+        if d not in _EVERY_D or any(each.lane_bytes <= 0 for each in standings):
+            break
+        caught = [(f, s.laps) for f, s in zip(lanes, standings, strict=True) if s.in_notch]
+        if not caught:
+            return d
+        lane, laps = caught[0]
+        inside = _within(lane, laps, lane.profile.notch_lines)
+        d = inside[-1] + 1 if direction > 0 else inside[0] - 1
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """A diff whose programs are in the order of `variable`."""
+
+    variable: Variable
+    diff: Diff
+    forecasts: Sequence[Forecast]
+
+    def fit(self, values: Values) -> Fit | None:
+        """Return the formula that a change's values follow, if there is one."""
+        return fit(self.variable.values, values)
+
+
+def sweep(programs: Sequence[Program], spec: str, task: int | None, options: Options) -> Sweep:
+    """Compare programs in the order that `spec` gives. With `task`, no other gets a forecast."""
+    ordered, variable = in_order(programs, spec, task)
+    diff = compare(ordered, options._replace(is_sweep=True))
+    entries = [entry for entry in diff.tasks if task is None or task in entry.indices]
+    return Sweep(variable, diff, forecasts(entries, variable.values, diff.profile))

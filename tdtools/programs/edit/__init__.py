@@ -1,0 +1,1 @@
+"""Changes values of tasks in a copy of a file."""

@@ -1,0 +1,1 @@
+"""Says what a rule, a register, an offset or a chip is."""

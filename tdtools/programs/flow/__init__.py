@@ -1,0 +1,1 @@
+"""What each task reads and writes, and which task wrote it."""

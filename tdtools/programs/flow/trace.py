@@ -1,0 +1,376 @@
+"""Follows the data through a procedure: what each task reads and writes, and who wrote it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache, partial
+from typing import Literal, NamedTuple, TypeAlias
+
+from sortedcontainers import SortedList  # type: ignore[import-untyped]
+
+from tdtools.programs.containers.contents import Section, Stream
+from tdtools.programs.descriptors.descriptor import Descriptor
+from tdtools.programs.flow.ports import (
+    DRAM_LINE_BYTES,
+    L2_LINE_BYTES,
+    Axis,
+    Footprint,
+    Port,
+    Route,
+    ports_of,
+)
+from tdtools.programs.operations import Lane, active_lanes, lane_span, weight_source
+
+_ENDLESS = 1 << 64
+
+
+class History(NamedTuple):
+    """The tasks that last wrote a span, or None if they are unknown, and the unwritten parts."""
+
+    producers: tuple[int, ...] | None
+    gaps: tuple[range, ...] = ()
+
+
+_UNKNOWN = History(None)
+_NEVER_WRITTEN = History(())
+
+
+# A span's last writer is a task's index, a group of interleaved writes, or None if it is in doubt.
+Writer: TypeAlias = "int | _Interleaved | None"
+
+
+class Memory:
+    """Disjoint spans of bytes, each with its last writer.
+
+    Bases are multiples of `line_bytes`, so a shorter gap is only padding and is not reported.
+    """
+
+    __slots__ = ("_bounds", "_line_bytes", "_spans", "_starts", "_wide_read")
+
+    def __init__(self, line_bytes: int) -> None:
+        self._line_bytes = line_bytes
+        self._starts = SortedList()
+        self._spans: dict[int, tuple[int, Writer]] = {}
+        self._bounds = _ENDLESS, 0
+        # Many tasks may read one tensor that many tasks wrote, and they can share the answer.
+        self._wide_read: tuple[int, Footprint, History] | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._spans
+
+    def write(self, task: int, start: int, footprint: Footprint | None) -> None:
+        """Record a write. One of unknown size leaves everything after its first byte in doubt."""
+        if footprint is None:
+            self._assign(start, start + 1, task)
+            self._assign(start + 1, _ENDLESS, None)
+            return
+        end = start + footprint.size
+        if footprint.axes and footprint.axes[-1].stride - footprint.item_bytes >= self._line_bytes:
+            group = self._interleaved(start, end, footprint.axes[-1])
+            group.write(task, start, footprint.item_bytes)
+            self._assign(start, end, group)
+        else:
+            self._assign(start, end, task)
+
+    def read(self, start: int, footprint: Footprint | None) -> History:
+        """Return the history of the bytes that a read touches."""
+        if footprint is None:
+            return self._read_unknown_size(start)
+        end = start + footprint.size
+        last, writer = self._spans.get(start, (0, None))
+        if last >= end:
+            return _history(writer, start, footprint)
+        if self._wide_read and self._wide_read[:2] == (start, footprint):
+            return self._wide_read[2]
+        found, gaps, position = set(), [], start
+        overlapping = self._overlapping(start, end)
+        for first in overlapping:
+            if first - position >= self._line_bytes:
+                gaps.append(range(position, first))
+            position, writer = self._spans[first]
+            found.add(writer)
+        if end - position >= self._line_bytes:
+            gaps.append(range(position, end))
+        producers: set[int] = set()
+        for writer in found:
+            history = _history(writer, start, footprint)
+            if history.producers is None:
+                return _UNKNOWN
+            producers.update(history.producers)
+        history = History(tuple(sorted(producers)), tuple(gaps))
+        if len(overlapping) > 2:
+            self._wide_read = start, footprint, history
+        return history
+
+    def writers_at(self, position: int) -> tuple[int, ...]:
+        """Return the task that last wrote one byte, if there is one and it is known."""
+        found = self._overlapping(position, position + 1)
+        writer = self._spans[found[0]][1] if found else None
+        return _history(writer, position, Footprint.dense(1)).producers or ()
+
+    def _read_unknown_size(self, start: int) -> History:
+        """Return the history that a read from `start` has, if it is the same for every size."""
+        if start >= self._bounds[1]:
+            return _NEVER_WRITTEN
+        first = self._starts[-1]
+        writer = self._spans[first][1]
+        return History((writer,)) if first <= start and isinstance(writer, int) else _UNKNOWN
+
+    def _interleaved(self, start: int, end: int, axis: Axis) -> "_Interleaved":
+        """Return the group of writes that a new one lies between, or else a new group."""
+        for first in self._overlapping(start, end):
+            group = self._spans[first][1]
+            if isinstance(group, _Interleaved) and group.takes(start, axis):
+                return group
+        return _Interleaved(start, axis)
+
+    def _overlapping(self, start: int, end: int) -> list[int]:
+        """Return the starts of the spans that reach into a range, in ascending order."""
+        found = []
+        if start < self._bounds[1] and end > self._bounds[0]:
+            for first in self._starts.irange(maximum=end - 1, reverse=True):
+                if self._spans[first][0] <= start:
+                    break
+                found.append(first)
+        return found[::-1]
+
+    def _assign(self, start: int, end: int, writer: Writer) -> None:
+        if (wide := self._wide_read) and start < wide[0] + wide[1].size and wide[0] < end:
+            self._wide_read = None
+        span = self._spans.get(start)
+        if not span or span[0] != end:
+            for first in self._overlapping(start, end):
+                last, older = self._spans[first]
+                if first < start:
+                    self._spans[first] = start, older
+                elif first > start:
+                    del self._spans[first]
+                    self._starts.remove(first)
+                if last > end:
+                    self._spans[end] = last, older
+                    self._starts.add(end)
+            if not span:
+                self._starts.add(start)
+            low, high = self._bounds
+            self._bounds = start if start < low else low, end if end > high else high
+        self._spans[start] = end, writer
+
+
+def _history(writer: Writer, start: int, footprint: Footprint) -> History:
+    """Return the history of a read, as far as it lies in one writer's span."""
+    if isinstance(writer, int):
+        return History((writer,))
+    return writer.read(start, footprint) if writer else _UNKNOWN
+
+
+class _Interleaved:
+    """Writes that leave room for each other, so that their spans overlap and their bytes do not.
+
+    A concatenation of channels does this when rows are the outer axis. The writes share that axis,
+    so one step of it shows who wrote what.
+    """
+
+    __slots__ = ("_axis", "_pending", "_start", "_step")
+
+    def __init__(self, start: int, axis: Axis) -> None:
+        self._start, self._axis = start, axis
+        self._pending: list[tuple[int, int, int]] = []
+        # Most groups have one write, which is read back whole. They never need a memory.
+        self._step: Memory | None = None
+
+    def takes(self, start: int, axis: Axis) -> bool:
+        """Return whether a write has this group's outer axis, and begins in its first step."""
+        return axis[1:] == self._axis[1:] and abs(start - self._start) < axis.stride
+
+    def write(self, task: int, start: int, item_bytes: int) -> None:
+        self._pending.append((task, start, item_bytes))
+
+    def read(self, start: int, footprint: Footprint) -> History:
+        """Return who wrote the part of each step that a read touches."""
+        in_step = bool(footprint.axes) and footprint.axes[-1].stride == self._axis.stride
+        size = footprint.item_bytes if in_step else footprint.size
+        if self._pending and self._pending[-1][1:] == (start, size):
+            return History(self._pending[-1][:1])
+        self._step = step = self._step or Memory(1)
+        for task, *place in self._pending:
+            for part in self._within_step(*place):
+                step.write(task, *part)
+        self._pending.clear()
+        parts = (step.read(*part).producers for part in self._within_step(start, size))
+        producers = {task for part in parts for task in part or ()}
+        # What lay between the group's writes before they came is not remembered.
+        return History(tuple(sorted(producers))) if producers else _UNKNOWN
+
+    def _within_step(self, start: int, size: int) -> Iterator[tuple[int, Footprint]]:
+        """Yield a range modulo the stride, in two parts if it wraps round."""
+        stride = self._axis.stride
+        first, size = start % stride, min(size, stride)
+        yield first, Footprint.dense(min(size, stride - first))
+        if first + size > stride:
+            yield 0, Footprint.dense(first + size - stride)
+
+
+Place = Literal["input", "output", "scratch", "weights", "l2", "unknown"]
+
+
+class Access(NamedTuple):
+    """The bytes that a task reads or writes at one port. What cannot be worked out is None.
+
+    `offset` counts from the slot's address, or from the start of L2, and `size` is the span from
+    there to the last byte. For a source, `producers` has the indices of the tasks that last wrote
+    that span, and `known_producers` those of them that are certain even where it is None. `gaps`
+    has the parts of the span that no earlier task of the procedure wrote, apart from padding.
+    Inputs and weights have none, since they are filled before the program runs.
+    """
+
+    port: Literal["src1", "src2", "weights", "dst"]
+    place: Place
+    name: str | None
+    slot: int | None
+    offset: int | None
+    size: int | None
+    producers: tuple[int, ...] | None
+    known_producers: tuple[int, ...]
+    gaps: tuple[range, ...]
+    route: Route
+    footprint: Footprint | None
+
+
+class StreamFlow(NamedTuple):
+    """The sources and the result of each task of a stream."""
+
+    sources: list[tuple[Access, ...]]
+    results: list[Access]
+
+
+class Flow:
+    """The accesses of one procedure's tasks. They are worked out when they are first asked for."""
+
+    def __init__(self, streams: Sequence[tuple[int, Stream]]) -> None:
+        """Take each of the procedure's streams, with the index of its first task."""
+        self._streams = streams
+
+    @cached_property
+    def by_stream(self) -> dict[int, StreamFlow]:
+        """Each stream's accesses, by the index of its first task."""
+        tracer = _Tracer()
+        return {first: tracer.trace(stream, first) for first, stream in self._streams}
+
+
+class _Binding(NamedTuple):
+    """What a slot is bound to. The slot points `start` bytes into `memory`."""
+
+    place: Place
+    name: str | None
+    memory: Memory
+    start: int
+
+    def read(
+        self, offset: int, footprint: Footprint | None
+    ) -> tuple[tuple[int, ...] | None, tuple[int, ...], tuple[range, ...]]:
+        """Return a source's producers, known producers, and gaps from the slot's address."""
+        place, _, memory, start = self
+        if self is _NOWHERE:
+            return None, (), ()
+        producers, gaps = memory.read(start + offset, footprint)
+        if producers is None:
+            return None, memory.writers_at(start + offset), ()
+        if place in ("input", "weights"):
+            gaps = ()
+        elif start and gaps:
+            gaps = tuple(range(gap.start - start, gap.stop - start) for gap in gaps)
+        return producers, producers, gaps
+
+
+# The binding of a port that uses DMA and names no slot.
+_NOWHERE = _Binding("unknown", None, Memory(DRAM_LINE_BYTES), 0)
+
+
+class _Tracer:
+    """Plays tasks in order, and keeps who last wrote each part of DRAM and of L2."""
+
+    def __init__(self) -> None:
+        # Two slots may point into one section. A slot that no table explains stands for itself.
+        self._dram = defaultdict[Section | int, Memory](partial(Memory, DRAM_LINE_BYTES))
+        self._l2 = _Binding("l2", None, Memory(L2_LINE_BYTES), 0)
+        self._chained: tuple[int, ...] = ()
+        self._bindings: dict[int, _Binding] = {}
+
+    def trace(self, stream: Stream, first_index: int) -> StreamFlow:
+        """Return the accesses of the procedure's next stream."""
+        flow = StreamFlow([], [])
+        self._bindings = {
+            slot: _Binding(
+                "unknown" if buffer.place == "tasks" else buffer.place,
+                buffer.name,
+                self._dram[buffer.section],
+                buffer.offset,
+            )
+            for slot, buffer in stream.buffers.items()
+        }
+        for index, task in enumerate(stream.tasks, first_index):
+            ports = ports_of(task)
+            sources = [self._access(index, task, port) for port in ports[:-1]]
+            if lanes := active_lanes(task):
+                sources.append(self._read_weights(task, lanes))
+            for port in ports:
+                if port.route == "dma_alt":
+                    self._l2.memory.write(index, task.read(port.l2_base) or 0, port.l2)
+            # No real task has a second result, so its size is not known.
+            if (second_result := task.get("l2.result2_base")) is not None:
+                self._l2.memory.write(index, second_result, None)
+            flow.sources.append(tuple(sources))
+            flow.results.append(self._access(index, task, ports[-1]))
+            self._chained = (index,) if ports[-1].route == "l2_chain" else ()
+        return flow
+
+    def _binding(self, slot: int) -> _Binding:
+        if slot not in self._bindings:
+            self._bindings[slot] = _Binding("unknown", None, self._dram[slot], 0)
+        return self._bindings[slot]
+
+    def _access(self, index: int, task: Descriptor, port: Port) -> Access:
+        """Look up who wrote a source, or record who wrote a result."""
+        name, route, slot, footprint, resident, dram_bases, l2_base = port
+        if route in ("l2", "l2_chain"):
+            binding, offset, footprint = self._l2, task.read(l2_base) or 0, resident
+        else:
+            binding, offset = _NOWHERE if slot is None else self._binding(slot), 0
+            for base in dram_bases:
+                offset += task.read(base) or 0
+        producers: tuple[int, ...] | None = ()
+        known: tuple[int, ...] = ()
+        gaps: tuple[range, ...] = ()
+        if name == "dst":
+            if binding is not _NOWHERE and route != "l2_chain":
+                binding.memory.write(index, binding.start + offset, footprint)
+        elif route == "l2_chain":
+            producers = known = self._chained
+        else:
+            producers, known, gaps = binding.read(offset, footprint)
+        size = footprint.size if footprint else None
+        place, tensor, _, _ = binding
+        return Access(
+            name, place, tensor, slot, offset, size, producers, known, gaps, route, footprint
+        )
+
+    def _read_weights(self, task: Descriptor, lanes: tuple[Lane, ...]) -> Access:
+        start, end = lane_span(lanes)
+        size = end - start
+        if not (source := weight_source(task)):
+            return Access("weights", "unknown", None, None, None, size, None, (), (), "dma", None)
+        slot, offset = source[0], source[1] + start
+        binding = self._binding(slot)
+        if binding.memory.is_empty and binding.place == "weights":
+            return _constant_weights(slot, offset, size)
+        place, name, _, _ = binding
+        producers, known, gaps = binding.read(offset, Footprint.dense(size))
+        return Access(
+            "weights", place, name, slot, offset, size, producers, known, gaps, "dma", None
+        )
+
+
+@lru_cache(1 << 10)
+def _constant_weights(slot: int, offset: int, size: int) -> Access:
+    """Return a read of a weight section. The tiles of a layer read the same, and share it."""
+    return Access("weights", "weights", None, slot, offset, size, (), (), (), "dma", None)

@@ -1,0 +1,109 @@
+"""Runs rules over a program."""
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import partial
+from inspect import isgeneratorfunction
+from typing import Any
+
+from tdtools.errors import RuleError, UsageError
+from tdtools.notch import profile_for
+from tdtools.programs.lint.rule import Check, Finding, Problem, Rule
+from tdtools.programs.lint.rules import VALIDITY_RULES, builtin_rules
+from tdtools.programs.program import Program, Task, check_map_fits
+
+
+def lint(
+    program: Program,
+    rules: Iterable[Rule] | None = None,
+    *,
+    chip: str | os.PathLike[str] | None = None,
+    strict: bool = False,
+) -> list[Finding]:
+    """Return the findings of `rules`, or of the default ones, in the order of the tasks.
+
+    `chip` chooses the figures and severities of the default rules, and `strict` adds the validity
+    rules. A program that cannot be checked in full also gets a finding named "incomplete", so that
+    it never passes for clean. Raises RuleError.
+    """
+    if not isinstance(program, Program):
+        raise UsageError("lint needs a program, as tdtools.load returns it")
+    if rules is None:
+        rules = [rule for rule in builtin_rules(profile_for(chip)) if rule.default]
+        strict = strict or is_always_strict(program)
+    chosen = list(rules)
+    chosen += [rule for rule in VALIDITY_RULES if strict and rule not in chosen]
+    findings, failures = run_rules(program, chosen)
+    if failures:
+        raise failures[0]
+    return findings + [
+        Finding("incomplete", "error", program.path, None, None, cause, {})
+        for cause in blind_spots(program)
+    ]
+
+
+def is_always_strict(program: Program) -> bool:
+    """Say whether the validity rules run unasked, as on an .anec, which people write by hand."""
+    return program.container == "anec"
+
+
+def blind_spots(program: Program) -> list[str]:
+    """Return what keeps rules from seeing all of a program: faults, or a map that does not fit."""
+    causes = [*(error.message for error in program.errors), check_map_fits(program.tasks)]
+    return list(filter(None, causes))
+
+
+def run_rules(program: Program, rules: list[Rule]) -> tuple[list[Finding], list[RuleError]]:
+    """Return the findings, and the failures. A rule that raises stops, and the others go on."""
+    findings: list[Finding] = []
+    failures: list[RuleError] = []
+    for rule in rules:
+        if not isinstance(rule, Rule):
+            raise UsageError(f"{rule!r} is not a rule; decorate it with @tdtools.rule(...)")
+        try:
+            findings.extend(_findings(program, rule))
+        except RuleError as failure:
+            failures.append(failure)
+    findings.sort(key=lambda finding: len(program.tasks) if finding.task is None else finding.task)
+    return findings, failures
+
+
+def _findings(program: Program, rule: Rule) -> Iterator[Finding]:
+    subjects: Iterable[Task | Program] = program.tasks if rule.scope == "task" else [program]
+    subject = None
+    check: Any = rule.check if isgeneratorfunction(rule.check) else partial(_returned, rule.check)
+    try:
+        for subject in subjects:
+            for result in check(subject):
+                yield _finding(program, rule, subject, result)
+    except (Exception, SystemExit) as error:
+        place = f"task {subject.index}" if isinstance(subject, Task) else "the program"
+        cause = f"{type(error).__name__}: {error}"
+        raise RuleError(f"rule {rule.name} failed on {place}: {cause}") from error
+
+
+def _returned(check: Check, subject: Task | Program) -> Iterable[str | Problem]:
+    """Call a rule that returns its results, so that a lone message is not read letter by letter."""
+    results = check(subject) or ()
+    return [results] if isinstance(results, str | Problem) else results
+
+
+def _finding(program: Program, rule: Rule, subject: Task | Program, result: object) -> Finding:
+    problem = Problem(result) if isinstance(result, str) else result
+    if not isinstance(problem, Problem):
+        raise TypeError(f"it must yield a string or a Problem, not {type(result).__name__}")
+    task = subject if isinstance(subject, Task) else None
+    if problem.task is not None:
+        task = program.tasks[problem.task]
+    finding = Finding(
+        rule.name,
+        problem.severity or rule.severity,
+        program.path,
+        task.procedure if task else None,
+        task.index if task else None,
+        problem.message,
+        problem.data,
+    )
+    if task and task.layers:
+        finding.layers = task.layers
+    return finding

@@ -1,0 +1,182 @@
+"""The text and JSON of `lint` and `rules`."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tdtools import notch, wording
+from tdtools.notch.report import exposure_json
+from tdtools.output.terminal import Line, Span, Styled, headings, paragraph, table
+from tdtools.programs.lint.rule import Finding, Rule
+from tdtools.programs.lint.rules import VALIDITY_RULES
+from tdtools.programs.lint.run import FindingGroup, LintRun, Report
+from tdtools.severity import SEVERITIES
+
+_MOST_NAMES = 3
+
+
+def place_text(group: FindingGroup) -> str:
+    """Return where a group's findings are: their tasks, procedures and layers."""
+    findings = group.findings
+    tasks = list(dict.fromkeys(finding.task for finding in findings if finding.task is not None))
+    if not tasks:
+        return "the whole program"
+    text = wording.tasks(tasks)
+    if names := list(dict.fromkeys(each.procedure for each in findings if each.procedure)):
+        few = len(names) <= _MOST_NAMES
+        text += f" in {wording.listing(names) if few else wording.count(len(names), 'procedure')}"
+    return text + wording.layers(layer for finding in findings for layer in finding.layers)
+
+
+def share_text(part: float, whole: float) -> str:
+    share = part / whole if whole else 0
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+def totals_text(run: LintRun) -> str:
+    if not run.read_count:
+        return "Nothing could be checked."
+    counts = [
+        wording.count(run.counts[each], each) for each in SEVERITIES[::-1] if run.counts[each]
+    ]
+    scope = f"{wording.count(run.task_count, 'task')} of {wording.count(run.read_count, 'file')}"
+    if run.incomplete_count:
+        files = wording.count(run.incomplete_count, "file")
+        found = wording.listing(counts) or "Nothing else was found"
+        text = f"Incomplete: {files} could not be checked in full. {found} in {scope}."
+    else:
+        text = f"{wording.listing(counts) or 'No findings'} in {scope}."
+    if run.partly_checked:
+        text += (
+            f" {wording.count(run.partly_checked, 'task')} could not be fully checked, as a"
+            " validity rule stays silent where it cannot know."
+        )
+    return text
+
+
+def chip_text(run: LintRun) -> str:
+    """Return what is known of the chosen chip, or of all chips if the notch was met, or ""."""
+    if run.settings.chip:
+        return run.settings.profile.summary
+    if not any(report.findings and report.is_exposed for report in run.reports):
+        return ""
+    chips = [each.title for each in notch.PROFILES.values() if each.verdict == "affected"]
+    return (
+        f"The {wording.listing(chips)} are known to be affected by the notch. Pass --chip to say"
+        " which you run on; `tdtools explain chips` lists them."
+    )
+
+
+# With no more than these, a large model fits on a screen.
+_MOST_GROUPS = 5
+_MOST_PROCEDURES = 6
+
+
+def lint_text(run: LintRun, everything: bool) -> Iterator[Line]:
+    for report in run.reports:
+        if report.findings:
+            yield from _file(report, run.settings.profile, everything)
+            yield ""
+    yield from paragraph(totals_text(run))
+    yield from paragraph(chip_text(run))
+    if run.not_run:
+        source = f" Settings were read from {path}." if (path := run.settings.source) else ""
+        yield from paragraph(f"Not run: {wording.listing(run.not_run)}.{source}")
+
+
+def _file(report: Report, profile: notch.Profile, everything: bool) -> Iterator[Line]:
+    tasks = wording.count(report.task_count, "task")
+    yield [Styled(report.path, "heading"), f"  ({report.target}, {tasks})"]
+    groups = report.groups
+    shown = len(groups) if everything or len(groups) == _MOST_GROUPS + 1 else _MOST_GROUPS
+    for group in groups[:shown]:
+        first = group.findings[0]
+        yield ["  ", Styled(first.severity, first.severity), f" {first.rule}: {place_text(group)}"]
+        for sentence in re.split(r"(?<=\.) (?=[A-Z])", first.message):
+            yield from paragraph(sentence, indent="    ")
+    rest = Counter((f.severity, f.rule) for group in groups[shown:] for f in group.findings)
+    for (severity, rule), number in rest.items():
+        more = wording.count(number, "more finding")
+        yield ["  ", Styled(severity, severity), f" {rule}: {more}; --all lists them"]
+    if report.is_exposed:
+        yield ""
+        yield from _procedures(report, profile, everything)
+
+
+def _procedures(report: Report, profile: notch.Profile, everything: bool) -> Iterator[Line]:
+    time = f"est. time {profile.estimates_on}"
+    rows: list[Sequence[Span]] = [
+        headings("procedure", "weights streamed", "affected", time, "of which lost")
+    ]
+    rows += [
+        [
+            name,
+            wording.byte_size(each.streamed_bytes),
+            share_text(each.affected_bytes, each.streamed_bytes),
+            wording.duration(each.time_us),
+            f"{wording.duration(each.lost_us)} ({share_text(each.lost_us, each.time_us)})",
+        ]
+        for name, each in report.costliest_procedures(None if everything else _MOST_PROCEDURES)
+    ]
+    yield from table(rows, right=range(1, 5), indent="  ")
+
+
+def lint_json(run: LintRun) -> dict[str, Any]:
+    profile, reports = run.settings.profile, run.reports
+    return {
+        "files": run.files,
+        "estimates_for": profile.estimates_for,
+        "chip": {"name": profile.name, "verdict": profile.verdict} if run.settings.chip else None,
+        "errors": [{"path": r.path, "message": error} for r in reports for error in r.errors],
+        "tasks_not_fully_checked": run.partly_checked,
+        "findings": (finding_json(finding) for report in reports for finding in report.findings),
+        "procedures": (
+            {"path": report.path, "name": name, **exposure_json(exposure)}
+            for report in reports
+            for name, exposure in report.exposures.items()
+        ),
+    }
+
+
+def rules_text(rules: Sequence[Rule]) -> Iterator[Line]:
+    for rule in rules:
+        yield rule_heading(rule)
+        yield from paragraph(rule.summary, indent="    ")
+    yield Styled("`tdtools explain RULE` gives the evidence, an example and the fix.", "dim")
+
+
+def rule_heading(rule: Rule) -> Line:
+    when = "" if rule.default else "; only when selected"
+    if rule in VALIDITY_RULES:
+        when = "; with --strict, and on an .anec"
+    return [Styled(rule.name, "heading"), f"  ({rule.severity}, for each {rule.scope}{when})"]
+
+
+def rules_json(rules: Sequence[Rule]) -> dict[str, Any]:
+    return {"rules": map(rule_json, rules)}
+
+
+def rule_json(rule: Rule) -> dict[str, Any]:
+    return {
+        "name": rule.name,
+        "severity": rule.severity,
+        "scope": rule.scope,
+        "default": rule.default,
+        "strict": rule in VALIDITY_RULES,
+        "summary": rule.summary,
+        "description": rule.description,
+    }
+
+
+def finding_json(finding: Finding) -> dict[str, Any]:
+    return {
+        "rule": finding.rule,
+        "severity": finding.severity,
+        "path": finding.path,
+        "procedure": finding.procedure,
+        "task": finding.task,
+        "layers": finding.layers,
+        "message": finding.message,
+        "data": finding.data,
+    }

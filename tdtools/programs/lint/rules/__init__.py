@@ -1,0 +1,38 @@
+"""The built-in rules. They know of a task only what any plugin can: its public interface."""
+
+from tdtools.notch import M3, Profile
+from tdtools.programs.lint.rule import Rule
+from tdtools.programs.lint.rules import buffers, dma, order, registers, shapes, weights
+from tdtools.programs.lint.rules.evidence import count_partly_checked
+from tdtools.programs.lint.rules.notch import notch_rules
+
+__all__ = ["VALIDITY_RULES", "builtin_rules", "count_partly_checked"]
+
+# These run with --strict, and always on an .anec.
+VALIDITY_RULES: tuple[Rule, ...] = (
+    order.end_of_network,
+    order.bad_dependency,
+    order.broken_chain,
+    shapes.bad_shape,
+    weights.missing_weights,
+    weights.overlapping_lanes,
+    weights.core_mismatch,
+    dma.dma_mismatch,
+    dma.bad_slot,
+    dma.aliased_strides,
+    registers.stray_bits,
+    buffers.buffer_out_of_bounds,
+    buffers.unwritten_read,
+    buffers.unused_tensor,
+    buffers.l2_overlap,
+)
+
+
+def builtin_rules(profile: Profile = M3) -> tuple[Rule, ...]:
+    """Return every built-in rule, with one chip's figures."""
+    return (
+        *notch_rules(profile),
+        weights.kernel_dma_out_of_bounds,
+        registers.unknown_register,
+        *VALIDITY_RULES,
+    )

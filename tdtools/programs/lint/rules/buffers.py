@@ -1,0 +1,319 @@
+"""Rules about the bytes that tasks read and write, in DRAM and in L2."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import permutations
+from typing import TYPE_CHECKING, NamedTuple
+
+from tdtools.programs.lint.rule import Problem, rule
+from tdtools.programs.lint.rules.dma import slot_complaint
+from tdtools.programs.lint.rules.evidence import (
+    dma_field,
+    doubtful_row_bytes,
+    has_ended,
+    l2_field,
+    port_phrase,
+    procedures_stand_alone,
+    state_tensors,
+    traits_of,
+)
+from tdtools.programs.program import Program, Task
+
+if TYPE_CHECKING:
+    from tdtools.programs.containers.contents import Buffer
+    from tdtools.programs.flow.ports import Footprint
+    from tdtools.programs.flow.trace import Access
+
+_M1_L2_BYTES = 2 << 20
+_LINE_BYTES = 64
+_BARE_SCRATCH_SLOT = 3
+_L2_PORTS = ("src1", "src2", "dst")
+_L2_BASES = tuple(l2_field(port, "base") for port in _L2_PORTS)
+_WINDOW = ("common.kernel_width", "common.kernel_height", "common.stride_x", "common.stride_y")
+# A task can name a slot in these too, for data that its sources do not show.
+_OTHER_SLOTS = (
+    *(f"header.{name}_slot" for name in ("src2", "kernel1", "kernel2", "kernel3", "scratch")),
+    *(f"kernel_dma.{name}_base.slot" for name in ("bias", "post_scale", "palette", "lut", "aux")),
+    *(dma_field(port, "meta_base.slot") for port in _L2_PORTS),
+    dma_field("src2", "base.slot"),
+)
+
+
+@rule("buffer-out-of-bounds", severity="error", scope="program", default=False)
+def buffer_out_of_bounds(program: Program) -> Iterator[Problem]:
+    """A source, the result or a lane reaches past the end of its buffer.
+
+    What goes wrong: The engine would read or overwrite other memory, or fault. Lanes in a weight
+    section are left to kernel-dma-out-of-bounds. On h13, a resident buffer that ends beyond the
+    M1's 2 MiB of L2 is a warning; later chips may have more.
+
+    Evidence: In the 33 real tasks that come with a slot table, every extent lies within its
+    slot's section, run-time weights included. All 54 resident buffers seen end within 2 MiB.
+
+    Example: A result of 32,706 bytes has a tile_dma_dst.dst_base of 0x40, in an output of 32,768.
+
+    Fix: Check the port's base, strides and shape against `tdtools tasks --flow`, or make the
+    buffer larger.
+    """
+    l2_bytes = _M1_L2_BYTES if program.target == "h13" else None
+    state = state_tensors(program)
+    for task in program.tasks:
+        slots = task.slots
+        for access in (*task.sources, task.result):
+            port, place, _, slot, offset, size = access[:6]
+            if place == "unknown" or port == place == "weights":
+                continue
+            buffer = None if slot is None else slots[slot]
+            capacity = buffer.section.size - buffer.offset if buffer else l2_bytes
+            end = (offset or 0) + (size or 1)
+            if capacity is None or end <= capacity:
+                continue
+            if buffer and end - doubtful_row_bytes(task, access) <= capacity:
+                continue
+            if not slot_complaint(task, access, state):
+                yield _overrun(task, access, end, capacity)
+
+
+def _overrun(task: Task, access: Access, end: int, capacity: int) -> Problem:
+    start, fields = access.offset or 0, _base_field(access)
+    if start < capacity:
+        fields += " and coeff_size" if access.port == "weights" else ", its strides and the shape"
+    span = f"from {start:#x}" + ("" if access.size is None else f" to {end:#x}")
+    return Problem(
+        f"{port_phrase(access)} {span}, past the end of {_buffer_name(access)} at {capacity:#x}."
+        f" Check {fields}.",
+        "warning" if access.place == "l2" else None,
+        {"port": access.port, "slot": access.slot, "excess_bytes": end - capacity},
+        task.index,
+    )
+
+
+@rule("unwritten-read", severity="error", scope="program", default=False)
+def unwritten_read(program: Program) -> Iterator[Problem]:
+    """A task reads scratch memory or L2 that no earlier task wrote.
+
+    What goes wrong: It computes with whatever was left there. In a bare stream, slot 3 is taken
+    to be scratch memory, as it is in all those seen. Up to 63 bytes of padding may be unwritten.
+
+    Evidence: Earlier tasks wrote what is read in 29 real tasks that read scratch memory, and in 30
+    with a resident source. A source that an earlier task loaded as dma_alt stays in L2.
+
+    Example: A task writes its result at 0x4000 in scratch memory, and the next one reads from 0.
+
+    Fix: `tdtools tasks --flow` shows where each task writes. Make the reader's base, slot and
+    strides agree with the writer's.
+    """
+    if program.errors or not procedures_stand_alone(program):
+        return
+    scratch_slot = _BARE_SCRATCH_SLOT if program.container == "bare" else -1
+    state = state_tensors(program)
+    # A result that went to a bad slot is probably the data that is missing.
+    is_misdirected = uses_scratch = False
+    for task in program.tasks:
+        for source in task.sources:
+            if source.producers is None or (source.producers and not source.gaps):
+                continue
+            # Lanes that read a slot which no task has written may be reading a weight section.
+            is_scratch = source.place == "scratch" or (
+                source.slot == scratch_slot and (uses_scratch or source.port != "weights")
+            )
+            if source.route != "l2" and (is_misdirected or not is_scratch):
+                continue
+            if (offset := _first_unwritten(program, task, source)) is not None:
+                yield Problem(
+                    f"{port_phrase(source)} {_buffer_name(source)} at {offset:#x}, which no earlier"
+                    f" task wrote. Check {_base_field(source)}, and the task that should write it.",
+                    data={"port": source.port, "slot": source.slot, "offset": offset},
+                    task=task.index,
+                )
+        result = task.result
+        uses_scratch |= result.slot == scratch_slot
+        is_misdirected |= bool(slot_complaint(task, result, state))
+
+
+def _first_unwritten(program: Program, task: Task, source: Access) -> int | None:
+    """Return the first offset that is surely read and was surely not written."""
+    offset = _first_read_in_a_gap(task, source) if source.producers else source.offset
+    if offset is None:
+        return None
+    if not traits_of(task).has_known_geometry:
+        return None
+    writers = [program.tasks[index] for index in source.known_producers]
+    if writers and source.place == "l2":
+        # The layout in L2 is known neither for larger windows nor for a source that was kept.
+        was_kept = any(read.route == "dma_alt" for writer in writers for read in writer.sources)
+        if was_kept or any((size or 1) > 1 for size in task.get_many(_WINDOW)):
+            return None
+    return offset
+
+
+def _first_read_in_a_gap(task: Task, source: Access) -> int | None:
+    for gap in source.gaps:
+        if len(gap) >= _LINE_BYTES:
+            offset = _next_read(task, source, gap.start + -gap.start % _LINE_BYTES)
+            if offset is not None and offset < gap.stop:
+                return offset
+    return None
+
+
+def _next_read(task: Task, source: Access, offset: int) -> int | None:
+    """Return the first offset from `offset` on that a source reads. Its span may hold gaps."""
+    start = source.offset or 0
+    if source.footprint:
+        found = source.footprint.next_byte(offset - start)
+        return None if found is None else start + found
+    start -= min(lane.base for lane in task.lanes)
+    spans = ((start + lane.base, start + lane.base + lane.size) for lane in task.lanes)
+    return min((max(first, offset) for first, end in spans if end > offset), default=None)
+
+
+@rule("unused-tensor", severity="warning", scope="program", default=False)
+def unused_tensor(program: Program) -> Iterator[Problem]:
+    """An output is never written, an input is never read, or the last result stays in L2.
+
+    What goes wrong: The caller gets an output that the program did not compute, or one that
+    ignores an input. An input is reported on its procedure's first task, and an output on the
+    last. A bare stream from h14 on is not judged, as it may be only a program's start.
+
+    Evidence: In 24 real programs, every output is written and every input is read. In 73, the last
+    task writes DRAM.
+
+    Example: The last task's header.dst_slot is 3, which is scratch memory, in place of 4.
+
+    Fix: Point a task at the slot, which `tdtools tasks --flow` shows, or remove the tensor.
+    """
+    if program.errors:
+        return
+    procedures = [each.tasks for each in program.procedures if has_ended(program, each)]
+    explained = set()
+    for tasks in procedures if procedures_stand_alone(program) else ():
+        if tasks[-1].result.route == "l2":
+            explained.add("output")
+            message = "the last task leaves its result in L2. Set l2.result_type to dma."
+            yield Problem(message, task=tasks[-1].index)
+    state = state_tensors(program)
+    if not (unused := _unused_tensors(program, procedures, state)):
+        return
+    # A port with a bad slot was probably meant for the unused tensor, and has its own finding.
+    explained |= {
+        "output" if access.port == "dst" else "input"
+        for task in program.tasks
+        for access in (*task.sources, task.result)
+        if slot_complaint(task, access, state)
+    }
+    for slot, buffer, tasks in unused:
+        if buffer.place not in explained:
+            name = " ".join(filter(None, [buffer.place, buffer.name, f"(slot {slot})"]))
+            is_output = buffer.place == "output"
+            yield Problem(
+                f"no task {'writes' if is_output else 'reads'} {name}. Check the tasks' slots.",
+                data={"slot": slot, "name": buffer.name},
+                task=tasks[-1 if is_output else 0].index,
+            )
+
+
+def _unused_tensors(
+    program: Program, procedures: list[tuple[Task, ...]], state: set[str]
+) -> list[tuple[int, Buffer, tuple[Task, ...]]]:
+    """Return the slot, the buffer and the procedure's tasks of each tensor that no task uses."""
+    unused = {
+        buffer.section: (slot, buffer, tasks)
+        for tasks in procedures
+        for slot, buffer in tasks[-1].slots.items()
+        if buffer and buffer.place in ("input", "output") and buffer.name not in state
+    }
+    for find_slots in (_port_slots, _other_slots):
+        for task in program.tasks if unused else ():
+            for slot in find_slots(task):
+                if buffer := task.slots.get(slot):
+                    unused.pop(buffer.section, None)
+    return list(unused.values())
+
+
+def _port_slots(task: Task) -> list[int]:
+    """Return the slots of the inputs that a task reads and of the output that it writes."""
+    slots = [source.slot or 0 for source in task.sources if source.place == "input"]
+    return [*slots, task.result.slot or 0] if task.result.place == "output" else slots
+
+
+def _other_slots(task: Task) -> list[int]:
+    return [slot for slot in task.get_many(_OTHER_SLOTS) if slot]
+
+
+class _L2Buffer(NamedTuple):
+    """A port's part of L2. Only a resident one has a known footprint."""
+
+    port: str
+    route: str
+    footprint: Footprint | None
+    base: int
+
+
+@rule("l2-overlap", severity="warning", default=False)
+def l2_overlap(task: Task) -> Iterator[Problem]:
+    """Two of a task's buffers in L2 start at one place, or one starts inside another.
+
+    What goes wrong: The task would overwrite data that it has yet to read. Every port has a buffer
+    in L2, even one that uses DMA. Two sources may share resident data, and a task that is no
+    convolution may work in place.
+
+    Evidence: In 143 real tasks, the bases of the sources and the result differ, and none lies
+    inside another's resident extent.
+
+    Example: l2.src1_base and l2.result_base are both 0.
+
+    Fix: Move l2.result_base, or a source's base, past the end of the other buffer.
+    """
+    ports = [
+        (each.port, each.route, each.footprint if each.route == "l2" else None)
+        for each in (*task.sources, task.result)
+        if each.port != "weights"
+    ]
+    for inner, outer in _collisions(task.get_many(_L2_BASES), *ports):
+        traits = traits_of(task)
+        in_place = inner.route == "l2" and inner[1:] == outer[1:] and not traits.is_dense_conv
+        if traits.has_known_geometry and not in_place:
+            relation = "equals" if inner.base == outer.base else "lies inside the buffer at"
+            fields = [l2_field(inner.port, "base"), l2_field(outer.port, "base")]
+            yield Problem(
+                f"{fields[0]} ({inner.base:#x}) {relation} {fields[1]} ({outer.base:#x})."
+                " Move one of the two buffers.",
+                data={"fields": fields},
+            )
+
+
+@lru_cache(1 << 12)
+def _collisions(
+    bases: tuple[int | None, ...], *ports: tuple[str, str, Footprint | None]
+) -> list[tuple[_L2Buffer, _L2Buffer]]:
+    """Return each pair of a buffer and another that holds its first byte."""
+    buffers = [_L2Buffer(*port, bases[_L2_PORTS.index(port[0])] or 0) for port in ports]
+    found = []
+    for inner, outer in permutations(buffers, 2):
+        are_sources, distance = "dst" not in (inner.port, outer.port), inner.base - outer.base
+        if distance == 0:
+            is_first = _L2_PORTS.index(inner.port) > _L2_PORTS.index(outer.port)
+            collides = is_first and (not are_sources or inner.route == outer.route == "dma")
+        else:
+            is_inside = (
+                outer.footprint is not None and outer.footprint.next_byte(distance) == distance
+            )
+            collides = is_inside and (not are_sources or inner.route == "dma")
+        if collides:
+            found.append((inner, outer))
+    return found
+
+
+def _base_field(access: Access) -> str:
+    if access.port == "weights":
+        return "kernel_dma.coeff_base"
+    return (l2_field if access.place == "l2" else dma_field)(access.port, "base")
+
+
+def _buffer_name(access: Access) -> str:
+    if access.place == "l2":
+        return "L2"
+    place = "scratch" if access.place == "unknown" else access.place
+    return f"{place} {access.name}" if access.name else f"{place} slot {access.slot}"

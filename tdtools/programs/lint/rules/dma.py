@@ -1,0 +1,201 @@
+"""Rules about how a task reaches DRAM: its switches, slots and strides."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from tdtools import wording
+from tdtools.programs.lint.rule import Problem, rule
+from tdtools.programs.lint.rules.evidence import (
+    dma_field,
+    doubtful_row_bytes,
+    l2_field,
+    port_phrase,
+    state_tensors,
+)
+from tdtools.programs.program import Program, Task
+
+if TYPE_CHECKING:
+    from tdtools.programs.flow.ports import Axis, Footprint
+    from tdtools.programs.flow.trace import Access
+
+_BY_DMA = ("dma", "dma_alt")
+_DMA_TYPES = (1, 2)
+_PORTS = ("src1", "src2", "dst")
+_MASTER = "kernel_dma.master_enable"
+_SWITCHES = (
+    *(dma_field(port, name) for port in _PORTS for name in ("enable", "interleave")),
+    *(l2_field(port, "interleave") for port in _PORTS),
+    "l2.src2_from_dma",
+    "l2.src2_type",
+    "l2.index_type",
+    _MASTER,
+)
+_RESULT_PLACES = ("l2", "scratch", "output")
+_SOURCE_PLACES = ("l2", "scratch", "input", "weights")
+_CONTENTS = {
+    "input": "an input",
+    "output": "an output that no earlier task wrote",
+    "weights": "the weights",
+    "tasks": "the tasks",
+}
+
+
+@rule("dma-mismatch", severity="error", default=False)
+def dma_mismatch(task: Task) -> Iterator[Problem]:
+    """A DMA engine's settings disagree with what the task expects of it.
+
+    What goes wrong: A task whose data should come or go by DMA would wait for an engine that is
+    switched off. An engine that is on for no port would move data that nobody asked for. Unequal
+    interleaves would scramble the channels, which is a warning.
+
+    Evidence: In 143 real tasks, dst_enable is set exactly when the result goes by DMA, and
+    src1_enable exactly when either source comes by DMA. Active lanes imply master_enable in 57,
+    and a DMA port has the interleave of its L2 buffer in 135.
+
+    Example: l2.result_type is dma, and tile_dma_dst.dst_enable is 0.
+
+    Fix: Set the field that the finding names, or change the port's type in the l2 block.
+    """
+    ports = [access.port for access in (*task.sources, task.result) if access.route in _BY_DMA]
+    needs_master = "weights" in ports and _MASTER in task
+    yield from _mismatches(tuple(ports), needs_master, task.get_many(_SWITCHES))
+
+
+@lru_cache(1 << 10)
+def _mismatches(
+    ports: tuple[str, ...], needs_master: bool, numbers: tuple[int | None, ...]
+) -> list[Problem]:
+    """Return what is wrong with the switches of a task that uses DMA on these ports."""
+    values = dict(zip(_SWITCHES, numbers, strict=True))
+    src1, src2, dst = (dma_field(port, "enable") for port in _PORTS)
+    # Later generations give src2 a switch of its own, and no real task shows it alone at work.
+    needs_src1 = "src1" in ports or ("src2" in ports and not values[src2])
+    other_types = values["l2.src2_type"], values["l2.index_type"]
+    may_use_src1 = values["l2.src2_from_dma"] or any(kind in _DMA_TYPES for kind in other_types)
+    problems = []
+    for name, is_needed, is_allowed, reason in (
+        (src1, needs_src1, may_use_src1, "{} source comes by DMA"),
+        (dst, "dst" in ports, False, "{} result goes by DMA"),
+        (_MASTER, needs_master, True, "{} lane is active"),
+    ):
+        if is_needed != bool(values[name]) and (is_needed or not is_allowed):
+            state = f"{reason.format('a' if is_needed else 'no')}, but {name}"
+            message = f"{state} is {values[name] or 0}. Set it to {int(is_needed)}."
+            problems.append(Problem(message, data={"field": name}))
+    for port in (port for port in _PORTS if port in ports):
+        outer, inner = dma_field(port, "interleave"), l2_field(port, "interleave")
+        if values[outer] and values[inner] and values[outer] != values[inner]:
+            message = f"{outer} is {values[outer]}, but {inner} is {values[inner]}."
+            problems.append(Problem(f"{message} Make them equal.", "warning", {"field": outer}))
+    return problems
+
+
+@rule("bad-slot", severity="error", scope="program", default=False)
+def bad_slot(program: Program) -> Iterator[Problem]:
+    """A port or the lanes use DMA with no slot, an empty slot, or a buffer of the wrong kind.
+
+    What goes wrong: The engine would use an address that nothing has set, overwrite an input or
+    the weights, or read an output that is not there yet. A bare stream has no slot table, so only
+    a missing slot is found in one. A task may read an output that an earlier task wrote.
+
+    Evidence: Each DMA port of 135 real tasks has a slot. In the 33 that come with a slot table,
+    results go to an output or scratch memory, and sources are inputs, scratch memory or weights.
+
+    Example: anecc numbers the outputs first, but newer compilers number the inputs first. Such an
+    .anec writes a slot that its header calls an input, and is reported to compute zeros.
+
+    Fix: `tdtools tasks --flow` shows what each slot is. Through h13, set header.src1_slot,
+    src2_slot, dst_slot or kernel0_slot, and its _enable. From h14, the slot is in the packet that
+    writes the port's base.
+    """
+    state = state_tensors(program)
+    for task in program.tasks:
+        for access in (*task.sources, task.result):
+            if complaint := slot_complaint(task, access, state):
+                yield Problem(
+                    f"{port_phrase(access)} {complaint}. {_slot_advice(task, access)}.",
+                    data={"port": access.port, "slot": access.slot},
+                    task=task.index,
+                )
+
+
+def slot_complaint(task: Task, access: Access, state: set[str]) -> str | None:
+    """Return what is wrong with a port's slot. Other rules leave the consequences unreported."""
+    if access.place in _usual_places(access) or access.name in state:
+        return None
+    if access.slot is None:
+        return "by DMA, but no slot is named"
+    if task.slots and access.slot not in task.slots:
+        return f"slot {access.slot}, which holds no buffer"
+    buffer = task.slots.get(access.slot)
+    if buffer is None or access.producers != ():
+        return None
+    # The weights may lie right behind the tasks, within reach of their slot.
+    beyond = buffer.offset + (access.offset or 0) >= buffer.section.size
+    if buffer.place == "tasks" and access.port != "dst" and beyond:
+        return None
+    return f"slot {access.slot}, which is {_CONTENTS[buffer.place]}"
+
+
+def _usual_places(access: Access) -> tuple[str, ...]:
+    return _RESULT_PLACES if access.port == "dst" else _SOURCE_PLACES
+
+
+def _slot_advice(task: Task, access: Access) -> str:
+    """Return the field to correct, with the slots that it could name."""
+    port = access.port
+    if "header.src1_slot" in task:
+        field = f"header.{'kernel0' if port == 'weights' else port}_slot"
+        field += " and its _enable" if access.slot is None else ""
+    else:
+        field = "kernel_dma.kernel_base.slot" if port == "weights" else dma_field(port, "base.slot")
+    choices = {
+        place: [slot for slot, buffer in task.slots.items() if buffer and buffer.place == place]
+        for place in _usual_places(access)
+    }
+    hints = [
+        f"{place} {wording.ranges(sorted(slots))}" for place, slots in choices.items() if slots
+    ]
+    return f"Correct {field}" + (f" (slots: {'; '.join(hints)})" if hints else "")
+
+
+@rule("aliased-strides", severity="warning", default=False)
+def aliased_strides(task: Task) -> Iterator[Problem]:
+    """A stride in DRAM is so short that different elements of a tensor share bytes.
+
+    What goes wrong: A result would overwrite parts of itself, and a source would be read with
+    the wrong layout. Groups that all read one source are allowed.
+
+    Evidence: In 135 real tasks, with the axes sorted by stride, each steps past the extent of
+    those below it.
+
+    Example: Rows of 77 fp16 values take 154 bytes, but tile_dma_dst.dst_row_stride is 128.
+
+    Fix: Raise the stride to at least the extent that the finding gives, in steps of 64 bytes.
+    """
+    for access in (*task.sources, task.result):
+        if access.slot is None or not access.footprint or not _aliased_axis(access.footprint):
+            continue
+        if found := _aliased_axis(access.footprint, doubtful_row_bytes(task, access)):
+            axis, extent = found
+            if (axis.name, axis.stride) != ("group", 0) or access.port == "dst":
+                field = dma_field(access.port, f"{axis.name}_stride")
+                yield Problem(
+                    f"{field} is {axis.stride:#x}, but each {axis.name} spans {extent:#x} bytes,"
+                    " so they overlap. Raise the stride.",
+                    data={"field": field, "stride": axis.stride, "extent": extent},
+                )
+
+
+@lru_cache(1 << 12)
+def _aliased_axis(footprint: Footprint, doubtful_bytes: int = 0) -> tuple[Axis, int] | None:
+    """Return the first axis that steps less far than the extent below it, with that extent."""
+    extent = footprint.row_bytes - doubtful_bytes
+    for axis in footprint.axes:
+        if axis.stride < extent:
+            return axis, extent
+        extent += (axis.length - 1) * axis.stride
+    return None

@@ -1,0 +1,68 @@
+"""Rules about the registers that a task writes."""
+
+from collections.abc import Iterator
+
+from tdtools import wording
+from tdtools.programs.lint.rule import Problem, rule
+from tdtools.programs.lint.rules.evidence import dma_field, l2_field
+from tdtools.programs.program import Program, Task
+
+_PLACEMENT = ("base", "row_stride", "channel_stride", "depth_stride", "group_stride")
+_PORTS = ("src1", "src2", "dst")
+# Each register's unnamed bits, and its unit in bytes.
+_UNITS = {
+    **{f"{dma_field(port, name)}.unnamed": 64 for port in _PORTS for name in _PLACEMENT},
+    **{f"{l2_field(port, name)}.unnamed": 16 for port in _PORTS for name in _PLACEMENT},
+    **{f"kernel_dma.coeff_{name}.unnamed[{i}]": 64 for name in ("base", "size") for i in range(16)},
+    "kernel_dma.kernel_base.unnamed": 64,
+}
+_UNNAMED = tuple(_UNITS)
+
+
+@rule("unknown-register", severity="warning", default=False)
+def unknown_register(task: Task) -> Iterator[Problem]:
+    """A task writes an address that the register map does not name.
+
+    What goes wrong: Nothing need be wrong with the program, but tdtools can show such a register
+    only as a word. It is for those who extend the maps, so it runs only when selected.
+
+    Evidence: No real task seen from h13 on writes such an address. The ten of unknown use that
+    every h13 task writes are reserved in its map, and do not count.
+
+    Example: An h15 task writes 0x7000, which dump and diff show as unknown.0x7000.
+
+    Fix: Name the register in a file of your own, and pass that with --schema.
+    """
+    if addresses := task.unknown_addresses:
+        yield Problem(
+            f"writes to {wording.count(len(addresses), 'unknown register')}:"
+            f" {', '.join(map(hex, addresses))}. Name them in a --schema file.",
+            data={"addresses": list(addresses)},
+        )
+
+
+@rule("stray-bits", severity="error", scope="program", default=False)
+def stray_bits(program: Program) -> Iterator[Problem]:
+    """A base, stride or size has bits set outside its field.
+
+    What goes wrong: These registers count 64-byte lines in DRAM and 16-byte lines in L2, so the
+    engine presumably drops the rest and uses another address than was meant. Bits above a field
+    count only on h13, since other chips may have more L2 than their maps say.
+
+    Evidence: None of 143 real tasks sets such a bit.
+
+    Example: A row of 77 fp16 values is given a stride of 154 bytes, in place of 192.
+
+    Fix: Round the value up to a whole line, and lay the data out to match.
+    """
+    for task in program.tasks:
+        values = task.get_many(_UNNAMED)
+        for (name, unit), bits in zip(_UNITS.items(), values, strict=True) if any(values) else ():
+            if bits and (bits % unit or program.target == "h13"):
+                register = name.replace(".unnamed", "")
+                advice = f"a multiple of {unit}" if bits % unit else "less than 2 MiB"
+                yield Problem(
+                    f"{register} has the bits {bits:#x} set outside its field. Make it {advice}.",
+                    data={"field": register, "bits": bits},
+                    task=task.index,
+                )

@@ -1,0 +1,75 @@
+"""The rule about a task's dimensions."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from tdtools import wording
+from tdtools.programs.lint.rule import Problem, rule
+from tdtools.programs.lint.rules.evidence import traits_of
+from tdtools.programs.program import Task
+
+_AXES = ("channels", "depth", "height", "width")
+_COUNTS = (
+    *(f"common.{side}_{axis}" for side in ("in", "out") for axis in _AXES),
+    *(f"common.kernel_{axis}" for axis in _AXES[1:]),
+    *(f"common.stride_{axis}" for axis in "xyz"),
+    "common.num_groups",
+)
+_UPSAMPLING = ("common.upsample_x", "common.upsample_y")
+_FIELDS = (*_COUNTS, *_UPSAMPLING, "common.pad_left", "common.pad_top", "tile_dma_src.texture_mode")
+
+
+@rule("bad-shape", severity="error", default=False)
+def bad_shape(task: Task) -> Iterator[Problem]:
+    """A dimension is 0, or the output's size does not follow from the input's.
+
+    What goes wrong: A dimension, kernel size, stride or group count of 0 describes no work, and is
+    an error. It is a warning if the windows of the output skip the end of the input, or if one
+    lies wholly in padding.
+
+    Evidence: None of 143 real tasks writes such a 0. In all of them, the padding on the left is
+    less than the kernel's width, and that on the right lies between minus the stride and the
+    kernel's width; likewise for the height. Only four have a kernel larger than 1x1.
+
+    Example: A 1x1 convolution with a stride of 1 has common.in_width 64 and out_width 32.
+
+    Fix: Give every count a value of 1 or more, and make each output size equal to
+    (input + padding - kernel) / stride + 1, rounded down.
+    """
+    zeros, windows = _shape_problems(task.get_many(_FIELDS))
+    if zeros:
+        yield zeros
+    elif windows and traits_of(task).slides_window:
+        yield from windows
+
+
+@lru_cache(1 << 12)
+def _shape_problems(numbers: tuple[int | None, ...]) -> tuple[Problem | None, list[Problem]]:
+    """Return the error about counts of 0, if there is one, or else the warnings about windows."""
+    values = dict(zip(_FIELDS, numbers, strict=True))
+    if zeros := [name for name in _COUNTS if values[name] == 0]:
+        message = f"{wording.listing(zeros)} must be 1 or more, not 0."
+        return Problem(message, data={"fields": zeros}), []
+    # A task that resamples its source may size its output in another way.
+    if values["tile_dma_src.texture_mode"] or any((values[name] or 1) > 1 for name in _UPSAMPLING):
+        return None, []
+    windows = _window(values, "width", "x", "left"), _window(values, "height", "y", "top")
+    return None, [problem for problem in windows if problem]
+
+
+def _window(values: dict[str, int | None], axis: str, letter: str, side: str) -> Problem | None:
+    names = f"in_{axis}", f"out_{axis}", f"kernel_{axis}", f"stride_{letter}", f"pad_{side}"
+    known = [number for name in names if (number := values[f"common.{name}"]) is not None]
+    if len(known) < len(names):
+        return None
+    size, output, kernel, stride, padding = known
+    far_padding = (output - 1) * stride + kernel - padding - size
+    if padding < kernel and -stride < far_padding < kernel:
+        return None
+    return Problem(
+        f"an output {axis} of {output} does not follow from an input {axis} of {size}, a kernel of"
+        f" {kernel}, a stride of {stride} and padding of {padding}. Check common.out_{axis} and"
+        f" pad_{side}.",
+        "warning",
+        {"axis": axis},
+    )

@@ -1,0 +1,397 @@
+"""A run of lint over files and folders, on all cores and in a stable order."""
+
+import json
+import os
+import signal
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import NamedTuple
+
+from tdtools import filetypes, notch
+from tdtools.errors import FormatError, UsageError
+from tdtools.files import STDIN, Input, unreadable
+from tdtools.programs import containers
+from tdtools.programs.lint.engine import blind_spots, is_always_strict, run_rules
+from tdtools.programs.lint.rule import Finding
+from tdtools.programs.lint.rules import VALIDITY_RULES, builtin_rules, count_partly_checked
+from tdtools.programs.lint.rules.notch import notch_rules
+from tdtools.programs.lint.settings import Settings
+from tdtools.programs.load import load_partial
+from tdtools.programs.operations import Signature, signature_of
+from tdtools.programs.program import Program, descriptor_of
+from tdtools.severity import SEVERITIES, Severity, reaches
+
+_SUFFIXES = {suffix for container in containers.CONTAINERS for suffix in container.SUFFIXES}
+
+
+@dataclass
+class Search:
+    """The programs that were found, and what went wrong on the way."""
+
+    files: list[str] = field(default_factory=list)
+    errors: list[FormatError] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def find_programs(paths: Iterable[str], *, bare: bool = False) -> Search:
+    """Return the files as given, and each folder's programs in the order of their names."""
+    search, empty = Search(), []
+    for path in dict.fromkeys(paths):
+        is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises if it is hidden)
+        if is_folder and bare:
+            cause = "a bare stream has no magic number to find it by; with --raw, name the files"
+            search.errors.append(FormatError(cause, path=path))
+            continue
+        found = list(_programs_in(path, search)) if is_folder else [path]
+        search.files += found
+        if not found and (mistake := filetypes.by_name(path)):
+            search.errors.append(FormatError(mistake, path=path))
+        elif not found and not any(error.path == path for error in search.errors):
+            empty.append(FormatError(_nothing_in(path), path=path))
+    search.files = list(dict.fromkeys(search.files))
+    if search.files:
+        search.warnings += map(str, empty)
+    else:
+        search.errors += empty
+    return search
+
+
+def _nothing_in(folder: str) -> str:
+    inside = (name for _, folders, files in os.walk(folder) for name in sorted(folders + files))
+    hints = (f"; as for {name}, {what}" for name in inside if (what := filetypes.by_name(name)))
+    return f"no .hwx file is in this folder, under any name, and no .anec or .ane{next(hints, '')}"
+
+
+def _programs_in(top: str, search: Search) -> Iterator[str]:
+    def report(error: OSError) -> None:
+        search.errors.append(unreadable(error.filename, error))
+
+    visited = set()  # links may lead in a circle
+    for folder, folders, names in os.walk(top, onerror=report, followlinks=True):
+        folders.sort()
+        if (real := os.path.realpath(folder)) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        for path in (Path(folder, name) for name in sorted(names)):
+            try:
+                if _is_program(path):
+                    yield str(path)
+            except OSError as error:
+                report(error)
+
+
+def _is_program(path: Path) -> bool:
+    # By its name too, so that an LFS pointer or an empty model.hwx is reported, not passed over.
+    # "._model.hwx" holds the Finder's attributes.
+    is_named = path.suffix.lower() in _SUFFIXES and not path.name.startswith("._")
+    if not path.is_file():
+        return is_named and not path.exists()
+    with path.open("rb") as opened:
+        file = Input(str(path), opened, None)
+        # Adobe AIR's extensions are zip files that are also named .ane.
+        is_extension = path.suffix.lower() == ".ane" and file.read(0, 2) == b"PK"
+        return (is_named and not is_extension) or containers.recognise(file) is not None
+
+
+class FindingGroup(NamedTuple):
+    """Findings of one rule, severity and message, with the time that they lose in all."""
+
+    findings: Sequence[Finding]
+    lost_us: float
+
+
+class LayerGroup(NamedTuple):
+    """Tasks that stream weights, and are alike in their operation, shapes and lanes."""
+
+    signature: Signature
+    lane_count: int
+    estimate: notch.Estimate
+    indices: Sequence[int]
+
+    @property
+    def time_us(self) -> float:
+        return len(self.indices) * self.estimate.time_us
+
+    @property
+    def lost_us(self) -> float:
+        return len(self.indices) * self.estimate.lost_us
+
+
+@dataclass
+class Report:
+    """One file's findings and estimates.
+
+    `groups` has the gravest and costliest first, and `exposures` is by procedure. `layers` has the
+    slowest first, and is filled only on request. `partly_checked` counts the tasks on which some
+    validity rule had to stay silent, and is None unless those rules ran.
+    """
+
+    path: str
+    target: str | None = None
+    task_count: int = 0
+    findings: list[Finding] = field(default_factory=list)
+    groups: list[FindingGroup] = field(default_factory=list)
+    exposures: dict[str, notch.Exposure] = field(default_factory=dict)
+    layers: list[LayerGroup] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    is_strict: bool = False
+    partly_checked: int | None = None
+
+    @cached_property
+    def counts(self) -> Counter[Severity]:
+        return Counter(finding.severity for finding in self.findings)
+
+    @cached_property
+    def exposure(self) -> notch.Exposure:
+        return notch.total(self.exposures.values())
+
+    @property
+    def is_exposed(self) -> bool:
+        """Whether any task is on the notch or near it."""
+        return bool(self.exposure.tasks_on_notch or self.exposure.tasks_near_notch)
+
+    def costliest_procedures(self, most: int | None) -> list[tuple[str, notch.Exposure]]:
+        """Return the procedures by their loss. Those past the first `most` are summed as one."""
+        ranked = sorted(self.exposures.items(), key=lambda item: -item[1].lost_us)
+        if most is None or len(ranked) <= most + 1:
+            return ranked
+        rest = [exposure for _, exposure in ranked[most:]]
+        return [*ranked[:most], (f"{len(rest):,} others", notch.total(rest))]
+
+
+def lint_file(path: str, settings: Settings, with_layers: bool = False) -> Report:
+    """Lint one file. What keeps it from being read is among the report's errors."""
+    try:
+        program = load_partial(path, raw=settings.raw, schema=settings.overlays)
+    except FormatError as error:
+        return Report(path, errors=[error.message])
+    is_strict = settings.strict or is_always_strict(program)
+    rules, profile = settings.rules(is_strict), settings.profile
+    with redirect_stdout(sys.stderr):  # a rule's print() must not end up in the JSON
+        findings, failures = run_rules(program, rules)
+    errors = [*blind_spots(program), *map(str, failures)]
+    if settings.plugins:
+        ours = builtin_rules(profile)
+        findings = _with_plain_data(findings, {r.name for r in rules if r in ours}, errors)
+    checks_validity = any(rule in VALIDITY_RULES for rule in rules)
+    return Report(
+        path,
+        program.target,
+        len(program.tasks),
+        findings,
+        _finding_groups(program, findings, profile),
+        {each.name: notch.exposure(each.tasks, profile) for each in program.procedures},
+        _layer_groups(program, profile) if with_layers else [],
+        errors,
+        [warning for warning in program.warnings if warning not in errors],
+        is_strict,
+        count_partly_checked(program) if checks_validity else None,
+    )
+
+
+def _finding_groups(
+    program: Program, findings: Sequence[Finding], profile: notch.Profile
+) -> list[FindingGroup]:
+    notch_names = {rule.name for rule in notch_rules(profile)}
+
+    def lost_us(alike: Sequence[Finding]) -> float:
+        if alike[0].rule in notch_names:  # their data is rounded, so its sum would drift
+            tasks = (program.tasks[each.task] for each in alike if each.task is not None)
+            return notch.exposure(tasks, profile).lost_us
+        losses = (finding.data.get("lost_us") for finding in alike)
+        return sum(loss for loss in losses if isinstance(loss, int | float))
+
+    by_message: dict[tuple[str, str, str], list[Finding]] = {}
+    for finding in findings:
+        by_message.setdefault((finding.rule, finding.severity, finding.message), []).append(finding)
+    return sorted(
+        (FindingGroup(alike, lost_us(alike)) for alike in by_message.values()),
+        key=lambda group: (-SEVERITIES.index(group.findings[0].severity), -group.lost_us),
+    )
+
+
+def _layer_groups(program: Program, profile: notch.Profile) -> list[LayerGroup]:
+    indices: dict[tuple[Signature, int, notch.Estimate], list[int]] = {}
+    for task in program.tasks:
+        if estimate := notch.estimate(lanes := task.lanes, profile):
+            key = signature_of(descriptor_of(task)), len(lanes), estimate
+            indices.setdefault(key, []).append(task.index)
+    groups = (LayerGroup(*key, members) for key, members in indices.items())
+    return sorted(groups, key=lambda group: -group.time_us)
+
+
+def _with_plain_data(
+    findings: list[Finding], trusted: set[str], errors: list[str]
+) -> list[Finding]:
+    """Reduce the plugins' data to JSON's types, and add an error for a rule whose data is not."""
+    broken = set()
+
+    def plain(finding: Finding) -> Finding:
+        try:
+            data = json.loads(json.dumps(dict(finding.data), allow_nan=False))
+        except (TypeError, ValueError) as error:
+            data = {}
+            if finding.rule not in broken:
+                broken.add(finding.rule)
+                place = "the program" if finding.task is None else f"task {finding.task}"
+                errors.append(f"rule {finding.rule} failed on {place}: its data: {error}")
+        copy = finding._replace(data=data)
+        copy.layers = finding.layers
+        return copy
+
+    return [finding if finding.rule in trusted else plain(finding) for finding in findings]
+
+
+# It passes on the reports as they come, and is told how many there will be.
+Progress = Callable[[Iterable[Report], int], Iterable[Report]]
+
+
+@dataclass(frozen=True)
+class LintRun:
+    """The reports of all files, and their totals. `not_run` names the rules that are turned off."""
+
+    settings: Settings
+    files: Sequence[str]
+    reports: Sequence[Report]
+    warnings: Sequence[str]
+    rules: Sequence[str]
+    not_run: Sequence[str]
+
+    @cached_property
+    def errors(self) -> list[str]:
+        return [f"{report.path}: {error}" for report in self.reports for error in report.errors]
+
+    @cached_property
+    def counts(self) -> Counter[Severity]:
+        return sum((report.counts for report in self.reports), Counter())
+
+    @cached_property
+    def exposure(self) -> notch.Exposure:
+        return notch.total(report.exposure for report in self.reports)
+
+    @property
+    def task_count(self) -> int:
+        return sum(report.task_count for report in self.reports)
+
+    @property
+    def read_count(self) -> int:
+        """The number of files in which tasks were found."""
+        return sum(report.task_count > 0 for report in self.reports)
+
+    @property
+    def incomplete_count(self) -> int:
+        """The number of files that could not be checked in full."""
+        return sum(bool(report.errors) for report in self.reports)
+
+    @property
+    def partly_checked(self) -> int | None:
+        """The number of tasks that the validity rules could not check in full, if they ran."""
+        counts = [each.partly_checked for each in self.reports if each.partly_checked is not None]
+        return sum(counts) if counts else None
+
+    @property
+    def worst_severity(self) -> Severity | None:
+        return max(self.counts, key=SEVERITIES.index, default=None)
+
+    @property
+    def worst_first(self) -> list[Report]:
+        """The reports, ranked by trouble, then by severity, and then by the time lost."""
+
+        def gravity(report: Report) -> tuple[bool, int, float]:
+            worst = max(map(SEVERITIES.index, report.counts), default=-1)
+            return bool(report.errors), worst, sum(group.lost_us for group in report.groups)
+
+        return sorted(self.reports, key=gravity, reverse=True)
+
+    @property
+    def fails(self) -> bool:
+        """Whether any finding is as grave as `--fail-on`."""
+        return reaches(self.counts, self.settings.fail_on)
+
+
+def lint_paths(
+    paths: Iterable[str], settings: Settings, progress: Progress, *, with_layers: bool = False
+) -> LintRun:
+    """Lint these files, and the programs in these folders."""
+    warnings = settings.check()
+    search = find_programs(paths, bare=bool(settings.raw))
+    reports = [Report(error.path or "", errors=[error.message]) for error in search.errors]
+    lint_one = partial(lint_file, settings=settings, with_layers=with_layers)
+    reports += progress(_on_all_cores(lint_one, search.files), len(search.files))
+    warnings += search.warnings
+    warnings += (f"{report.path}: {each}" for report in reports for each in report.warnings)
+    is_strict = settings.strict or any(report.is_strict for report in reports)
+    rules = [rule.name for rule in settings.rules(is_strict)]
+    if not rules:  # known only now, since an .anec brings rules of its own
+        raise UsageError("every rule is ignored, so there is nothing to check")
+    not_run = [rule.name for rule in settings.usual_rules(is_strict) if rule.name not in rules]
+    return LintRun(settings, search.files, reports, warnings, rules, not_run)
+
+
+def _on_all_cores(lint_one: Callable[[str], Report], paths: Sequence[str]) -> Iterator[Report]:
+    shared = [path for path in paths if _any_process_can_open(path)]
+    workers = min(len(shared), os.cpu_count() or 1)
+    if workers < 2:
+        yield from map(lint_one, paths)
+        return
+    import multiprocessing
+    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+
+    pools = [ProcessPoolExecutor(workers, initializer=_start_worker)]
+    try:
+        with _ctrl_c_held():
+            pending = {path: pools[0].submit(lint_one, path) for path in shared}
+        for path in paths:
+            try:
+                yield pending.pop(path).result() if path in pending else lint_one(path)
+            except BrokenExecutor:
+                # Some worker died, perhaps over another file. Alone, this one shows if it was.
+                pools.append(alone := ProcessPoolExecutor(1, initializer=_start_worker))
+                attempt = alone.submit(lint_one, path)
+                died = Report(path, errors=["the process that was linting it died"])
+                yield died if attempt.exception() else attempt.result()
+                alone.shutdown()
+    except BaseException:
+        for worker in multiprocessing.active_children():
+            worker.kill()
+        raise
+    finally:
+        for pool in pools:
+            pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _ctrl_c_held() -> Iterator[None]:
+    """Put off Ctrl-C. Workers inherit that, as on a Mac they are slow to start and ignore it."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+        yield
+
+
+def _start_worker() -> None:
+    """Make this worker end with its parent, even if that is killed and cannot end it."""
+    import multiprocessing
+    import threading
+
+    def end_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    # Ctrl-C reaches every process, and only the parent should react.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=end_with_parent, daemon=True).start()
+
+
+def _any_process_can_open(path: str) -> bool:
+    return path != STDIN and not path.startswith(("/dev/", "/proc/"))

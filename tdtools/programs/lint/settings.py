@@ -1,0 +1,224 @@
+"""Lint's settings and plugins, from flags and from [tool.tdtools.lint] in pyproject.toml."""
+
+import importlib
+import importlib.util
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import redirect_stdout
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from tdtools.errors import UsageError, did_you_mean
+from tdtools.files import read_toml
+from tdtools.notch import M3, Profile, profile_for
+from tdtools.notch.profiles import is_path
+from tdtools.programs.containers.bare import parse_raw
+from tdtools.programs.descriptors.generations import checked_catalog
+from tdtools.programs.lint.rule import Rule
+from tdtools.programs.lint.rules import VALIDITY_RULES, builtin_rules
+from tdtools.programs.registers.maps import name_matcher
+from tdtools.severity import FAIL_LEVELS
+
+
+def available_rules(plugins: Iterable[str], profile: Profile = M3) -> list[Rule]:
+    """Return the built-in rules, then those of each plugin, which is a .py file or a module."""
+    rules = {rule.name: rule for rule in builtin_rules(profile)}
+    for plugin in plugins:
+        found = [value for value in vars(_load(plugin)).values() if isinstance(value, Rule)]
+        if not found:
+            raise UsageError(f"plugin {plugin}: it has no function marked with @tdtools.rule(...)")
+        for rule in found:
+            # A plugin may be older than the validity rule whose name it has, and so replaces it.
+            if rules.get(rule.name, rule) not in (rule, *VALIDITY_RULES):
+                raise UsageError(f"plugin {plugin}: there is already a rule named {rule.name}")
+            rules[rule.name] = rule
+    return list(rules.values())
+
+
+@cache
+def _load(plugin: str) -> ModuleType:
+    try:
+        with redirect_stdout(sys.stderr):  # stdout is for results
+            if plugin.endswith(".py"):
+                return _run_file(Path(plugin))
+            return importlib.import_module(plugin)
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"plugin {plugin}: {type(error).__name__}: {error}") from error
+
+
+def _run_file(path: Path) -> ModuleType:
+    # A name of its own, so that a plugin called json.py hides nothing.
+    spec = importlib.util.spec_from_file_location(f"tdtools_plugin_{path.stem}", path)
+    assert spec and spec.loader  # true of every .py path
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+_KEYS = {"select": list, "ignore": list, "fail-on": str, "chip": str, "strict": bool}
+_TYPE_NAMES = {list: "a list of names", str: "text", bool: "true or false"}
+# Checking out a repository and linting it must never run that repository's code.
+_PLUGIN_KEYS = ("plugin", "plugins")
+_ONLY_TABLE = "tdtools reads only [tool.tdtools.lint]"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Lint's settings as plain values, from which a worker process can load the same rules.
+
+    `source` is the file that they were read from, and `warnings` name what was ignored in it.
+    """
+
+    select: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    fail_on: str = "warning"
+    chip: str | None = None
+    strict: bool = False
+    plugins: tuple[str, ...] = ()
+    raw: str | None = None
+    overlays: tuple[Path, ...] = ()
+    source: Path | None = None
+    warnings: tuple[str, ...] = ()
+
+    def with_flags(self, **flags: Any) -> "Settings":
+        """Return these settings as the given flags replace them.
+
+        `select` also clears `ignore`, and `strict` adds the validity rules to the file's `select`.
+        """
+        if flags.get("fail_on") not in (None, *FAIL_LEVELS):
+            raise UsageError(f"--fail-on must be one of {', '.join(FAIL_LEVELS)}")
+        base = self
+        if flags.get("select"):
+            base = replace(self, ignore=())
+        elif flags.get("strict") and self.select:
+            base = replace(self, select=(*self.select, *(rule.name for rule in VALIDITY_RULES)))
+        given = {name: value for name, value in flags.items() if value not in (None, (), "")}
+        return replace(base, **given)
+
+    @cached_property
+    def profile(self) -> Profile:
+        return profile_for(self.chip)
+
+    def usual_rules(self, is_strict: bool) -> list[Rule]:
+        """Return the rules that run when none is selected or ignored."""
+        return [
+            rule
+            for rule in available_rules(self.plugins, self.profile)
+            if rule.default or (is_strict and rule in VALIDITY_RULES)
+        ]
+
+    def rules(self, is_strict: bool) -> list[Rule]:
+        """Return the rules to run.
+
+        A pattern such as "*", which also matches others, selects validity rules only if strict.
+        """
+        available = available_rules(self.plugins, self.profile)
+        selected: list[Rule] = []
+        for pattern in self.select:
+            matching = [rule for rule in available if _matches(rule, (pattern,))]
+            others = [rule for rule in matching if rule not in VALIDITY_RULES]
+            selected += others if others and not is_strict else matching
+        candidates = [rule for rule in available if rule in selected] or self.usual_rules(is_strict)
+        return [rule for rule in candidates if not _matches(rule, self.ignore)]
+
+    def check(self) -> list[str]:
+        """Raise what would fail for every file, before any is read, and return the warnings."""
+        available = available_rules(self.plugins, self.profile)
+        for complaint in _unmatched(self.select, available):
+            raise UsageError(f"cannot select {complaint}")
+        known = checked_catalog(self.overlays)
+        if self.raw:
+            parse_raw(known, self.raw)
+        unmatched = _unmatched(self.ignore, available)
+        return [*self.warnings, *(f"cannot ignore {complaint}" for complaint in unmatched)]
+
+
+def read_settings(folder: Path) -> Settings:
+    """Read the nearest pyproject.toml in or above `folder` that has lint's table."""
+    warnings: list[str] = []
+    for path in (parent / "pyproject.toml" for parent in (folder, *folder.parents)):
+        document = _read_document(path)
+        try:
+            table = _lint_table(document)
+            warnings += (f"{path}: {warning}" for warning in _ignored(document))
+            if table is not None:
+                return replace(_settings(table, path), warnings=tuple(warnings))
+        except UsageError as error:
+            raise UsageError(f"{path}: {error}") from None
+    return Settings(warnings=tuple(warnings))
+
+
+def _read_document(path: Path) -> dict[str, Any]:
+    try:
+        return read_toml(path) if path.is_file() else {}
+    except UsageError:
+        # Another project's broken file is not our business. UTF-16 has NULs between its letters.
+        if b"tdtools" in path.read_bytes().replace(b"\0", b""):
+            raise
+        return {}
+
+
+def _lint_table(document: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    table = _table_in(document, "tool")
+    for key in ("tdtools", "lint"):
+        if key not in table:
+            return None
+        if not isinstance(table := table[key], dict):
+            raise UsageError(f"{key} must be a table")
+    return table
+
+
+def _table_in(table: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    inner = table.get(key)
+    return inner if isinstance(inner, dict) else {}
+
+
+def _ignored(document: Mapping[str, Any]) -> Iterator[str]:
+    """Yield a warning for each entry that seems meant for tdtools, but has no effect."""
+    tools = _table_in(document, "tool")
+    for prefix, table in {
+        "": document,
+        "tool.": tools,
+        "tools.": _table_in(document, "tools"),
+    }.items():
+        for key in table:
+            if "tdtool" in re.sub(r"[-_]", "", key.lower()) and prefix + key != "tool.tdtools":
+                yield f"{prefix}{key} is ignored; {_ONLY_TABLE}"
+    ours = _table_in(tools, "tdtools")
+    yield from (f"tool.tdtools.{key} is ignored; {_ONLY_TABLE}" for key in ours if key != "lint")
+    if any(key in _table_in(ours, "lint") for key in _PLUGIN_KEYS):
+        yield "plugins never load from a config file; pass --plugin"
+
+
+def _settings(table: Mapping[str, Any], source: Path) -> Settings:
+    values: dict[str, Any] = {}
+    for given, value in table.items():
+        key, where = given.replace("_", "-"), f"tool.tdtools.lint.{given}"
+        if key in _PLUGIN_KEYS:
+            continue
+        if key not in _KEYS:
+            raise UsageError(f"{where}: unknown key{did_you_mean(key, _KEYS)}")
+        items = value if isinstance(value, list) else ()
+        if not isinstance(value, _KEYS[key]) or not all(isinstance(item, str) for item in items):
+            raise UsageError(f"{where}: must be {_TYPE_NAMES[_KEYS[key]]}")
+        if key == "fail-on" and value not in FAIL_LEVELS:
+            raise UsageError(f"{where}: must be one of {', '.join(FAIL_LEVELS)}")
+        values[key.replace("-", "_")] = tuple(value) if isinstance(value, list) else value
+    if (chip := values.get("chip")) and is_path(chip, source.parent):
+        values["chip"] = str(source.parent / chip)
+    return Settings(**values, source=source)
+
+
+def _matches(rule: Rule, patterns: tuple[str, ...]) -> bool:
+    return name_matcher(patterns)(rule.name)
+
+
+def _unmatched(patterns: tuple[str, ...], rules: list[Rule]) -> Iterator[str]:
+    for pattern in patterns:
+        if not any(_matches(rule, (pattern,)) for rule in rules):
+            hint = did_you_mean(pattern, (rule.name for rule in rules))
+            yield f"{pattern}: there is no such rule{hint or '; see `tdtools rules`'}"

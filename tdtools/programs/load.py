@@ -1,0 +1,174 @@
+"""Turns a file into a Program, which can reopen it for the weights."""
+
+import io
+import os
+import weakref
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from tdtools import filetypes
+from tdtools.errors import FormatError, UsageError
+from tdtools.files import STDIN, Input, Reopen, Source, reading, writing
+from tdtools.programs import containers
+from tdtools.programs.containers.contents import Contents
+from tdtools.programs.containers.hwx.symbols import SymbolTables, read_symbols
+from tdtools.programs.descriptors.generations import checked_catalog
+from tdtools.programs.program import (
+    IncompleteError,
+    Procedure,
+    Program,
+    Task,
+    check_map_fits,
+    tasks_of,
+)
+from tdtools.programs.registers.catalog import Overlays
+
+
+@contextmanager
+def reopenable(
+    source: Source, opening: AbstractContextManager[Input]
+) -> Iterator[tuple[Input, Reopen]]:
+    """Enter `opening`, and yield its file with a function that opens the same bytes later.
+
+    A file on disk is closed and found again by its path, since users load thousands of them. Any
+    other source, such as the copy of a pipe, stays open for as long as the function lives.
+    """
+    name = _name_on_disk(source)
+    with ExitStack() as stack:
+        file = stack.enter_context(opening)
+        if name and (path := Path(name).resolve()).is_file() and file.is_at(path):
+            yield file, partial(_reopen, path, _stamp(path))
+        else:
+
+            def reopen() -> AbstractContextManager[Input]:
+                return nullcontext(file)
+
+            yield file, reopen
+            weakref.finalize(reopen, stack.pop_all().close)
+
+
+def _name_on_disk(source: Source) -> str | None:
+    """Return the path that gives the same bytes as `source`, if there may be one."""
+    if isinstance(source, str | os.PathLike):
+        return None if source == STDIN else os.fspath(source)
+    # Other file objects, such as gzip's, have the name of a file with other bytes.
+    is_plain = isinstance(getattr(source, "raw", source), io.FileIO)
+    if is_plain and isinstance(source, io.IOBase) and source.seekable() and not source.tell():
+        return source.name if isinstance(source.name, str) else None
+    return None
+
+
+@contextmanager
+def _reopen(path: Path, stamp: tuple[int, ...]) -> Iterator[Input]:
+    with reading(path) as file:
+        if _stamp(path) != stamp:
+            raise FormatError("it has changed since it was loaded; load it again")
+        yield file
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def load(source: Source, *, raw: str | None = None, schema: Overlays = ()) -> Program:
+    """Decode a .hwx, .anec or .ane from a path, bytes or a binary file. Its weights are not read.
+
+    `raw` names the target of a bare task stream. `schema` is a TOML file, or several, to lay over
+    the shipped register maps. Raises FormatError; IncompleteError if some tasks were found.
+    """
+    return require_complete(load_partial(source, raw=raw, schema=schema))
+
+
+def strip(source: Source, output: str | os.PathLike[str], *, schema: Overlays = ()) -> None:
+    """Write a copy of a program without its weights. It diffs and lints as the original does."""
+    overlays = overlay_paths(schema)
+    with reading_program(source) as file:
+        require_complete(decode(file, schema=overlays))
+        with writing(Path(output), [file, *overlays]) as copy:
+            containers.container_of(file).copy_without_weights(file, copy)
+
+
+def overlay_paths(schema: Overlays) -> list[str | os.PathLike[str]]:
+    """Return the files that a `schema` argument names."""
+    return [schema] if isinstance(schema, str | os.PathLike) else list(schema)
+
+
+def require_complete(program: Program) -> Program:
+    """Return the program, or raise IncompleteError if it has errors."""
+    if program.errors:
+        first = program.errors[0]
+        error = IncompleteError(first.cause, first.offset, program.path)
+        error.program = program
+        raise error
+    return program
+
+
+def load_partial(
+    source: Source, *, raw: str | None = None, schema: Overlays = (), raw_if_bare: bool = False
+) -> Program:
+    """Decode as much of a file as can be decoded. The caller must look at the program's errors.
+
+    With `raw_if_bare`, a container is read as such, and `raw` applies only to other files.
+    """
+    with reopenable(source, reading_program(source)) as (file, reopen):
+        if raw_if_bare and containers.recognise(file):
+            raw = None
+        return replace(decode(file, raw=raw, schema=schema), reopen=reopen)
+
+
+def decode(file: Input, *, raw: str | None = None, schema: Overlays = ()) -> Program:
+    """Decode as much of an open file as can be decoded."""
+    known = checked_catalog(schema)
+    program = _assemble(file.name, containers.read(file, known, raw))
+    amended = {target: overlay for overlay, target in known.amendments()}
+    if amended and program.target not in amended:
+        unused = ", ".join(f"{overlay.path} is for {target}" for target, overlay in amended.items())
+        warning = f"no schema file amends its target, {program.target}: {unused}"
+        program = replace(program, warnings=(*program.warnings, warning))
+    return program
+
+
+def symbols_of(file: Input, program: Program) -> SymbolTables:
+    """Return the symbols and relocations of the file that `program` was decoded from."""
+    if program.container != "hwx":
+        what = "a bare stream" if program.container == "bare" else f"an .{program.container} file"
+        raise UsageError(f"{program.path}: {what} has no symbols; leave out --symbols")
+    return read_symbols(file)
+
+
+def reading_program(source: Source) -> AbstractContextManager[Input]:
+    """Open a source as `reading` does, with advice for those who pass a folder."""
+    if isinstance(source, str | os.PathLike) and os.path.isdir(source):  # noqa: PTH112 (never raises)
+        path = os.fspath(source)
+        fallback = "this is a folder; pass the .hwx file in it (`tdtools lint` searches folders)"
+        raise FormatError(filetypes.by_name(path) or fallback, path=path)
+    return reading(source)
+
+
+def _assemble(path: str, contents: Contents) -> Program:
+    decoded = contents.decoded
+    tasks: list[Task] = []
+    by_name: dict[str, list[Task]] = {}  # a long procedure may take several streams
+    for stream in decoded.streams:
+        added = tasks_of(stream, first_index=len(tasks))
+        tasks += added
+        by_name.setdefault(stream.name, []).extend(added)
+    for fault in decoded.faults:
+        fault.path = path
+    return Program(
+        path,
+        contents.schema,
+        tuple(tasks),
+        tuple(Procedure(name, tuple(members)) for name, members in by_name.items()),
+        tensors=contents.tensors,
+        sections=contents.sections,
+        compiler=contents.compiler,
+        flags=contents.flags,
+        warnings=tuple(filter(None, [*decoded.warnings, check_map_fits(tasks)])),
+        errors=tuple(decoded.faults),
+        container=contents.container,
+    )

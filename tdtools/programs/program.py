@@ -1,0 +1,318 @@
+"""What library users hold: a Program, its Procedures and their Tasks."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import MappingProxyType
+from typing import NamedTuple
+
+from tdtools import wording
+from tdtools.errors import FormatError
+from tdtools.files import Reopen
+from tdtools.programs.containers.contents import Buffer, Section, Stream, Tensor
+from tdtools.programs.descriptors.descriptor import Descriptor, read_fields
+from tdtools.programs.descriptors.generations import Schema
+from tdtools.programs.flow.trace import Access, Flow, StreamFlow
+from tdtools.programs.operations import Lane, Shape, active_lanes, signature_of, weight_source
+from tdtools.programs.registers.fields import WORD_BYTES
+
+
+class RegisterWrite(NamedTuple):
+    """A word that a packet writes, `offset` bytes into its task. `slot` is set if relocated."""
+
+    offset: int
+    address: int
+    value: int
+    slot: int | None
+
+
+class WeightLocation(NamedTuple):
+    """A weight section, and an offset in it."""
+
+    section: Section
+    offset: int
+
+
+class Origin:
+    """What the tasks of one stream share."""
+
+    def __init__(self, stream: Stream, first_index: int) -> None:
+        self.stream = stream
+        self.first_index = first_index
+        self.flow = Flow([(first_index, stream)])
+
+    @cached_property
+    def accesses(self) -> StreamFlow:
+        return self.flow.by_stream[self.first_index]
+
+    @cached_property
+    def slots(self) -> Mapping[int, Buffer | None]:
+        in_use = (slot for slot, address in enumerate(self.stream.slots) if address)
+        return MappingProxyType({**dict.fromkeys(in_use), **self.stream.buffers})
+
+
+class Task:
+    """One task descriptor. `index` counts from 0 through the whole file.
+
+    `task[name]` is a field's value: what the task writes, or else the default, or else None.
+    """
+
+    __slots__ = ("_descriptor", "_lanes", "_origin", "index")
+
+    # Without this, Python would iterate by calling task[0], task[1], ...
+    __iter__ = None
+
+    def __init__(self, index: int, descriptor: Descriptor, origin: Origin) -> None:
+        self.index = index
+        self._descriptor = descriptor
+        self._origin = origin
+        self._lanes: tuple[Lane, ...] | None = None
+
+    def __repr__(self) -> str:
+        return f"<Task {self.index}: {self.operation}, {self.input_shape} -> {self.output_shape}>"
+
+    def __getitem__(self, name: str) -> int | None:
+        schema = self._descriptor.layout.schema
+        value = schema.find(name)
+        if value is None:
+            raise KeyError(schema.no_such_name(name))
+        return self._descriptor.read(value)
+
+    def __contains__(self, name: str) -> bool:
+        """Return whether the task's generation has this name, written or not."""
+        return self._descriptor.layout.schema.find(name) is not None
+
+    def get(self, name: str, default: int | None = None) -> int | None:
+        """Return `task[name]`, or `default` if that is None or this generation has no such name."""
+        value = self._descriptor.get(name)
+        return default if value is None else value
+
+    def get_many(self, names: Iterable[str]) -> tuple[int | None, ...]:
+        """Return `task.get(name)` for each name, in little more time than one of them takes."""
+        return read_fields(self._descriptor, tuple(names))
+
+    def label(self, name: str) -> str | None:
+        """Return the name of an enum field's value, or None if there is none."""
+        return self._descriptor.label(name)
+
+    @property
+    def procedure(self) -> str:
+        """The name of the procedure that the task belongs to."""
+        return self._origin.stream.name
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        """The names of the model's layers that the task computes, if the file has debug info."""
+        return self._origin.stream.layers.get(self.index - self._origin.first_index, ())
+
+    @property
+    def offset(self) -> int:
+        """The position of the task's first byte in the file."""
+        return self._origin.stream.offset + self._descriptor.start * WORD_BYTES
+
+    @property
+    def size(self) -> int:
+        """The descriptor's length in bytes."""
+        return self._descriptor.layout.size * WORD_BYTES
+
+    @property
+    def raw(self) -> bytes:
+        """The descriptor's bytes."""
+        return self._descriptor.words.tobytes()
+
+    @property
+    def fields(self) -> dict[str, int]:
+        """The header's values and those of the written registers."""
+        return {value.name: number for value, number in self._descriptor.written()}
+
+    @property
+    def writes(self) -> list[RegisterWrite]:
+        """The words that the packets write, in order."""
+        words = self._descriptor.words
+        return [
+            RegisterWrite(position * WORD_BYTES, word.address, words[position], head.slot)
+            for position, word, head in self._descriptor.layout.writes
+        ]
+
+    @property
+    def unknown_addresses(self) -> tuple[int, ...]:
+        """The written addresses that the schema has no register for."""
+        return self._descriptor.layout.unknown_addresses
+
+    @property
+    def operation(self) -> str:
+        """The operation in words, such as "conv 3x3 + relu"."""
+        return signature_of(self._descriptor).operation
+
+    @property
+    def input_shape(self) -> Shape:
+        """The shape of one group of the input."""
+        return signature_of(self._descriptor).input
+
+    @property
+    def output_shape(self) -> Shape:
+        """The shape of one group of the output, after upsampling and before any transpose."""
+        return signature_of(self._descriptor).output
+
+    @property
+    def weight_format(self) -> str | None:
+        """The format of what the active lanes hold, such as "fp16" or "look-up table"."""
+        return signature_of(self._descriptor).weight_format if self.lanes else None
+
+    @property
+    def lanes(self) -> tuple[Lane, ...]:
+        """The active lanes."""
+        if self._lanes is None:
+            self._lanes = active_lanes(self._descriptor)
+        return self._lanes
+
+    @property
+    def weight_location(self) -> WeightLocation | None:
+        """The place that the lanes' bases count from, if it is known to be in a weight section."""
+        source = weight_source(self._descriptor)
+        buffer = source and self._origin.stream.buffers.get(source[0])
+        if not source or not buffer or buffer.place != "weights":
+            return None
+        return WeightLocation(buffer.section, buffer.offset + source[1])
+
+    @property
+    def slots(self) -> Mapping[int, Buffer | None]:
+        """The base slots that hold an address, each with its buffer if that is of a known kind.
+
+        It is empty if the file has no slot table.
+        """
+        return self._origin.slots
+
+    @property
+    def sources(self) -> tuple[Access, ...]:
+        """The data that the task reads: src1, then src2 and the weights if it has them."""
+        return self._origin.accesses.sources[self.index - self._origin.first_index]
+
+    @property
+    def result(self) -> Access:
+        """The data that the task writes."""
+        return self._origin.accesses.results[self.index - self._origin.first_index]
+
+
+def tasks_of(stream: Stream, first_index: int) -> list[Task]:
+    """Return a stream's tasks, numbered from `first_index`."""
+    origin = Origin(stream, first_index)
+    return [Task(index, task, origin) for index, task in enumerate(stream.tasks, first_index)]
+
+
+def join_streams(tasks: Iterable[Task]) -> None:
+    """Let data flow between the streams of these tasks. A long procedure may take several."""
+    origins = dict.fromkeys(task._origin for task in tasks)
+    flow = Flow([(origin.first_index, origin.stream) for origin in origins])
+    for origin in origins:
+        origin.flow = flow
+
+
+def buffers_of(task: Task) -> Mapping[int, Buffer]:
+    """Return what each of a task's base slots points into, where the container says."""
+    return task._origin.stream.buffers
+
+
+def descriptor_of(task: Task) -> Descriptor:
+    """Return the wire-level view, for the parts of tdtools that need a task's layout."""
+    return task._descriptor
+
+
+@dataclass(frozen=True, eq=False)
+class Procedure:
+    """One function of a model."""
+
+    name: str
+    tasks: tuple[Task, ...] = field(repr=False)
+
+    def __post_init__(self) -> None:
+        join_streams(self.tasks)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Program:
+    """A decoded file. `errors` is empty, unless it came from an IncompleteError."""
+
+    path: str
+    schema: Schema
+    tasks: tuple[Task, ...]
+    procedures: tuple[Procedure, ...]
+    tensors: tuple[Tensor, ...] = ()
+    sections: tuple[Section, ...] = ()
+    compiler: str | None = None
+    flags: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    errors: tuple[FormatError, ...] = ()
+    container: str = "hwx"
+    reopen: Reopen | None = None
+
+    def __repr__(self) -> str:
+        return f"<Program {self.path!r}: {self.target}, {len(self.tasks)} tasks>"
+
+    @property
+    def target(self) -> str:
+        """The name of the generation, such as "h15"."""
+        return self.schema.target
+
+    @property
+    def weight_bytes(self) -> int | None:
+        """The size of the weight sections, or None for a bare stream."""
+        sizes = [section.size for section in self.sections if section.holds_weights]
+        return sum(sizes) if self.sections else None
+
+
+class IncompleteError(FormatError):
+    """A file that could be decoded only in part. `program` has the tasks that were found."""
+
+    program: Program
+
+
+# The enable words of 16 lanes could hide among this many. Real tasks have at most ten.
+_MANY_UNKNOWN = 16
+
+
+def check_map_fits(tasks: Iterable[Task]) -> str | None:
+    """Return a warning if tasks write mostly unknown registers, which may hide their lanes."""
+    layouts = Counter(descriptor_of(task).layout for task in tasks)
+    strange = {
+        layout: count
+        for layout, count in layouts.items()
+        if len(layout.unknown_addresses) >= max(_MANY_UNKNOWN, len(layout.writes) // 2)
+    }
+    if not strange:
+        return None
+    return (
+        f"the register map of {next(iter(strange)).schema.target} does not fit it: in"
+        f" {wording.count(sum(strange.values()), 'task')} most registers are unknown, so lanes may"
+        " be missed"
+    )
+
+
+class ProcedureTotals(NamedTuple):
+    """`cycles` is the compiler's own time estimate, or 0 if it gave none."""
+
+    name: str
+    task_count: int
+    cycles: int
+
+
+class Totals(NamedTuple):
+    """A program, with its cycles in all and per procedure."""
+
+    program: Program
+    cycles: int
+    procedures: tuple[ProcedureTotals, ...]
+
+
+def totals_of(program: Program) -> Totals:
+    """Return the totals that `tdtools info` shows."""
+    procedures = tuple(
+        ProcedureTotals(
+            procedure.name,
+            len(procedure.tasks),
+            sum(task.get("header.exe_cycles") or 0 for task in procedure.tasks),
+        )
+        for procedure in program.procedures
+    )
+    return Totals(program, sum(procedure.cycles for procedure in procedures), procedures)

@@ -1,0 +1,1 @@
+"""The views of one program: `info`, `tasks` and `dump`."""

@@ -1,1 +1,0 @@
-"""Views of the same results: text, JSON and HTML."""

@@ -1,1 +1,0 @@
-"""`--format html`: one page that needs no other file, no network, and no script to be read."""

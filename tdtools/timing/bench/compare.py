@@ -1,0 +1,366 @@
+"""Times a model against its split, and compares their outputs and their devices."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from scipy.special import bdtr
+
+from tdtools import wording
+from tdtools.errors import FormatError, UsageError
+from tdtools.models.coreml.layers import find_layers
+from tdtools.models.coreml.load import PACKAGE, form_of, interpreting, open_model
+from tdtools.models.coreml.mil import FLEXIBLE, Function, Operation
+from tdtools.timing.bench.mac import Mac
+from tdtools.timing.bench.runtime import CoreML, Devices, Entry, Input, Runtime, started
+from tdtools.timing.bench.sweep import Progress
+from tdtools.timing.table import ENGINE
+
+UNKNOWN = "unknown"
+
+
+class Body(NamedTuple):
+    """A function in one stage of a model. `layers` gives each layer's name by its result's."""
+
+    function: Function
+    layers: Mapping[str, str]
+    devices: Mapping[str, str]
+
+    def device(self, result: str) -> str:
+        return self.devices.get(result, UNKNOWN)
+
+    def operations(self) -> dict[str, Operation]:
+        return {each.name: op for op in self.function.operations() for each in op.outputs}
+
+
+class Move(NamedTuple):
+    """A layer of A that was on the engine, and an operation in its place in B that is not."""
+
+    layer: str
+    operation: str
+    device: str
+
+
+def trusted(devices: Devices, stage: str, function: str) -> Mapping[str, str]:
+    """Return the devices of a function's operations, or none if the plan may not have covered it.
+
+    A compute plan is for the default function alone, and does not say which that is.
+    """
+    own = devices.get((stage, function), {})
+    planned = [key for key, found in devices.items() if key[0] == stage and found]
+    return own if len(planned) == 1 or ENGINE in own.values() else {}
+
+
+def compare_devices(a: Body, b: Body) -> tuple[list[Move], bool]:
+    """Return what left the engine, and whether every layer could be followed."""
+    old, new = a.operations(), b.operations()
+    pieces = {result: list(_pieces(result, old, new, b.layers)) for result in a.layers}
+    # A model that was converted again has other names, so its layers are compared as a group.
+    lost = [result for result, found in pieces.items() if not b.layers.keys() & found]
+    claimed = {each for found in pieces.values() for each in found}
+    strangers = [result for result in b.layers if result not in claimed]
+    all_were_on = all(a.device(result) == ENGINE for result in lost)
+
+    moves: dict[str, Move] = {}
+    is_complete = UNKNOWN not in map(a.device, a.layers)
+    for result in (each for each in a.layers if a.device(each) == ENGINE):
+        is_lost = result in lost
+        is_complete &= bool(strangers) or not is_lost
+        for piece in strangers if is_lost else pieces[result]:
+            device = b.device(piece)
+            if device == UNKNOWN:
+                is_complete &= piece not in b.layers  # constants have no device
+            elif device != ENGINE and is_lost and not all_were_on:
+                is_complete = False
+            elif device != ENGINE:
+                name = new[piece].name
+                moves.setdefault(piece, Move(name if is_lost else a.layers[result], name, device))
+    return list(moves.values()), is_complete
+
+
+def _pieces(
+    result: str,
+    old: Mapping[str, Operation],
+    new: Mapping[str, Operation],
+    layers: Mapping[str, str],
+) -> Iterator[str]:
+    """Yield the results that take a layer's place: its own, and the new ones that lead to it."""
+    waiting, seen = [result], set()
+    while waiting:
+        if (name := waiting.pop()) in new and name not in seen:
+            seen.add(name)
+            yield new[name].outputs[0].name
+            if name != result or name not in layers:
+                waiting += [each for each in reversed(new[name].names_read()) if each not in old]
+
+
+def count_devices(bodies: Sequence[Body]) -> dict[str, int]:
+    """Return the number of layers on each device."""
+    devices = [body.device(result) for body in bodies for result in body.layers]
+    return {device: devices.count(device) for device in sorted(set(devices))}
+
+
+Speed = Literal["faster", "slower", "no difference"]
+Outputs = Literal["identical", "close", "different", "unknown"]
+
+# Outputs are close if they differ by no more than this share of their largest value.
+TOLERANCE = 0.01
+_LEAST_CHANGE = 1.01
+# The second call reads the state that the first one wrote.
+_COMPARED_CALLS = 2
+
+
+class Side(NamedTuple):
+    """One model's median time per call, and the number of its layers on each device."""
+
+    time_us: float
+    layers: Mapping[str, int]
+
+    @property
+    def device(self) -> str:
+        """The device of every layer, or else "mixed" or "unknown"."""
+        if UNKNOWN in self.layers or not self.layers:
+            return UNKNOWN
+        return "mixed" if len(self.layers) > 1 else next(iter(self.layers))
+
+
+class FunctionComparison(NamedTuple):
+    """The three answers for one function.
+
+    `speedup` is A's time over B's, with its 95% `interval`. `difference` is that of `worst_output`,
+    as a share of its largest value. `stayed` is None if it cannot be told, or no layer was there.
+    """
+
+    name: str
+    a: Side
+    b: Side
+    speedup: float
+    interval: tuple[float, float]
+    outputs: Outputs
+    worst_output: str | None
+    difference: float | None
+    stayed: bool | None
+    moves: Sequence[Move]
+
+    @property
+    def speed(self) -> Speed:
+        low, high = self.interval
+        if low > _LEAST_CHANGE:
+            return "faster"
+        return "slower" if high < 1 / _LEAST_CHANGE else "no difference"
+
+
+class Comparison(NamedTuple):
+    a: str
+    b: str
+    mac: Mac
+    rounds: int
+    functions: Sequence[FunctionComparison]
+
+    @property
+    def verdict(self) -> Literal["better", "not better", "unknown"]:
+        """Whether B can replace A: nothing is worse, and something on the engine is faster."""
+        functions = self.functions
+        if any(f.speed == "slower" or f.outputs == "different" or f.moves for f in functions):
+            return "not better"
+        if not any(f.stayed for f in functions) or any(f.outputs == "unknown" for f in functions):
+            return "unknown"
+        return "better" if any(f.speed == "faster" for f in functions) else "not better"
+
+
+class _Model(NamedTuple):
+    """A model's functions, each with its body in every stage. The bodies have no devices yet."""
+
+    path: str
+    functions: Mapping[str, Mapping[str, Body]]
+
+    def entry(self, name: str) -> Entry:
+        inputs: dict[str, Input] = {}
+        made: set[str] = set()
+        has_state = False
+        for function, *_ in self.functions[name].values():
+            for variable, kind in function.inputs:
+                has_state |= not kind.element
+                if kind.element and variable not in made:
+                    shape = self._shape(function, variable, kind.shape)
+                    inputs.setdefault(variable, Input(variable, shape, "fp" not in kind.element))
+            made.update(each for body in function.bodies.values() for each in body.outputs)
+        is_only = list(self.functions) == ["main"]
+        return Entry(None if is_only else name, tuple(sorted(inputs.values())), has_state)
+
+    def placed(self, name: str, devices: Devices) -> dict[str, Body]:
+        return {
+            stage: body._replace(devices=trusted(devices, stage, name))
+            for stage, body in self.functions[name].items()
+        }
+
+    def _shape(self, function: Function, name: str, declared: tuple[int, ...]) -> tuple[int, ...]:
+        if FLEXIBLE not in declared:
+            return declared or (1,)
+        # The compute plan is of the default shape, and another shape may run on the CPU.
+        flexible = function.flexible_inputs.get(name)
+        if not flexible or not flexible.default:
+            raise FormatError(f"it does not say what default shape {name} has", path=self.path)
+        return flexible.default
+
+
+def compare(
+    paths: Sequence[str],
+    functions: Sequence[str],
+    mac: Mac,
+    rounds: int,
+    timeout: float,
+    progress: Progress,
+) -> Comparison:
+    """Compare two models in the named functions, or in all of them."""
+    a, b = models = [_read(path) for path in paths]
+    names = list(dict.fromkeys(functions or [*a.functions, *b.functions]))
+    for name in names:
+        _check_alike(a, b, name)
+    with tempfile.TemporaryDirectory(prefix="tdtools-") as folder, started(timeout) as core:
+        jobs = progress(zip(models, "ab", strict=True), 2, "compiling")
+        compiled = [_compile(model.path, Path(folder, name), core) for model, name in jobs]
+        if compiled[0] == compiled[1]:
+            raise UsageError(
+                f"{a.path} and {b.path} are the same model; pass a model and its split"
+            )
+        pair = _Pair(core, models, compiled, rounds, progress)
+        return Comparison(a.path, b.path, mac, rounds, list(pair.compare(names)))
+
+
+def _read(path: str) -> _Model:
+    if not (Path(path).is_dir() and form_of(Path(path))):
+        cause = "bench takes the folder of an .mlpackage or an .mlmodelc"
+        raise FormatError(cause if Path(path).exists() else "there is no such model", path=path)
+    model = open_model(Path(path))
+    if model.unread:
+        raise FormatError(model.unread[0][1], path=path)
+    functions: dict[str, dict[str, Body]] = {}
+    with interpreting(model.path):
+        for stage, program in (item for file in model.files for item in file.programs.items()):
+            found = find_layers(program)
+            sized = {each.op for each in found.layers}
+            for function in program.functions:
+                unsized = {each.name for each in found.unsized if each.function is function}
+                layers = {
+                    op.outputs[0].name: op.name
+                    for op in function.operations()
+                    if op in sized or op.name in unsized
+                }
+                functions.setdefault(function.name, {})[stage] = Body(function, layers, {})
+    return _Model(path, functions)
+
+
+def _check_alike(a: _Model, b: _Model, name: str) -> None:
+    for model in (a, b):
+        if name not in model.functions:
+            known = wording.listing(list(model.functions))
+            raise UsageError(f"{model.path} has no function {name}, only {known}; see --function")
+    if a.entry(name).inputs != b.entry(name).inputs or [*a.functions[name]] != [*b.functions[name]]:
+        raise UsageError(
+            f"{a.path} and {b.path} differ in the inputs or stages of {name};"
+            " pass a model and its split"
+        )
+
+
+def _compile(path: str, stem: Path, core: Runtime) -> str:
+    """Return the path of a model's compiled form. The model itself is only read."""
+    model = Path(path).absolute()
+    if form_of(model) != PACKAGE:
+        return str(model.resolve())
+    if model.suffix != PACKAGE:  # coremltools goes by the name
+        model = shutil.copytree(model, stem.with_suffix(PACKAGE))
+    compiled = str(stem.with_suffix(".mlmodelc"))
+    core.call(path, CoreML.compile, str(model), compiled)
+    return compiled
+
+
+class _Pair(NamedTuple):
+    """Two models that are compiled."""
+
+    core: Runtime
+    models: Sequence[_Model]
+    compiled: Sequence[str]
+    rounds: int
+    progress: Progress
+
+    def compare(self, names: Sequence[str]) -> Iterator[FunctionComparison]:
+        devices: list[Devices] = []
+        for name in names:
+            for side in self.progress((0, 1), 2, "loading"):
+                self._call(side, CoreML.load, self.models[side].entry(name))
+            # After a load, which fails with a message where a compute plan may abort.
+            devices = devices or [self._call(side, CoreML.place) for side in (0, 1)]
+            calls = [[self._call(s, CoreML.run) for s in (0, 1)] for _ in range(_COMPARED_CALLS)]
+            times: tuple[list[float], list[float]] = [], []
+            for number in self.progress(range(self.rounds), self.rounds, "timing"):
+                for side in (number % 2, 1 - number % 2):
+                    times[side].append(self._call(side, CoreML.time))
+            for side in (0, 1):
+                self._call(side, CoreML.unload)
+            bodies = [self.models[side].placed(name, devices[side]) for side in (0, 1)]
+            a, b = (
+                Side(median(times[side]), count_devices([*bodies[side].values()]))
+                for side in (0, 1)
+            )
+            speedup, interval = _speedup(*times)
+            outputs, worst, difference = _compare_outputs(calls)
+            stayed, moves = _stayed(a, *bodies)
+            yield FunctionComparison(
+                name, a, b, speedup, interval, outputs, worst, difference, stayed, moves
+            )
+
+    def _call(self, side: int, method: Any, *arguments: object) -> Any:
+        return self.core.call(self.models[side].path, method, self.compiled[side], *arguments)
+
+
+def _speedup(a: Sequence[float], b: Sequence[float]) -> tuple[float, tuple[float, float]]:
+    """Return the median ratio of a round's two times, and the sign test's 95% interval for it."""
+    ratios = sorted(x / y for x, y in zip(a, b, strict=True))
+    outside = int(np.sum(bdtr(np.arange(len(ratios)), len(ratios), 0.5) <= 0.025)) - 1
+    return median(ratios), (ratios[outside], ratios[-1 - outside])
+
+
+def _stayed(
+    side: Side, a: Mapping[str, Body], b: Mapping[str, Body]
+) -> tuple[bool | None, list[Move]]:
+    found = [compare_devices(a[stage], b[stage]) for stage in a]
+    if moves := [move for each, _ in found for move in each]:
+        return False, moves
+    return (ENGINE in side.layers and all(is_complete for _, is_complete in found)) or None, []
+
+
+def _compare_outputs(
+    calls: Sequence[Sequence[Mapping[str, Any]]],
+) -> tuple[Outputs, str | None, float | None]:
+    """Return the verdict on the outputs, the one that differs most, and by how much."""
+    pairs = [(name, a.get(name), b.get(name)) for a, b in calls for name in sorted({*a, *b})]
+    shares = [(_difference(x, y), name) for name, x, y in pairs]
+    worst, name = max(shares, key=lambda each: each[0], default=(0, ""))
+    if worst > TOLERANCE:
+        return "different", name, worst if worst < np.inf else None
+    if not any(_is_telling(np.asarray(x)) for _, x, _ in pairs):
+        return "unknown", None, None
+    return ("close", name, worst) if worst else ("identical", None, 0)
+
+
+def _is_telling(output: Any) -> bool:
+    """Say whether an output has more than zeros and overflows, which any two models may share."""
+    return output.dtype.kind != "f" or bool(np.any(np.isfinite(output) & (output != 0)))
+
+
+def _difference(first: Any, second: Any) -> float:
+    """Return the largest difference as a share of the largest value, or infinity if it is none."""
+    a, b = np.asarray(first), np.asarray(second)
+    if a.shape != b.shape or a.dtype.kind != "f" or b.dtype.kind != "f":
+        return 0 if np.array_equal(a, b) else np.inf
+    finite = np.isfinite(a) & np.isfinite(b)
+    if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
+        return np.inf
+    a, b = a[finite].astype(float), b[finite].astype(float)
+    largest = max(abs(a).max(initial=0), abs(b).max(initial=0))
+    return float(abs(a - b).max() / largest) if largest else 0

@@ -1,0 +1,192 @@
+"""Every call into Core ML.
+
+The calls run in a child process, since one cannot be interrupted and some kill the interpreter.
+"""
+
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+
+import numpy as np
+
+from tdtools.errors import Error
+from tdtools.timing.table import ENGINE
+
+Arguments = ParamSpec("Arguments")
+Answer = TypeVar("Answer")
+# The device of each operation, by its stage in a pipeline, its function and its first result.
+Devices = Mapping[tuple[str, str], Mapping[str, str]]
+
+_START_SECONDS = 300
+_DEVICES = {
+    "MLNeuralEngineComputeDevice": ENGINE,
+    "MLCPUComputeDevice": "cpu",
+    "MLGPUComputeDevice": "gpu",
+}
+
+
+class Input(NamedTuple):
+    """An input of a function, which gets zeros if it holds positions or token ids."""
+
+    name: str
+    shape: tuple[int, ...]
+    is_integer: bool
+
+
+class Entry(NamedTuple):
+    """What it takes to call a function. `function` is None for a model's only one."""
+
+    function: str | None
+    inputs: tuple[Input, ...]
+    has_state: bool = False
+
+
+class CoreML:
+    """The child's side. Models are known by the paths of their compiled forms.
+
+    A method's name is a verb, which goes into the message if the method fails.
+    """
+
+    def __init__(self) -> None:
+        import coremltools
+
+        self._tools = coremltools
+        self._units = coremltools.ComputeUnit.CPU_AND_NE
+        self._loaded: dict[str, tuple[Any, dict[str, Any], Any]] = {}
+        # Core ML is reported to crash if an input is freed, even long after its call.
+        self._inputs: dict[Input, Any] = {}
+
+    def compile(self, package: str, compiled: str) -> None:
+        self._tools.utils.compile_model(package, compiled)
+
+    def place(self, compiled: str) -> Devices:
+        from coremltools.models.compute_plan import MLComputePlan
+
+        plan = MLComputePlan.load_from_path(compiled, self._units)
+
+        def devices(block: Any) -> Iterator[tuple[str, str]]:
+            for op in block.operations:
+                usage = plan.get_compute_device_usage_for_mlprogram_operation(op)
+                if usage and op.outputs:
+                    yield (
+                        op.outputs[0].name,
+                        _DEVICES[type(usage.preferred_compute_device).__name__],
+                    )
+                for inner in op.blocks:
+                    yield from devices(inner)
+
+        return {key: dict(devices(block)) for key, block in _bodies(plan.model_structure, "")}
+
+    def load(self, compiled: str, entry: Entry) -> None:
+        model = self._tools.models.CompiledMLModel(compiled, self._units, entry.function)
+        for each in entry.inputs:
+            if each not in self._inputs:
+                self._inputs[each] = _made_up(each)
+        inputs = {each.name: self._inputs[each] for each in entry.inputs}
+        self._loaded[compiled] = model, inputs, model.make_state() if entry.has_state else None
+
+    def unload(self, compiled: str) -> None:
+        del self._loaded[compiled]
+
+    def run(self, compiled: str) -> dict[str, Any]:
+        model, inputs, state = self._loaded[compiled]
+        return dict(model.predict(inputs, state))
+
+    def time(self, compiled: str) -> float:
+        """Return the µs of one call, by Core ML's own clock. A call before it wakes the engine."""
+        self.run(compiled)
+        self.run(compiled)
+        nanoseconds = self._loaded[compiled][0]._proxy.get_last_predict_duration_in_nano_seconds()
+        if not nanoseconds:
+            raise ValueError("it gave no time for the call")
+        return float(nanoseconds) / 1000
+
+
+def _bodies(structure: Any, stage: str) -> Iterator[tuple[tuple[str, str], Any]]:
+    if structure.program:
+        yield from (((stage, name), f.block) for name, f in structure.program.functions.items())
+    if structure.pipeline:
+        for number, (_, inner) in enumerate(structure.pipeline.sub_models):
+            yield from _bodies(inner, f"{stage}/model{number}".lstrip("/"))
+
+
+def _made_up(wanted: Input) -> Any:
+    if wanted.is_integer:
+        return np.zeros(wanted.shape, np.int32)
+    return np.random.default_rng(list(wanted.name.encode())).standard_normal(
+        wanted.shape, np.float32
+    )
+
+
+def _serve(connection: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends this process
+    for number in (1, 2):  # Core ML writes to both, and would spoil the command's output
+        os.dup2(os.open(os.devnull, os.O_WRONLY), number)
+    core = CoreML()
+    connection.send("ready")
+    while True:
+        method, arguments, options = connection.recv()
+        try:
+            connection.send((method(core, *arguments, **options), None))
+        except Exception as error:
+            connection.send((None, " ".join(str(error).split()) or type(error).__name__))
+
+
+class Runtime(NamedTuple):
+    """The parent's side. `timeout` is the most seconds that one call may take."""
+
+    process: BaseProcess
+    connection: Connection
+    timeout: float
+
+    def call(
+        self,
+        model: str,
+        method: Callable[Concatenate[CoreML, Arguments], Answer],
+        *arguments: Arguments.args,
+        **options: Arguments.kwargs,
+    ) -> Answer:
+        """Run a method of CoreML in the child. Whatever goes wrong is an Error about `model`."""
+        task = method.__name__
+        answer: Answer
+        try:
+            self.connection.send((method, arguments, options))
+            if not self.connection.poll(self.timeout):
+                raise Error(
+                    f"{model}: Core ML hung for {self.timeout:g} s when asked to {task} it;"
+                    " if it is only slow, raise --timeout"
+                )
+            answer, failure = self.connection.recv()
+        except (EOFError, ConnectionError):
+            self.process.join(5)
+            code = self.process.exitcode or 0
+            cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+            raise Error(f"{model}: Core ML crashed when asked to {task} it ({cause})") from None
+        if failure:
+            raise Error(f"{model}: Core ML failed to {task} it: {failure}")
+        return answer
+
+
+@contextmanager
+def started(timeout: float) -> Iterator[Runtime]:
+    """Yield a child process that is ready for calls, and end it afterwards."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_serve, args=(theirs,), daemon=True)
+    process.start()
+    try:
+        theirs.close()
+        with suppress(EOFError):  # the first call reports a child that died
+            if not ours.poll(_START_SECONDS):
+                raise Error(f"coremltools did not load within {_START_SECONDS} s")
+            ours.recv()
+        yield Runtime(process, ours, timeout)
+    finally:
+        process.kill()
+        process.join()
+        ours.close()

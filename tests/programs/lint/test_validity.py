@@ -1,0 +1,420 @@
+"""The validity rules: silent on what is valid or unknown, and right about each kind of mistake."""
+
+import ast
+from itertools import product
+from pathlib import Path
+
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+import tdtools
+from fixtures.build import residual_block
+from tdtools import testing
+from tdtools.programs.containers.hwx.write import StreamPlan, write_container
+from tdtools.programs.descriptors import framing
+from tdtools.programs.lint import rules as builtin
+from tdtools.programs.lint.rules import VALIDITY_RULES, count_partly_checked
+from tdtools.testing.recipes import Data, Recipe, valid_recipes
+
+
+def found(program):
+    rules = [*VALIDITY_RULES, builtin.weights.kernel_dma_out_of_bounds]
+    return {(finding.rule, finding.task) for finding in tdtools.lint(program, rules)}
+
+
+def raw_target(path):
+    return path.name[:3] if path.suffix == ".bin" else None
+
+
+def edited(path, index, changes):
+    """Return a real program with some fields of one task changed."""
+    data, program = bytearray(path.read_bytes()), tdtools.load(path, raw=raw_target(path))
+    task = program.tasks[index]
+    positions = {write.address: write.offset for write in task.writes}
+    for name, number in changes.items():
+        value = program.schema.find(name)
+        word = value.word
+        at = task.offset + (word.address if word.in_header else positions[word.address])
+        fields = word.register.struct.parse(bytes(data[at : at + 4]))
+        data[at : at + 4] = word.register.struct.build({**fields, value.field.name: number})
+    return tdtools.load(bytes(data), raw=raw_target(path))
+
+
+def test_no_real_file_has_a_finding(corpus):
+    paths = [*corpus.glob("hwx/*"), *corpus.glob("anec/*"), *corpus.glob("*/*.bin")]
+    assert len(paths) >= 48
+    for path in paths:
+        program = tdtools.load(path, raw=raw_target(path))
+        assert found(program) == set(), path.name
+        assert raw_target(path) or count_partly_checked(program) == 0
+
+
+GEMM, SOFTMAX = "hwx/h13_gemm512.hwx", "streams/h13_softmax.bin"
+CHAIN = "streams/h13_matmul_chain.bin"
+
+
+@pytest.mark.parametrize(
+    ("file", "index", "name", "value", "rule"),
+    [
+        (GEMM, 0, "header.end_of_network", 0, "end-of-network"),
+        (GEMM, 0, "common.in_channels", 0, "bad-shape"),
+        (GEMM, 0, "common.stride_x", 0, "bad-shape"),
+        (GEMM, 0, "common.kernel_depth", 0, "bad-shape"),
+        (GEMM, 0, "common.stride_z", 0, "bad-shape"),
+        ("hwx/h13_sigmoid.hwx", 0, "kernel_dma.coeff_size[0]", 0, "missing-weights"),
+        (GEMM, 0, "common.pad_left", 1, "bad-shape"),
+        (GEMM, 0, "kernel_dma.coeff_size[3]", 64, "missing-weights"),
+        (GEMM, 0, "kernel_dma.coeff_base[1]", 0, "overlapping-lanes"),
+        (GEMM, 0, "kernel_dma.coeff_enable[7]", 0, "core-mismatch"),
+        (GEMM, 0, "kernel_dma.master_enable", 0, "dma-mismatch"),
+        (GEMM, 0, "tile_dma_dst.dst_base", 1 << 30, "buffer-out-of-bounds"),
+        (GEMM, 0, "tile_dma_dst.dst_base", 64, "buffer-out-of-bounds"),
+        (GEMM, 0, "tile_dma_dst.dst_channel_stride", 0, "aliased-strides"),
+        (GEMM, 0, "header.dst_slot", 1, "bad-slot"),
+        (GEMM, 0, "header.dst_slot", 0, "bad-slot"),
+        (GEMM, 0, "header.src1_slot", 20, "bad-slot"),
+        (GEMM, 0, "header.src1_slot", 4, "bad-slot"),
+        (GEMM, 0, "header.kernel0_slot", 20, "bad-slot"),
+        (GEMM, 0, "header.kernel0_slot", 0, "bad-slot"),
+        (GEMM, 0, "header.kernel0_slot_enable", 0, "bad-slot"),
+        (GEMM, 0, "tile_dma_dst.dst_enable", 0, "dma-mismatch"),
+        (GEMM, 0, "tile_dma_src.src1_interleave", 2, "dma-mismatch"),
+        (GEMM, 0, "l2.result_base", 0, "l2-overlap"),
+        (GEMM, 0, "l2.result_base.unnamed", 1 << 21, "stray-bits"),
+        (GEMM, 0, "l2.src1_type", "l2", "unwritten-read"),
+        ("hwx/h13_matmul.hwx", 0, "kernel_dma.coeff_size[1]", 0x90000, "buffer-out-of-bounds"),
+        ("hwx/h13_sigmoid.hwx", 0, "kernel_dma.coeff_enable[0]", 0, "missing-weights"),
+        ("hwx/h13_add.hwx", 0, "l2.src2_base", 0, "l2-overlap"),
+        ("hwx/h13_relu.hwx", 0, "tile_dma_src.src1_enable", 0, "dma-mismatch"),
+        (SOFTMAX, 2, "header.end_of_network", 1, "end-of-network"),
+        (SOFTMAX, 4, "header.end_of_network", 0, "end-of-network"),
+        (SOFTMAX, 3, "tile_dma_src.src1_base", 64, "unwritten-read"),
+        (SOFTMAX, 4, "tile_dma_src.src2_base", 1 << 24, "unwritten-read"),
+        (SOFTMAX, 0, "header.src1_slot", 3, "unwritten-read"),
+        (SOFTMAX, 1, "l2.src2_base", 0x100000, "unwritten-read"),
+        (SOFTMAX, 2, "l2.src1_base", 0xA030, "broken-chain"),
+        (SOFTMAX, 2, "common.in_height", 2559, "broken-chain"),
+        (SOFTMAX, 3, "l2.result_base", 0x1FF000, "buffer-out-of-bounds"),
+        (SOFTMAX, 4, "l2.result_base", 0x100, "l2-overlap"),
+        (CHAIN, 2, "header.dependency_task_id", 2, "bad-dependency"),
+        (CHAIN, 3, "kernel_dma.coeff_base[0]", 0x140, "unwritten-read"),
+        (CHAIN, 4, "l2.result_type", "l2", "unused-tensor"),
+    ],
+)
+def test_an_edit_of_a_real_file(corpus, file, index, name, value, rule):
+    assert (rule, index) in found(edited(corpus / file, index, {name: value}))
+
+
+@pytest.mark.parametrize(
+    ("file", "index", "changes", "text"),
+    [
+        (GEMM, 0, {"header.dst_slot": 1}, "header.dst_slot (slots: output 4)"),
+        (GEMM, 0, {"header.src1_slot": 20}, "slot 20, which holds no buffer"),
+        (GEMM, 0, {"kernel_dma.coeff_size[3]": 64}, "coeff_size[3], which is the smallest at 0x40"),
+        (GEMM, 0, {"tile_dma_dst.dst_base": 1 << 30}, "writes from 0x40000000 to"),
+        ("hwx/h13_concat.hwx", 0, {"header.dst_slot": 1}, "which is the weights"),
+        (SOFTMAX, 2, {"header.dst_slot_enable": 0}, "no slot is named"),
+    ],
+)
+def test_one_mistake_gives_one_finding_that_names_it(corpus, file, index, changes, text):
+    (finding,) = tdtools.lint(edited(corpus / file, index, changes), strict=True)
+    assert finding.task == index
+    assert text in finding.message
+
+
+def test_an_anec_with_swapped_slots(corpus):
+    program = edited(
+        corpus / "anec/h13_conv.anec", 0, {"header.src1_slot": 4, "header.dst_slot": 5}
+    )
+    errors = [finding for finding in tdtools.lint(program) if finding.severity == "error"]
+    assert [(finding.rule, finding.task) for finding in errors] == [("bad-slot", 0)] * 2
+
+
+@given(testing.valid_programs())
+def test_valid_programs_have_no_findings(program):
+    assert found(program) == set()
+    # An h19 file has no slot table.
+    assert program.target == "h19" or count_partly_checked(program) == 0
+
+
+@given(testing.programs())
+def test_any_fields_can_be_followed_and_judged(program):
+    assert {task for _, task in found(program)} <= {None, *range(len(program.tasks))}
+    assert 0 <= count_partly_checked(program) <= len(program.tasks)
+
+
+def slot_field(task, port):
+    linked = "header.dst_slot" in task
+    return f"header.{port}_slot" if linked else f"tile_dma_{port[:3]}.{port}_base.slot"
+
+
+def base_field(source):
+    return f"{'l2' if source.place == 'l2' else 'tile_dma_src'}.{source.port}_base"
+
+
+# For each rule, the changes that break a task, or something false if they do not apply to it.
+BREAKAGES = {
+    "end-of-network": lambda task: (
+        "header.end_of_network" in task
+        and {"header.end_of_network": 1 - task["header.end_of_network"]}
+    ),
+    "bad-dependency": lambda task: {"header.dependency_task_id": task.index},
+    "broken-chain": lambda task: (
+        task.sources[0].route != "l2_chain" and {"l2.src1_type": "l2_chain"}
+    ),
+    "bad-shape": lambda task: {"common.out_height": 0},
+    "missing-weights": lambda task: (
+        task.operation == "conv 1x1" and {"common.in_channels": task.input_shape.channels + 999}
+    ),
+    "overlapping-lanes": lambda task: (
+        len(task.lanes) > 1 and {"kernel_dma.coeff_size[0]": task.lanes[0].size + 64}
+    ),
+    "core-mismatch": lambda task: "header.core_enable" in task and {"header.core_enable": 7},
+    "dma-mismatch": lambda task: {"tile_dma_dst.dst_enable": int(task.result.place == "l2")},
+    "bad-slot": lambda task: task.slots and task.result.slot and {slot_field(task, "dst"): 4},
+    "aliased-strides": lambda task: (
+        task.result.slot
+        and task.output_shape.channels > 1
+        and {"tile_dma_dst.dst_channel_stride": 0}
+    ),
+    "stray-bits": lambda task: {"l2.result_base.unnamed": 2},
+    "buffer-out-of-bounds": lambda task: (
+        task.slots and task.result.slot and {"tile_dma_dst.dst_base": 1 << 30}
+    ),
+    "unwritten-read": lambda task: (
+        task.sources[0].route != "l2_chain"
+        and task.sources[0].place in ("scratch", "l2")
+        and {base_field(task.sources[0]): 1 << 19}
+    ),
+    "unused-tensor": lambda task: task.result.place == "output" and {slot_field(task, "dst"): 3},
+    "l2-overlap": lambda task: task.result.slot and {"l2.result_base": task["l2.src1_base"]},
+}
+
+
+@pytest.mark.parametrize("rule", [rule.name for rule in VALIDITY_RULES])
+@settings(max_examples=settings().max_examples // 4)
+@given(recipe=valid_recipes("h13", 4) | valid_recipes(None, 4), data=st.data())
+def test_each_breakage_is_found_by_its_rule(rule, recipe, data):
+    recipe.scratch_bytes += 64  # Slot 3 is then a valid place for a result.
+    options = [(task.index, BREAKAGES[rule](task)) for task in recipe.load().tasks]
+    options = [option for option in options if option[1]]
+    assume(options)
+    index, changes = data.draw(st.sampled_from(options))
+    recipe.tasks[index] |= changes
+    assert (rule, index) in found(recipe.load())
+
+
+def single_task(operation, changes, target="h13"):
+    source, result = Data(32, 4, 32, 4), Data(32, 4, 32, 5)
+    recipe = Recipe(target, tensors=[source.tensor("x", "input"), result.tensor("y", "output")])
+    recipe.add(operation, [source], result)
+    recipe.tasks[0] |= changes
+    return recipe
+
+
+BIG_KERNEL = {"common.kernel_width": 3, "common.pad_left": 1}
+POOL = {"common.task_type": "pool", "common.out_width": 1, "common.in_height": 400}
+
+
+@pytest.mark.parametrize(
+    ("operation", "changes"),
+    [
+        ("relu", POOL),
+        ("conv", BIG_KERNEL | {"common.unicast_enable": 1}),
+        ("conv", BIG_KERNEL | {"ne.palette_enable": 1, "ne.palette_bits": 4}),
+        ("conv", BIG_KERNEL | {"ne.sparse_enable": 1}),
+        ("conv", BIG_KERNEL | {"kernel_dma.palette_enable": 1}),
+        ("conv", BIG_KERNEL | {"ne.group_kernel_reuse": 1}),
+        ("conv", BIG_KERNEL | {"ne.kernel_format": 3}),
+        ("conv", BIG_KERNEL | {"common.num_groups": 4, "tile_dma_dst.dst_group_stride": 0x800}),
+    ],
+)
+def test_what_no_real_task_shows_is_counted_and_not_judged(operation, changes):
+    program = single_task(operation, changes).load()
+    assert (found(program), count_partly_checked(program)) == (set(), 1)
+
+
+def test_a_larger_kernel_needs_more_weights():
+    assert found(single_task("conv", BIG_KERNEL).load()) == {("missing-weights", 0)}
+
+
+@pytest.mark.parametrize("target", ["h13", "h16"])
+@pytest.mark.parametrize(("kernel_format", "needed"), [("fp16", 4096), ("int8", 2048)])
+def test_the_lanes_must_hold_every_byte_of_every_weight(target, kernel_format, needed):
+    """A layer of 64 → 32 channels has 2,048 weights, which 16 lanes share."""
+
+    def findings(last_lane):
+        sizes = [needed // 16] * 15 + [last_lane]
+        changes = {f"kernel_dma.coeff_size[{core}]": size for core, size in enumerate(sizes)}
+        changes |= {"common.in_channels": 64, "ne.kernel_format": kernel_format}
+        program = single_task("conv", changes, target).load()
+        return [each.data for each in tdtools.lint(program, [builtin.weights.missing_weights])]
+
+    assert findings(needed // 16) == []
+    assert findings(needed // 16 - 64) == [{"needed_bytes": needed, "lane_bytes": needed - 64}]
+
+
+@pytest.mark.parametrize(
+    ("axis", "letter", "side"), [("width", "x", "left"), ("height", "y", "top")]
+)
+@pytest.mark.parametrize(("kernel", "stride"), [(1, 1), (3, 1), (3, 2)])
+def test_every_window_touches_the_input_and_none_is_left_out(axis, letter, side, kernel, stride):
+    size = 6
+    for padding, output in product(range(kernel + 1), range(1, size + 2 * kernel)):
+        starts = [n * stride - padding for n in range(output)]
+        all_touch = all(set(range(at, at + kernel)) & set(range(size)) for at in starts)
+        another_fits = starts[-1] + stride + kernel <= size
+        changes = {
+            f"common.in_{axis}": size,
+            f"common.out_{axis}": output,
+            f"common.kernel_{axis}": kernel,
+            f"common.stride_{letter}": stride,
+            f"common.pad_{side}": padding,
+        }
+        is_reported = ("bad-shape", 0) in found(single_task("conv", changes).load())
+        assert is_reported == (another_fits or not all_touch), changes
+
+
+@pytest.mark.parametrize("excess", [0, 16])
+def test_a_resident_buffer_may_end_at_the_last_byte_of_the_m1s_l2(excess):
+    """The M1 has 2 MiB of L2, and 32 × 4 × 32 values of fp16 take 8 KiB."""
+    source, result = Data(32, 4, 32, 4), Data(32, 4, 32, 5)
+    resident = Data(32, 4, 32, offset=(2048 - 8) * 1024 + excess)
+    recipe = Recipe("h13", tensors=[source.tensor("x", "input"), result.tensor("y", "output")])
+    recipe.add("relu", [source], resident)
+    recipe.add("relu", [resident], result)
+    findings = tdtools.lint(recipe.load(), VALIDITY_RULES)
+    expected = [("buffer-out-of-bounds", task, "warning", excess) for task in (0, 1) if excess]
+    assert [(f.rule, f.task, f.severity, f.data["excess_bytes"]) for f in findings] == expected
+
+
+def test_lanes_may_step_through_the_kernel():
+    stepping = BIG_KERNEL | {"kernel_dma.kernel_ocg_stride": 0x800}
+    assert found(single_task("conv", stepping, "h14").load()) == set()
+
+
+def test_an_unwritten_stride_is_counted_and_not_judged():
+    recipe = single_task("relu", {"tile_dma_dst.dst_base": 64}, "h15")
+    del recipe.tasks[0]["tile_dma_dst.dst_channel_stride"]
+    assert (found(recipe.load()), count_partly_checked(recipe.load())) == (set(), 1)
+
+
+@pytest.mark.parametrize("names", [("kv", "kv"), ("kv", "kv@output")])
+def test_state_may_be_read_and_written_either_way(names):
+    source, result = Data(8, 1, 32, 4), Data(8, 1, 32, 5)
+    tensors = [source.tensor(names[0], "input"), result.tensor(names[1], "output")]
+    recipe = Recipe("h15", tensors=tensors)
+    recipe.add("relu", [result], source)
+    assert found(recipe.load()) == set()
+
+
+def test_the_lanes_of_a_bare_stream_may_find_their_weights_in_slot_3():
+    (task,) = single_task("conv", {"kernel_dma.kernel_base.slot": 3}, "h15").load().tasks
+    assert found(tdtools.load(framing.join_packed([task.raw]), raw="h15")) == set()
+
+
+def test_a_second_result_may_be_what_a_later_task_reads():
+    recipe = single_task("relu", {}, "h16")
+    recipe.add("relu", [Data(32, 4, 32, offset=0x8000)], Data(32, 4, 32, 5))
+    assert found(recipe.load()) == {("unwritten-read", 1)}
+    recipe.tasks[0]["l2.result2_base"] = 0x8000
+    assert found(recipe.load()) == set()
+
+
+def test_lanes_may_share_a_look_up_table():
+    shared = {f"kernel_dma.coeff_base[{core}]": 0 for core in range(16)}
+    assert found(single_task("lut", shared).load()) == set()
+
+
+def test_a_task_may_read_an_output_square_a_resident_source_and_work_in_place():
+    source, result, resident = Data(8, 1, 32, 4), Data(8, 1, 32, 5), Data(8, 1, 32, offset=0x4000)
+    recipe = Recipe("h15", tensors=[source.tensor("x", "input"), result.tensor("y", "output")])
+    recipe.add("relu", [source], result)
+    recipe.add("relu", [result], resident)
+    recipe.add("add", [resident, resident], resident)
+    recipe.add("relu", [resident], result)
+    assert found(recipe.load()) == set()
+
+
+def test_the_gaps_between_a_readers_rows_need_not_be_written():
+    source, result = Data(1, 1, 32, 4), Data(1, 2, 32, 5)
+    tensors = [source.tensor("x", "input"), result.tensor("y", "output")]
+    recipe = Recipe("h13", tensors=tensors, scratch_bytes=0x4000)
+    for offset in (0, 0x1000):
+        recipe.add("relu", [source], Data(1, 1, 32, 3, offset))
+    recipe.add("relu", [Data(1, 2, 32, 3)], result)
+    recipe.tasks[2]["tile_dma_src.src1_row_stride"] = 0x1000
+    assert found(recipe.load()) == set()
+    recipe.tasks[2]["tile_dma_src.src1_row_stride"] = 0x800
+    assert found(recipe.load()) == {("unwritten-read", 2)}
+
+
+@given(testing.valid_programs("h15"), st.integers(1, 6))
+def test_the_start_of_a_program_as_a_bare_stream(program, count):
+    stream = framing.join_packed([task.raw for task in program.tasks[:count]])
+    assert found(tdtools.load(stream, raw="h15")) == set()
+
+
+def test_each_procedure_has_its_own_end_and_tensors():
+    recipe = residual_block()
+    tensors = [
+        Data(64, 1, 32).tensor(tensor.name, tensor.direction, procedure)
+        for procedure in ("prefill", "decode")
+        for tensor in recipe.tensors
+    ]
+    procedures = {"prefill": recipe.tasks, "decode": recipe.tasks}
+    data = tdtools.build_file("h13", procedures, tensors=tensors, scratch_bytes=0x4000)
+    assert found(tdtools.load(data)) == set()
+
+
+@pytest.mark.parametrize("first", [("main", "__TEXT"), ("init", "__INIT")])
+def test_an_earlier_stream_may_prepare_data(first):
+    recipe = single_task("relu", {}, "h15")
+    hidden, (source, result) = Data(32, 4, 32, 3), (Data(32, 4, 32, slot) for slot in (4, 5))
+    recipe.tasks = []
+    recipe.add("relu", [Data(32, 4, 32, 1)], hidden)
+    recipe.add("add", [hidden, source], result)
+    before, after = ([task.raw] for task in recipe.load().tasks)
+    streams = [StreamPlan(first[0], before, first[1]), StreamPlan("main", after)]
+    sizes = {"weight_bytes": hidden.size, "scratch_bytes": hidden.size}
+    data = write_container(tdtools.schema("h15"), streams, recipe.tensors, **sizes)
+    assert found(tdtools.load(data)) == set()
+
+
+def test_the_builder_ends_the_network_unless_it_is_told():
+    def flags(tasks):
+        program = tdtools.load(tdtools.build_file("h13", tasks))
+        return [task["header.end_of_network"] for task in program.tasks]
+
+    task = residual_block().tasks[0]
+    assert flags({"a": [task, task], "b": [task]}) == [0, 1, 1]
+    assert flags([task, task | {"header.end_of_network": 0}]) == [0, 0]
+
+
+def test_every_rule_explains_itself_and_is_in_the_docs():
+    page = (Path(__file__).parents[3] / "docs/validity.md").read_text(encoding="utf-8")
+    for rule in VALIDITY_RULES:
+        parts = [part.partition(":")[0] for part in rule.description.split("\n\n")[1:]]
+        assert parts == ["What goes wrong", "Evidence", "Example", "Fix"], rule.name
+        assert not rule.default
+        assert f"| `{rule.name}` |" in page
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(builtin.__file__).parent.glob("*.py")), ids=lambda path: path.name
+)
+def test_built_in_rules_use_only_the_public_library(path):
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    for_types = [n for n in tree.body if isinstance(n, ast.If) and n.test.id == "TYPE_CHECKING"]
+    nodes = [node for part in tree.body if part not in for_types for node in ast.walk(part)]
+    # `wording` only formats numbers.
+    public = {*tdtools.__all__, *tdtools.notch.__all__, "wording", "Severity"}
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            assert not any(alias.name.startswith("tdtools.") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.module.startswith(builtin.__name__):
+            names = {alias.name for alias in node.names}
+            assert not node.module.startswith("tdtools") or names <= public
+        elif isinstance(node, ast.Attribute):
+            assert not node.attr.startswith("_")
