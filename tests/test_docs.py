@@ -11,7 +11,7 @@ import tdtools
 from fixtures.build import dense, relu
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "fixtures/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "fixtures/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page, language):
@@ -19,7 +19,12 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["docs/library.md", "docs/rules.md"])
+def prose(page):
+    """A page without its code blocks, whose comments look like headings."""
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("page", ["docs/library.md", "docs/programs/rules.md"])
 def test_python_examples(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     source, names = "\n".join(blocks(page, "python")), {}
@@ -64,18 +69,19 @@ def test_the_example_profile(save):
 
 
 def test_schema_examples(save):
-    overlay, generation = blocks("docs/schemas.md", "toml")
+    overlay, generation = blocks("docs/programs/schemas.md", "toml")
     assert "ne.picker" in tdtools.schema("h15", save(overlay, "mine.toml")).values
     assert tdtools.schema("h20", save(generation, "h20.toml")).subtype == 12
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+    links = re.findall(r'(?:\]\(|src=")(?!http)([^)"#]*)#?([^)"]*)', prose(page))
+    for target, anchor in links:
         path = page.parent / target if target else page
         assert path.exists(), target
         if anchor:
-            titles = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+            titles = re.findall(r"^#+ (.*)", prose(path), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
 
 
