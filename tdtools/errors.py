@@ -47,11 +47,3 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
     close = get_close_matches(name, list(known), n=3)
     return f"; did you mean {' or '.join(close)}?" if close else ""
-
-
-def how_to_install(extra: str) -> str:
-    """Return a clause to end a message with, which says how to add one of tdtools' extras."""
-    return (
-        f"; in tdtools' folder, run: pip install '.[{extra}]'"
-        f" (with pipx: pipx install --force '.[{extra}]')"
-    )

@@ -7,23 +7,27 @@ import re
 import shutil
 import stat
 import sys
-import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-from tdtools.errors import Error, FormatError, UsageError
+from tdtools import wording
+from tdtools.errors import FormatError, UsageError
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 
 STDIN = "-"
 CHUNK = 1 << 20
-MAX_TOML_BYTES = 16 << 20
 MIL_TO_HWX = '`mil_to_hwx -a h15 -i "$PWD/X.mlmodelc/" -o ./ X`'
 COREMLC = "`xcrun coremlc compile X.mlpackage .`"
 _ANOTHER_NAME = "give the output another name"
 _PROTECTED_CACHE = "com.apple.aned"
+# What file managers leave in a folder that someone has looked at.
+_LITTER = re.compile(
+    r"\.DS_Store|\._.*|\.localized|\.AppleDouble|__MACOSX|Icon\r|Thumbs\.db|desktop\.ini|\.directory",
+    re.IGNORECASE,
+)
 
 
 def name_of(source: Source) -> str:
@@ -84,6 +88,12 @@ class Input:
         self._file.seek(offset)
         return self._file.read(end - offset)
 
+    def whole(self, limit: int) -> bytes:
+        """Return all the bytes, or raise FormatError if there are more than `limit`."""
+        if self.size(at_most=limit + 1) > limit:
+            raise FormatError(f"it is larger than {wording.byte_size(limit)}, the limit")
+        return self.read(0, limit)
+
     def chunks(self, start: int, end: int) -> Iterator[bytes]:
         """Yield the bytes from `start` up to `end`, a little at a time."""
         for offset in range(start, end, CHUNK):
@@ -91,6 +101,7 @@ class Input:
 
 
 Reopen = Callable[[], AbstractContextManager[Input]]
+Folder = tuple[Path, list[str], list[str]]
 Inputs = Sequence[Input | str | os.PathLike[str]]
 
 
@@ -144,9 +155,42 @@ def unwritable(path: Path, error: OSError) -> UsageError:
     return UsageError(f"{path}: cannot write it: {error.strerror or error}")
 
 
-def draft_for(target: Path) -> Path:
-    """Return a hidden name beside `target`, so that renaming it is atomic."""
-    return target.with_name(f".tdtools-{os.urandom(4).hex()}.tmp")
+def walk(top: Path, on_error: Callable[[FormatError], object]) -> Iterator[Folder]:
+    """Yield `top` and each folder below it, as os.walk does, with names in natural order.
+
+    Links are followed, but a folder is entered once, so they cannot lead in a circle.
+    """
+    visited = set()
+    for folder, folders, names in os.walk(
+        top, onerror=lambda error: on_error(unreadable(error.filename, error)), followlinks=True
+    ):
+        if (real := os.path.realpath(folder)) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders.sort(key=wording.in_natural_order)
+        yield Path(folder), folders, sorted(names, key=wording.in_natural_order)
+
+
+def size_of(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+@contextmanager
+def drafting(path: Path, suffix: str = ".tmp") -> Iterator[Path]:
+    """Yield a hidden name beside `path`, from which a file or folder can be renamed atomically.
+
+    Whatever is left under that name is removed.
+    """
+    draft = Path(os.path.realpath(path)).parent / f".tdtools-{os.urandom(4).hex()}{suffix}"
+    try:
+        yield draft
+    except OSError as error:
+        raise unwritable(path, error) from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
 @contextmanager
@@ -155,29 +199,51 @@ def writing(path: Path, inputs: Inputs = ()) -> Iterator[IO[bytes]]:
 
     It keeps the permissions of a file that it replaces. It never replaces one of `inputs`, which
     are the paths and open files that the command reads.
+
     A pipe does not tell where its bytes come from, so a file that holds them counts as that input.
     """
     if str(path) == STDIN:
         raise UsageError("the output must be a file, not standard output")
     target = Path(os.path.realpath(path))
-    draft = draft_for(target)
-    try:
+    with drafting(path) as draft:
         if target.exists():
             _check_replaceable(path, inputs)
         with draft.open("x+b") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+        _sync(draft)
         if target.exists():
             _check_not_piped_in(path, draft, inputs)
             with suppress(OSError):  # some file systems have no permissions
                 draft.chmod(stat.S_IMODE(target.stat().st_mode))
         draft.replace(target)
-    except OSError as error:
-        raise unwritable(path, error) from error
-    finally:
-        with suppress(OSError):  # it has been renamed, or was never made
-            draft.unlink()
+
+
+def write_folder(target: Path, fill: Callable[[Path], None]) -> bool:
+    """Have `fill` write into a draft, which then takes the name. Nothing is replaced.
+
+    Return False if `target` is there already with the very same files.
+    """
+    with drafting(target) as draft:
+        draft.mkdir()
+        fill(draft)
+        if not os.path.lexists(target):
+            for file in filter(Path.is_file, draft.rglob("*")):
+                _sync(file)
+            draft.rename(target)
+            return True
+        if not _are_same(draft, target):
+            raise UsageError(f"{target}: it exists and differs; remove it, or choose another name")
+        return False
+
+
+def _sync(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+def _without_litter(folder: Path) -> list[Path]:
+    entries = (path.relative_to(folder) for path in folder.rglob("*"))
+    return sorted(entry for entry in entries if not any(map(_LITTER.fullmatch, entry.parts)))
 
 
 def _check_replaceable(path: Path, inputs: Inputs) -> None:
@@ -199,103 +265,12 @@ def _check_not_piped_in(path: Path, draft: Path, inputs: Inputs) -> None:
         raise UsageError(f"{path}: {cause}; {_ANOTHER_NAME}")
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    """Read a TOML file that a user wrote. Raises UsageError, with the path and the cause."""
-    with toml_errors(path, UsageError):
-        return tomllib.loads(toml_bytes(path).decode("utf-8-sig"))
-
-
-def toml_bytes(path: Path) -> bytes:
-    """Return the bytes of a TOML file, or raise ValueError if there are too many."""
-    with path.open("rb") as file:
-        data = file.read(MAX_TOML_BYTES + 1)
-    if len(data) > MAX_TOML_BYTES:
-        raise ValueError(f"it is too large; the limit is {MAX_TOML_BYTES >> 20} MiB")
-    return data
-
-
-@contextmanager
-def toml_errors(path: Path, kind: type[Error]) -> Iterator[None]:
-    """Turn whatever is wrong with a TOML file into an error of this kind that names it."""
-    try:
-        yield
-    except kind as error:
-        raise kind(f"{path}: {error}") from None
-    except OSError as error:
-        raise kind(f"{path}: cannot read it: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise kind(f"{path}: not TOML: it is not UTF-8; save it as UTF-8") from error
-    except RecursionError as error:
-        raise kind(f"{path}: cannot read it as TOML: it is nested too deeply") from error
-    except ValueError as error:  # tomllib's own, or Python's limit on the digits of a number
-        raise kind(f"{path}: not TOML: {str(error).partition('; use sys.')[0]}") from error
-
-
-# What file managers leave in a folder that someone has looked at.
-_LITTER = re.compile(
-    r"\.DS_Store|\._.*|\.localized|\.AppleDouble|__MACOSX|Icon\r|Thumbs\.db|desktop\.ini|\.directory",
-    re.IGNORECASE,
-)
-
-
-def entries_in(folder: Path) -> list[Path]:
-    """Return the relative paths of all that a folder holds, each folder before its contents.
-
-    Links are followed, since a downloaded model may consist of them.
-    """
-    entries = []
-    for entry in sorted(folder.iterdir()):
-        inner = entries_in(entry) if entry.is_dir() else []
-        entries += [Path(entry.name), *(entry.name / each for each in inner)]
-    return entries
-
-
-def _files_in(folder: Path) -> list[Path]:
-    return [entry for entry in entries_in(folder) if not (folder / entry).is_dir()]
-
-
-def size_of(folder: Path) -> int:
-    return sum((folder / file).stat().st_size for file in _files_in(folder))
-
-
-def write_folder(target: Path, fill: Callable[[Path], None]) -> bool:
-    """Have `fill` write into a draft, which then takes the name.
-
-    Return False if `target` is there already with the very same files.
-    """
-    draft = draft_for(target.absolute())
-    try:
-        draft.mkdir()
-        fill(draft)
-        if not os.path.lexists(target):
-            _flush(draft)
-            draft.rename(target)
-            return True
-        if not _are_same(draft, target):
-            raise UsageError(f"{target}: it exists and differs; remove it, or choose another name")
-        return False
-    except OSError as error:
-        raise unwritable(target, error) from error
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
-def _flush(folder: Path) -> None:
-    for name in _files_in(folder):
-        with (folder / name).open("rb+") as file:
-            os.fsync(file.fileno())
-
-
 def _are_same(folder: Path, other: Path) -> bool:
     entries = _without_litter(folder)
     if not other.is_dir() or entries != _without_litter(other):
         return False
     files = (entry for entry in entries if not (folder / entry).is_dir())
     return all(filecmp.cmp(folder / file, other / file, shallow=False) for file in files)
-
-
-def _without_litter(folder: Path) -> list[Path]:
-    return [entry for entry in entries_in(folder) if not any(map(_LITTER.fullmatch, entry.parts))]
 
 
 def is_within(path: Path, folder: Path) -> bool:

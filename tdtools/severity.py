@@ -9,6 +9,6 @@ FailLevel = Literal["note", "warning", "error", "never"]
 FAIL_LEVELS = get_args(FailLevel)
 
 
-def reaches(severities: Iterable[str | None], fail_on: str) -> bool:
+def reaches(severities: Iterable[str | None], fail_on: FailLevel) -> bool:
     """Say whether any of these severities is as grave as `fail_on`."""
     return not set(severities).isdisjoint(SEVERITIES[FAIL_LEVELS.index(fail_on) :])

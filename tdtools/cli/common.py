@@ -1,61 +1,28 @@
 """The options, messages and exit statuses that commands share."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from enum import StrEnum
-from pathlib import Path
-from pkgutil import resolve_name
-from typing import Annotated, Any, NoReturn, TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, Literal, NoReturn, TypeVar
 
 import typer
 
 from tdtools.errors import Error
 from tdtools.output.json import write_json
 from tdtools.output.terminal import Line, Styled, write_lines
-from tdtools.programs.load import load_partial
-from tdtools.programs.program import Program
+from tdtools.severity import FailLevel
 
 CLEAN, FOUND, TROUBLE = 0, 1, 2
 
 Item = TypeVar("Item")
 View = str | Mapping[str, Any] | Iterable[Line]
-# A command's views, by the name of their format.
-Views = Mapping[str, Callable[..., View]]
 
 
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
-class ReportFormat(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-    HTML = "html"
-
-
-FileArgument = Annotated[
-    str, typer.Argument(metavar="FILE", help="A .hwx or .anec file, or - for standard input.")
-]
-FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
-ReportFormatOption = Annotated[ReportFormat, typer.Option("--format", help="How to print it.")]
-RawOption = Annotated[
-    str | None,
-    typer.Option(
-        "--raw", metavar="TARGET", help="Read a bare task stream of a target such as h14."
-    ),
-]
-SchemaOption = Annotated[
-    list[Path] | None,
-    typer.Option("--schema", metavar="FILE.toml", help="Lay your own registers over a target's."),
-]
-TaskOption = Annotated[
-    list[str] | None,
-    typer.Option("--task", metavar="RANGE", help="Only these tasks, such as 3, 0-5 or 1,7-."),
-]
-FieldOption = Annotated[
-    list[str] | None,
-    typer.Option("--field", metavar="GLOB", help="Only these values, such as 'kernel_dma.*'."),
+FORMAT = typer.Option("--format", help="How to print the result.")
+FormatOption = Annotated[Literal["text", "json"], FORMAT]
+ReportFormatOption = Annotated[Literal["text", "json", "html"], FORMAT]
+FailOnOption = Annotated[
+    FailLevel | None,
+    typer.Option("--fail-on", help="The least severity for exit status 1.  [default: warning]"),
 ]
 ChipOption = Annotated[
     str | None,
@@ -64,20 +31,6 @@ ChipOption = Annotated[
         metavar="CHIP",
         help="The chip that you run on: a name such as m4-max, auto for this Mac, or a profile"
         " that `fit -o` wrote.  [default: m3]",
-    ),
-]
-FailOnOption = Annotated[
-    str | None,
-    typer.Option(
-        "--fail-on",
-        metavar="LEVEL",
-        help="The least severity for exit status 1: note, warning (default), error or never.",
-    ),
-]
-PluginOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--plugin", metavar="FILE.py", help="Load rules from a file, or a module by name."
     ),
 ]
 
@@ -111,29 +64,13 @@ def show(view: View) -> None:
         raise Error(f"cannot write to standard output: {error.strerror or error}") from error
 
 
-def lazy_view(name: str) -> Callable[..., View]:
-    """Return a view, named "module:function", that is imported only when it is called."""
-    return lambda *arguments, **options: resolve_name(name)(*arguments, **options)
-
-
-def open_program(path: str, raw: str | None, overlays: Sequence[Path] | None) -> Program:
-    """Decode as much of a file as can be. `finish` reports the rest."""
-    return load_partial(path, raw=raw, schema=overlays or ())
-
-
-def conclude(warnings: Iterable[str], errors: Sequence[str], *, found: bool) -> NoReturn:
+def conclude(warnings: Iterable[str] = (), errors: Sequence[str] = (), *, found: bool) -> NoReturn:
     """Print the warnings and errors last, where a long listing cannot hide them, and exit."""
     for warning in warnings:
         warn(warning)
     for error in errors:
         complain(error)
     raise typer.Exit(TROUBLE if errors else FOUND if found else CLEAN)
-
-
-def finish(*programs: Program, found: bool = False) -> NoReturn:
-    """Conclude with the warnings and errors of these programs."""
-    warnings = [f"{each.path}: {warning}" for each in programs for warning in each.warnings]
-    conclude(warnings, [str(error) for each in programs for error in each.errors], found=found)
 
 
 def with_progress(items: Iterable[Item], total: int, description: str) -> Iterator[Item]:

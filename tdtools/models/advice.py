@@ -13,8 +13,8 @@ from typing import Literal, NamedTuple, get_args
 
 from tdtools import notch
 from tdtools.errors import UsageError, did_you_mean
-from tdtools.notch.splits import MOST_CHANNELS, Axis, Layer, most_channels, split_layer
-from tdtools.severity import FAIL_LEVELS, Severity
+from tdtools.notch.splits import MAX_CHANNELS, Axis, Layer, most_channels, split_layer
+from tdtools.severity import FAIL_LEVELS, FailLevel, Severity
 from tdtools.wording import first_few
 
 Chip = str | os.PathLike[str] | notch.Profile | None
@@ -27,7 +27,7 @@ class Options(NamedTuple):
     rows: int | None
     only: tuple[str, ...]
     ignore: tuple[str, ...]
-    fail_on: str
+    fail_on: FailLevel
     copy_shared: bool = False
 
     def chooses(self, names: Collection[str]) -> bool:
@@ -46,7 +46,7 @@ class Options(NamedTuple):
 
 
 def make_options(
-    chip: Chip, axis: Axis, rows: int | None, only: Globs, ignore: Globs, fail_on: str
+    chip: Chip, axis: Axis, rows: int | None, only: Globs, ignore: Globs, fail_on: FailLevel
 ) -> Options:
     check_choice("axis", axis, get_args(Axis))
     check_choice("fail_on", fail_on, FAIL_LEVELS)
@@ -61,8 +61,8 @@ def check_choice(keyword: str, value: object, choices: Collection[object]) -> No
 
 def check_counts(**counts: int | None) -> None:
     for keyword, count in counts.items():
-        if count is not None and not (isinstance(count, int) and 1 <= count <= MOST_CHANNELS):
-            raise UsageError(f"`{keyword}` must be from 1 to {MOST_CHANNELS}, not {count!r}")
+        if count is not None and not (isinstance(count, int) and 1 <= count <= MAX_CHANNELS):
+            raise UsageError(f"`{keyword}` must be from 1 to {MAX_CHANNELS}, not {count!r}")
 
 
 def _globs(given: Globs) -> tuple[str, ...]:
@@ -191,14 +191,16 @@ def advise(layer: Layer, options: Options, usage: Usage) -> Advice:
 
 def _has_loss(lane_bytes: int, profile: notch.Profile) -> bool:
     """Say whether a lane has a loss, or on a spared chip whether it would have one elsewhere."""
-    return notch.standing(lane_bytes, notch.M3 if profile.is_spared else profile).lost_us > 0
+    return notch.standing(lane_bytes, notch.M3 if profile.is_unaffected else profile).lost_us > 0
 
 
 def _excuse(has_many_rows: bool, profile: notch.Profile) -> str | None:
     """Return why a layer on the notch loses nothing."""
     if has_many_rows:
         return f"from {MANY_ROWS} rows, the compiler is reported to avoid the notch by itself"
-    return f"the {profile.title} is reported not to have the notch" if profile.is_spared else None
+    return (
+        f"the {profile.title} is reported not to have the notch" if profile.is_unaffected else None
+    )
 
 
 def _risk(layer: Layer, profile: notch.Profile) -> str | None:

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tdtools import filetypes, wording
+from tdtools.documents import parse_json
 from tdtools.errors import FormatError
 from tdtools.files import Input, reading
 from tdtools.models.layers import Model, NamedLayer
-from tdtools.notch.splits import MOST_CHANNELS, Layer
+from tdtools.notch.splits import MAX_CHANNELS, Layer
 
 Config = dict[str, Any]
 
@@ -103,22 +104,14 @@ def read_config(path: str) -> Model:
             raise FormatError(f"this folder has no {CONFIG}; {_hint(Path(path))}", path=path)
         path = str(Path(path, CONFIG))
     with reading(path) as file:
-        return derive(parse_json(file, f"a {CONFIG}"), file.name)
+        return derive(read_object(file, f"a {CONFIG}"), file.name)
 
 
-def parse_json(file: Input, what: str) -> Config:
+def read_object(file: Input, what: str) -> Config:
     """Return the JSON object in a file, which should be `what`."""
     if mistake := filetypes.not_a_model_by_content(file):
         raise FormatError(mistake)
-    if file.size(at_most=MAX_JSON_BYTES + 1) > MAX_JSON_BYTES:
-        raise FormatError(f"not {what}: it is over the limit, {wording.byte_size(MAX_JSON_BYTES)}")
-    data = file.read(0, MAX_JSON_BYTES)
-    try:
-        # Only keys and numbers matter, so a stray byte in some description does not.
-        content = json.loads(data.decode(json.detect_encoding(data), errors="replace"))
-    except (ValueError, RecursionError) as error:
-        cause = str(error).partition("; use sys.")[0]
-        raise FormatError(f"not {what}: as JSON, {cause}") from error
+    content = parse_json(file.whole(MAX_JSON_BYTES))
     if not isinstance(content, dict):
         raise FormatError(f"not {what}: it holds no JSON object")
     return content
@@ -256,9 +249,9 @@ def _sizes(config: Config) -> dict[str, int]:
 
 
 def _size(key: str, value: Any) -> int:
-    if type(value) not in (int, float) or not 1 <= value <= MOST_CHANNELS or value % 1:
+    if type(value) not in (int, float) or not 1 <= value <= MAX_CHANNELS or value % 1:
         given = json.dumps(value)[:40]
-        raise FormatError(f"{key} must be a whole number from 1 to {MOST_CHANNELS}, not {given}")
+        raise FormatError(f"{key} must be a whole number from 1 to {MAX_CHANNELS}, not {given}")
     return int(value)
 
 

@@ -5,16 +5,16 @@ import shutil
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from logging import ERROR
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
 from tdtools import filetypes, wording
-from tdtools.errors import Error, FormatError, UsageError, how_to_install
+from tdtools.errors import Error, FormatError, UsageError
+from tdtools.extras import needing_extra, quietly
 from tdtools.files import reading
 from tdtools.models import safetensors
 from tdtools.models.checkpoint import read_files, read_folder
-from tdtools.models.config import CONFIG, Config, derive, parse_json
+from tdtools.models.config import CONFIG, Config, derive, read_object
 from tdtools.models.coreml.load import UNREAD_SUFFIXES
 from tdtools.models.layers import Model
 from tdtools.models.safetensors import Tensors
@@ -41,7 +41,7 @@ def fetch(url: str) -> Iterator[Model | Path]:
     For Core ML models, yield a temporary folder that holds their program descriptions.
     """
     with TemporaryDirectory(prefix="tdtools-") as scratch:
-        with _quietly(url):
+        with needing_extra("hub", url), quietly():
             found = _Repository(url, Path(scratch)).read()
         yield found
 
@@ -103,7 +103,7 @@ class _Repository:
     def read_json(self, name: str, what: str) -> Config:
         try:
             with reading(self._download(name)) as file:
-                return parse_json(file, what)
+                return read_object(file, what)
         except FormatError as error:
             raise FormatError(error.cause, path=self.path(name)) from error
 
@@ -170,32 +170,6 @@ class _Repository:
                 if what := filetypes.not_a_model_by_name(path):
                     return f"it has no ML program or .safetensors checkpoint. As for {path}, {what}"
         return cause
-
-
-@contextmanager
-def _quietly(url: str) -> Iterator[None]:
-    """Keep the client's progress bars and log off the terminal."""
-    try:
-        from huggingface_hub import logging
-    except ImportError as error:
-        cause = f"reading the Hub needs huggingface_hub{how_to_install('hub')}"
-        raise UsageError(f"{url}: {cause}") from error
-    from huggingface_hub.utils.tqdm import (
-        are_progress_bars_disabled,
-        disable_progress_bars,
-        enable_progress_bars,
-    )
-
-    verbosity, had_bars = logging.get_verbosity(), not are_progress_bars_disabled()
-    logging.set_verbosity(ERROR)
-    if had_bars:
-        disable_progress_bars()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if had_bars:
-            enable_progress_bars()
 
 
 @contextmanager

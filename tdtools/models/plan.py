@@ -38,7 +38,7 @@ from tdtools.models.survey import (
     survey_coreml,
 )
 from tdtools.notch.splits import Axis, Layer
-from tdtools.severity import Severity, reaches
+from tdtools.severity import FailLevel, Severity, reaches
 
 ModelPath = str | os.PathLike[str]
 
@@ -103,7 +103,7 @@ def plan(
     chip: Chip = None,
     only: Globs = None,
     ignore: Globs = None,
-    fail_on: str = "warning",
+    fail_on: FailLevel = "warning",
 ) -> Plan:
     """Return which layers of a model will meet the notch, and how to cut them.
 

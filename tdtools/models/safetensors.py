@@ -1,6 +1,5 @@
 """Finds the .safetensors files of a checkpoint, and reads their headers."""
 
-import json
 import os
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -8,10 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from tdtools import filetypes
+from tdtools.documents import parse_json
 from tdtools.errors import FormatError
 from tdtools.files import Input, reading, unreadable
-from tdtools.models.config import Config, parse_json
-from tdtools.notch.splits import MOST_CHANNELS
+from tdtools.models.config import Config, read_object
+from tdtools.notch.splits import MAX_CHANNELS
 from tdtools.wording import first_few
 
 SUFFIX = ".safetensors"
@@ -67,7 +67,7 @@ class LocalFolder:
 
     def read_json(self, name: str, what: str) -> Config:
         with reading(self.path(name)) as file:
-            return parse_json(file, what)
+            return read_object(file, what)
 
     def read_headers(self, names: Sequence[str]) -> Iterable[Tensors]:
         for name in names:
@@ -113,8 +113,8 @@ def parse_tensor(name: str, dtype: Any, shape: Any, metadata: Any) -> Tensor:
     is_shape = isinstance(shape, list) and all(type(size) is int and size >= 0 for size in shape)
     if not isinstance(dtype, str) or not is_shape:
         raise FormatError(f"its header is damaged: {name[:200]} lacks a type or a shape")
-    if len(shape) > _MAX_RANK or (len(shape) > 1 and max(shape) > MOST_CHANNELS):
-        limits = f"{_MAX_RANK} dimensions of {MOST_CHANNELS:,}"
+    if len(shape) > _MAX_RANK or (len(shape) > 1 and max(shape) > MAX_CHANNELS):
+        limits = f"{_MAX_RANK} dimensions of {MAX_CHANNELS:,}"
         raise FormatError(f"{name[:200]} has a shape past the limit, {limits}")
     return Tensor(dtype, tuple(shape), metadata.get("format") if type(metadata) is dict else None)
 
@@ -143,11 +143,7 @@ def _read_header(file: Input) -> Tensors:
     if len(text) < length:
         cause = f"it is cut off after {len(text):,} of its header's {length:,} bytes"
         raise FormatError(f"{cause}; download it again")
-    try:
-        header = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        cause = str(error).partition("; use sys.")[0]
-        raise FormatError(f"its header is damaged: as JSON, {cause}") from error
+    header = parse_json(text)
     metadata = header.pop("__metadata__", None)
     entries = ((name, entry if isinstance(entry, dict) else {}) for name, entry in header.items())
     return {

@@ -41,7 +41,7 @@ from tdtools.models.survey import (
     survey_coreml,
 )
 from tdtools.notch.splits import Axis
-from tdtools.severity import reaches
+from tdtools.severity import FailLevel, reaches
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def split(
     chip: Chip = None,
     only: Globs = None,
     ignore: Globs = None,
-    fail_on: str = "warning",
+    fail_on: FailLevel = "warning",
     progress: Progress | None = None,
 ) -> Split:
     """Copy a Core ML model or a folder of them to `output`, with layers cut to miss the notch.

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple, Protocol
 
@@ -24,17 +25,14 @@ class Task(Protocol):
     def lanes(self) -> tuple[Lane, ...]: ...
 
 
-class _Position(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """A lane's size as `laps` plus `distance_lines`, for the nearest `laps` of at least 1."""
+
     lane_bytes: int
     laps: int
     distance_lines: int
-
-
-class Standing(_Position):
-    """A lane's size as `laps` plus `distance_lines`, for the nearest `laps` of at least 1."""
-
-    # It is no fourth item, since callers unpack three.
-    profile: Profile = M3
+    profile: Profile = field(repr=False)
 
     @property
     def on_notch(self) -> bool:
@@ -100,9 +98,7 @@ def standing(lane_bytes: int, profile: Profile = M3) -> Standing:
     """Return where a lane of this size stands. A part of a line counts as a whole one."""
     lines, lap = -(-lane_bytes // LINE_BYTES), profile.period_bytes // LINE_BYTES
     laps = max(1, (lines + lap // 2) // lap)
-    result = Standing(lane_bytes, laps, lines - laps * lap)
-    result.profile = profile
-    return result
+    return Standing(lane_bytes, laps, lines - laps * lap, profile)
 
 
 def estimate(lanes: Iterable[Lane], profile: Profile = M3) -> Estimate | None:
@@ -148,7 +144,7 @@ def total(exposures: Iterable[Exposure]) -> Exposure:
 
 def _grade(worst: Standing, lost_us: float) -> Severity:
     profile = worst.profile
-    if profile.is_spared:
+    if profile.is_unaffected:
         return "note"
     centre = standing(worst.laps * profile.period_bytes, profile)
     if worst.on_notch or 0 < centre.lost_us <= 2 * lost_us:

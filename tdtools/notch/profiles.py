@@ -5,15 +5,20 @@ import os
 import re
 import sys
 import tomllib
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Literal
 
+from tdtools.documents import (
+    bounded,
+    checked,
+    faults_in,
+    parse_toml,
+    toml_text,
+)
 from tdtools.errors import UsageError, did_you_mean
-from tdtools.files import read_toml
 
 Verdict = Literal["affected", "reported unaffected", "unknown"]
 
@@ -24,19 +29,11 @@ PROFILE_VERSION = 1
 
 _DEFAULT = "m3"
 _SHIPPED = tomllib.loads(Path(__file__).with_name("chips.toml").read_text(encoding="utf-8"))
-# The bounds are far beyond any chip. They keep a slip of the pen from overflowing an estimate.
-_FIGURES = {
-    "bandwidth_gb_s": (0.01, 1e5),
-    "call_us": (0, 1e7),
-    "period_bytes": (1 << 17, 1 << 30),
-    "lap_us": (1, 1e7),
-    "recovery_us_per_line": (1e-3, 1e7),
-}
 _APPLE_CHIP = re.compile(r"[am]\d+(-[a-z]|-bionic|-pro|-max|-ultra)?")
 _NO_EVIDENCE = "No public measurement of it is known."
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Profile:
     """What is known of one chip. `measured` names its own figures; the rest follow the M3's.
 
@@ -53,6 +50,9 @@ class Profile:
     lap_us: float | None  # None for a chip that shows no dip
     recovery_us_per_line: float | None
     note: str = ""
+
+    def __hash__(self) -> int:
+        return hash(self.name)  # it keys a cache once per task, so the figures are left out
 
     @property
     def title(self) -> str:
@@ -92,7 +92,7 @@ class Profile:
         return f"{known} {self.caveat}".rstrip()
 
     @property
-    def is_spared(self) -> bool:
+    def is_unaffected(self) -> bool:
         """Whether the notch is only worth a note on this chip."""
         return self.verdict == "reported unaffected"
 
@@ -141,7 +141,7 @@ def chip_name(chip: str) -> str:
 
 
 def make_profile(
-    name: str, verdict: Verdict, evidence: str, figures: Mapping[str, float | None], note: str = ""
+    name: str, verdict: Verdict, evidence: str = "", note: str = "", **figures: float | None
 ) -> Profile:
     """Return a profile whose missing figures follow the M3's."""
     own = {key: figure for key, figure in figures.items() if figure is not None}
@@ -172,7 +172,7 @@ def profile_for(chip: "str | os.PathLike[str] | Profile | None") -> Profile:
     name = chip_name(this_chip() if chip.lower() == "auto" else chip)
     doubt = f"No chip of that name is known to exist{did_you_mean(name, PROFILES) or '.'}"
     note = "" if _APPLE_CHIP.fullmatch(name) else doubt
-    return PROFILES.get(name) or make_profile(name or chip, "unknown", _NO_EVIDENCE, {}, note)
+    return PROFILES.get(name) or make_profile(name or chip, "unknown", _NO_EVIDENCE, note)
 
 
 def is_path(chip: str, folder: Path = Path()) -> bool:
@@ -198,16 +198,25 @@ def sysctl(key: str) -> str:
 
 def read_profile(path: Path) -> Profile:
     """Read a file that `profile_toml` wrote."""
-    table = read_toml(path)
-    try:
+    # The bounds are far beyond any chip. They keep a slip of the pen from overflowing an estimate.
+    types = {
+        "verdict": Verdict,
+        **dict.fromkeys(("name", "evidence", "note"), str),
+        "bandwidth_gb_s": bounded(float, 0.01, 1e5),
+        "call_us": bounded(float, 0, 1e7),
+        "period_bytes": bounded(float, 1 << 17, 1 << 30, LINE_BYTES),
+        "lap_us": bounded(float, 1, 1e7),
+        "recovery_us_per_line": bounded(float, 1e-3, 1e7),
+    }
+    with faults_in(path, UsageError):
+        table = parse_toml(toml_text(path))
         if table.pop("format_version", None) != PROFILE_VERSION:
             raise UsageError(
                 f"a chip profile needs format_version = {PROFILE_VERSION}; `tdtools fit -o` writes"
                 " one, and a later format needs a later tdtools"
             )
-        return _from_table(table.pop("name", path.stem), table)
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
+        table = checked({"verdict": None, **table}, types)
+    return make_profile(table.pop("name", "") or path.stem, **table)
 
 
 def profile_toml(profile: Profile) -> str:
@@ -228,30 +237,11 @@ def profile_toml(profile: Profile) -> str:
     return "".join(f"{key} = {json.dumps(v, ensure_ascii=False)}\n" for key, v in table.items())
 
 
-def _from_table(name: Any, table: Mapping[str, Any]) -> Profile:
-    figures = dict(table)
-    verdict, evidence = figures.pop("verdict", None), figures.pop("evidence", "")
-    note = figures.pop("note", "")
-    if not name or not all(isinstance(each, str) for each in (name, evidence, note)):
-        raise UsageError("name, evidence and note must be text")
-    if verdict not in get_args(Verdict):
-        raise UsageError(f"verdict must be one of: {', '.join(get_args(Verdict))}")
-    for key, figure in figures.items():
-        if key not in _FIGURES:
-            raise UsageError(f"{key}: unknown key{did_you_mean(key, _FIGURES)}")
-        lowest, highest = _FIGURES[key]
-        if type(figure) not in (int, float) or not lowest <= figure <= highest:
-            raise UsageError(f"{key} must be a number from {lowest:,} to {highest:,.0f}")
-    if figures.get("period_bytes", 0) % LINE_BYTES:
-        raise UsageError(f"period_bytes must be a multiple of {LINE_BYTES}")
-    return make_profile(name, verdict, evidence, figures, note)
-
-
 def _title(name: str) -> str:
     """Return "M4 Max" for "m4-max". Any other name is that of a file, and is quoted."""
     is_chip = re.fullmatch(r"[am]\d+\w?(-(pro|max|ultra))?", name, re.IGNORECASE)
     return name.replace("-", " ").title() if is_chip else f'chip "{name}"'
 
 
-PROFILES = {name: _from_table(name, table) for name, table in _SHIPPED.items()}
+PROFILES = {name: make_profile(name, **table) for name, table in _SHIPPED.items()}
 M3 = PROFILES[_DEFAULT]

@@ -13,9 +13,9 @@ Axis = Literal["out", "in"]
 
 PREFERRED_STEP = 256
 # Far beyond any useful split. It bounds the search, whatever the size of the layer.
-MOST_PIECES = 1024
+MAX_PIECES = 1024
 # Core ML holds a dimension in 32 signed bits.
-MOST_CHANNELS = (1 << 31) - 1
+MAX_CHANNELS = (1 << 31) - 1
 
 
 class Table(NamedTuple):
@@ -104,7 +104,7 @@ def _fewest_pieces(
     units, rest = divmod(layer.channels(axis), step)
     if rest:
         return None
-    for count in range(1, min(units, MOST_PIECES) + 1):
+    for count in range(1, min(units, MAX_PIECES) + 1):
         size, larger = divmod(units, count)
         sizes = {size * step, (size + bool(larger)) * step}
         lanes = (lane for piece in sizes for lane in layer.piece(axis, piece).possible_lanes)

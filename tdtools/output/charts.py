@@ -5,7 +5,7 @@ from itertools import count
 from typing import NamedTuple
 
 ZONES = {"clear": "clear", "near": "inside the notch", "on": "on the notch"}
-_MOST_TICKS = 6
+_MAX_TICKS = 6
 # Dots closer than this, in percent of the plot, would hide each other.
 _FINEST_CELL = 0.4
 _THINNEST_BAND = 1.6
@@ -27,7 +27,7 @@ class Axis(NamedTuple):
 
     def ticks(self) -> list[tuple[float, str]]:
         steps = (self.unit * digit * 10**power for power in count() for digit in (1, 2, 5))
-        step = next(step for step in steps if (self.high - self.low) / step < _MOST_TICKS)
+        step = next(step for step in steps if (self.high - self.low) / step < _MAX_TICKS)
         values = range(int(-(-self.low // step)) * step, int(self.high // 1) + 1, step)
         return [(self.percent(value), self.label(value)) for value in values]
 

@@ -14,9 +14,9 @@ from tdtools.output.terminal import printable
 
 Item = TypeVar("Item")
 
-MOST_BYTES = 1_900_000
+MAX_BYTES = 1_900_000
 _TEMPLATES = Path(__file__).with_name("templates")
-_MOST_ROWS = 2048
+_MAX_ROWS = 2048
 _LONGEST_TEXT = 600
 
 
@@ -60,12 +60,12 @@ def render(template: Path, contents: Callable[[int], Mapping[str, Any]]) -> str:
     script = _asset("filter.js")
     digest = b64encode(sha256(script.encode()).digest()).decode()
     assets = {"style": _asset("page.css"), "script": script, "script_digest": digest}
-    budget = _MOST_ROWS
+    budget = _MAX_ROWS
     while True:
         page = environment.get_template(template.name).render(**assets, **contents(budget))
         # ASCII survives whatever encoding standard output has.
         page = page.encode("ascii", "xmlcharrefreplace").decode()
-        if len(page) <= MOST_BYTES or budget == 1:
+        if len(page) <= MAX_BYTES or budget == 1:
             return page
         budget //= 2
 

@@ -41,8 +41,8 @@ def targets() -> st.SearchStrategy[str]:
 
 def lane_sizes() -> st.SearchStrategy[int]:
     """Return a strategy of sizes in bytes, of which about half are on the notch or near it."""
-    lap = notch.LAP_BYTES // notch.LINE_BYTES
-    distances = st.just(0) | st.integers(-notch.NOTCH_LINES - 1, notch.NOTCH_LINES + 1)
+    lap = notch.M3.period_bytes // notch.LINE_BYTES
+    distances = st.just(0) | st.integers(-notch.M3.notch_lines - 1, notch.M3.notch_lines + 1)
     near = st.builds(lambda laps, lines: laps * lap + lines, st.integers(1, 8), distances)
     return (st.integers(1, 8 * lap) | near).map(lambda lines: lines * notch.LINE_BYTES)
 

@@ -9,9 +9,9 @@ from tdtools.notch.splits import Layer
 # With this many outputs, every 2048 inputs add 1 MiB to a lane.
 OUT_CHANNELS = 4096
 LANE_BYTES_PER_INPUT = Layer(1, OUT_CHANNELS).lane_bytes
-MOST_SIZES = 1024
-MOST_CHANNELS = 65_536
-MOST_BYTES = 1 << 30
+MAX_SIZES = 1024
+MAX_CHANNELS = 65_536
+MAX_BYTES = 1 << 30
 
 # With 4096 outputs: on the notch for periods of 0.5, 1 and 2 MiB, on its slope, and beside it.
 _USUAL_INPUTS = (1024, 1152, 1920, 2048, 2056, 2064, 2176, 3072, 3584, 4096, 4104, 4224, 6272)
@@ -44,12 +44,12 @@ def shapes_of(sweep: str | None, outputs: int) -> list[Shape]:
     else:
         inputs = {size for part in sweep.split(",") for size in _range(part)}
     shapes = [Shape(size, outputs) for size in sorted(inputs)]
-    if len(shapes) > MOST_SIZES:
-        raise UsageError(f"--sweep has {len(shapes):,} sizes, and the limit is {MOST_SIZES:,}")
-    if shapes[-1].inputs > MOST_CHANNELS:
+    if len(shapes) > MAX_SIZES:
+        raise UsageError(f"--sweep has {len(shapes):,} sizes, and the limit is {MAX_SIZES:,}")
+    if shapes[-1].inputs > MAX_CHANNELS:
         raise UsageError(f"--out-channels {outputs} is too few to reach the notch; raise it")
-    if shapes[-1].weight_bytes > MOST_BYTES:
-        raise UsageError(f"{shapes[-1].title} is past the limit of {wording.byte_size(MOST_BYTES)}")
+    if shapes[-1].weight_bytes > MAX_BYTES:
+        raise UsageError(f"{shapes[-1].title} is past the limit of {wording.byte_size(MAX_BYTES)}")
     return shapes
 
 
@@ -59,9 +59,9 @@ def _range(text: str) -> range:
         first, last, step = numbers * 2 + [1] if len(numbers) == 1 else numbers
     except ValueError:
         first = last = step = 0
-    if not (1 <= first <= last <= MOST_CHANNELS and step > 0):
+    if not (1 <= first <= last <= MAX_CHANNELS and step > 0):
         raise UsageError(
-            f"--sweep {text}: write sizes from 1 to {MOST_CHANNELS:,}, as FIRST:LAST:STEP or one by"
+            f"--sweep {text}: write sizes from 1 to {MAX_CHANNELS:,}, as FIRST:LAST:STEP or one by"
             " one, such as 1536:2560:32 or 2048,2176"
         )
     return range(first, last + 1, step)

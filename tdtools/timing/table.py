@@ -8,12 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tdtools import files, wording
+from tdtools.documents import text_of
 from tdtools.errors import FormatError, did_you_mean
-from tdtools.notch import chip_name
+from tdtools.notch.profiles import chip_name
 from tdtools.notch.splits import Layer
 
-MOST_BYTES = 32 << 20
-MOST_ROWS_PER_CALL = 64
+MAX_BYTES = 32 << 20
+MAX_ROWS_PER_CALL = 64
 ENGINE = "ane"
 
 _REQUIRED = ("in_channels", "out_channels", "time_us")
@@ -24,7 +25,7 @@ _IS_SPLIT = {
     **dict.fromkeys(("no", "n", "false", "0", ""), False),
 }
 _LINES_ABOVE_HEADER = 100
-_MOST_CHANNELS = 1 << 20
+_MAX_CHANNELS = 1 << 20
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
 
 Cells = Mapping[str, str]
@@ -85,16 +86,12 @@ def read_table(source: files.Source) -> Table:
 
 
 def _text(file: files.Input) -> str:
-    data = file.read(0, MOST_BYTES + 1)
+    data = file.whole(MAX_BYTES)
     if not data:
         raise FormatError("the file is empty")
     if data.startswith(b"PK"):
         raise FormatError("this is a workbook or an archive; save the table as CSV")
-    if b"\0" in data:
-        raise FormatError("it is not UTF-8 text (UTF-16, perhaps); save the table as CSV UTF-8")
-    if len(data) > MOST_BYTES:
-        raise FormatError(f"it is larger than {wording.byte_size(MOST_BYTES)}, the limit")
-    return unicodedata.normalize("NFKC", data.decode("utf-8-sig", errors="replace"))
+    return unicodedata.normalize("NFKC", text_of(data))
 
 
 def _word(cell: str) -> str:
@@ -190,9 +187,9 @@ def _time(cell: str, mark: str) -> float:
 def _count(cells: Cells, column: str, default: str = "") -> int:
     cell = _digits(cells.get(column, "")) or default
     digits = re.sub("[.,]" if _GROUPED.fullmatch(cell) else r"[.,]0*$", "", cell)
-    if not re.fullmatch(r"[0-9]{1,7}", digits) or not 1 <= int(digits) <= _MOST_CHANNELS:
+    if not re.fullmatch(r"[0-9]{1,7}", digits) or not 1 <= int(digits) <= _MAX_CHANNELS:
         raise _UnusableError(
-            f"{column} is {_quoted(cell)}, not a whole number from 1 to {_MOST_CHANNELS:,}"
+            f"{column} is {_quoted(cell)}, not a whole number from 1 to {_MAX_CHANNELS:,}"
         )
     return int(digits)
 
@@ -211,9 +208,9 @@ def _sample(line: int, cells: Cells, mark: str) -> Sample:
     is_fp16 = _word(cells.get("bits", "")) in ("fp16", "float16")
     if not is_fp16 and (bits := _count(cells, "bits", "16")) != 16:
         raise _UnusableError(f"{bits}-bit weights, whose lane size is uncertain")
-    if (rows := _count(cells, "rows", "1")) > MOST_ROWS_PER_CALL:
+    if (rows := _count(cells, "rows", "1")) > MAX_ROWS_PER_CALL:
         raise _UnusableError(
-            f"{rows:,} rows per call, and the notch is known only up to {MOST_ROWS_PER_CALL}"
+            f"{rows:,} rows per call, and the notch is known only up to {MAX_ROWS_PER_CALL}"
         )
     if (is_split := _IS_SPLIT.get(_word(cells.get("split", "")))) is None:
         raise _UnusableError(f"split is {_quoted(cells['split'])}, not yes or no")

@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 
 import tdtools
 from tdtools import notch, testing
 from tdtools.notch import profiles
+from tdtools.notch.profiles import PROFILES
 
 MIB = 1 << 20
 
@@ -16,7 +19,7 @@ def lanes(*sizes):
     ("laps", "published"), [(1, 17.3), (2, 18.4), (4, 18.8), (6, 19.0), (8, 19.1)]
 )
 def test_the_model_gives_the_published_bandwidths(laps, published):
-    microseconds = notch.standing(laps * MIB).time_us + notch.CALL_US
+    microseconds = notch.standing(laps * MIB).time_us + notch.M3.call_us
     assert 16 * laps * MIB / microseconds / 1000 == pytest.approx(published, rel=0.02)
 
 
@@ -99,10 +102,10 @@ def test_the_loss_ends_where_it_does_on_the_m3(chip):
 def test_a_chip_with_no_dip_has_no_loss(chip):
     standing = notch.standing(2 * MIB, notch.profile_for(chip))
     assert (standing.lost_us, standing.severity) == (0, "note")
-    assert notch.verdict(chip) == "reported unaffected"
+    assert notch.profile_for(chip).verdict == "reported unaffected"
 
 
-@pytest.mark.parametrize("chip", notch.PROFILES)
+@pytest.mark.parametrize("chip", PROFILES)
 def test_a_profile_reads_back(save, chip):
     profile = notch.profile_for(chip)
     path = save(profiles.profile_toml(profile), "saved.toml")
@@ -142,3 +145,9 @@ def test_a_misspelt_chip_is_doubted():
     assert (
         notch.profile_for("M2 Ultra").caveat == "The M2 Ultra has no figures, so the M3's are used."
     )
+
+
+def test_a_standing_belongs_to_its_chip():
+    m3, m4 = (notch.standing(MIB, notch.profile_for(chip)) for chip in ("m3", "m4"))
+    assert m3 == notch.standing(MIB) != m4
+    assert replace(m4, laps=2).time_us == 2 * m4.time_us != 2 * m3.time_us

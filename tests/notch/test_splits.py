@@ -89,7 +89,7 @@ def test_the_search_is_bounded_whatever_the_size(monkeypatch):
     tried = []
     monkeypatch.setattr(splits, "is_well_outside", lambda size, _: tried.append(size))
     assert split_layer.__wrapped__(Layer(1 << 19, 1 << 16)) is None
-    assert splits.MOST_PIECES <= len(tried) <= 3 * splits.MOST_PIECES
+    assert splits.MAX_PIECES <= len(tried) <= 3 * splits.MAX_PIECES
 
 
 @pytest.mark.parametrize(

@@ -5,23 +5,17 @@ from typing import Annotated, NoReturn
 import typer
 
 from tdtools.cli import common
-from tdtools.cli.commands import fit as fit_command
-from tdtools.cli.common import Format, FormatOption
+from tdtools.cli.commands.fit import FIT_STATUSES
+from tdtools.cli.common import FormatOption
 from tdtools.errors import UsageError
-from tdtools.notch import chip_name
+from tdtools.extras import needing_extra
+from tdtools.notch.profiles import chip_name
 from tdtools.output.terminal import write_lines
 from tdtools.timing.bench.mac import this_mac
-from tdtools.timing.fit import fit, needing_extra
-from tdtools.timing.shapes import MOST_CHANNELS, OUT_CHANNELS, shapes_of
+from tdtools.timing.fit import fit
+from tdtools.timing.fit.report import fit_json, fit_text
+from tdtools.timing.shapes import MAX_CHANNELS, OUT_CHANNELS, shapes_of
 
-COMPARISON_VIEWS: common.Views = {
-    Format.TEXT: common.lazy_view("tdtools.timing.bench.report:comparison_text"),
-    Format.JSON: common.lazy_view("tdtools.timing.bench.report:comparison_json"),
-}
-PACKAGE_VIEWS: common.Views = {
-    Format.TEXT: common.lazy_view("tdtools.timing.bench.report:packages_text"),
-    Format.JSON: common.lazy_view("tdtools.timing.bench.report:packages_json"),
-}
 STATUSES = {"better": common.CLEAN, "not better": common.FOUND, "unknown": common.TROUBLE}
 
 
@@ -44,7 +38,7 @@ def run(
             "--out-channels",
             metavar="N",
             min=1,
-            max=MOST_CHANNELS,
+            max=MAX_CHANNELS,
             help=f"The output channels of every size.  [default: {OUT_CHANNELS}]",
         ),
     ] = None,
@@ -83,7 +77,7 @@ def run(
             help="How long one call into Core ML may take.",
         ),
     ] = 900,
-    output: FormatOption = Format.TEXT,
+    output: FormatOption = "text",
 ) -> NoReturn:
     """Time this Mac's Neural Engine, or a model against its split (experimental).
 
@@ -107,31 +101,33 @@ def run(
 
 
 def _compare(
-    paths: list[str], functions: tuple[str, ...], rounds: int, timeout: int, output: Format
+    paths: list[str], functions: tuple[str, ...], rounds: int, timeout: int, output: str
 ) -> NoReturn:
     mac = this_mac()
-    with needing_extra("coreml"):
+    with needing_extra("coreml", "bench"):
         from tdtools.timing.bench.compare import compare
+        from tdtools.timing.bench.report import comparison_json, comparison_text
 
     comparison = compare(paths, functions, mac, rounds, timeout, common.with_progress)
-    common.show(COMPARISON_VIEWS[output](comparison))
+    common.show(comparison_json(comparison) if output == "json" else comparison_text(comparison))
     raise typer.Exit(STATUSES[comparison.verdict])
 
 
-def _build(sweep: str | None, outputs: int, folder: Path, output: Format) -> NoReturn:
-    with needing_extra("coreml"):
+def _build(sweep: str | None, outputs: int, folder: Path, output: str) -> NoReturn:
+    with needing_extra("coreml", "bench"):
+        from tdtools.timing.bench.report import packages_json, packages_text
         from tdtools.timing.bench.sweep import build_packages
 
     packages = build_packages(shapes_of(sweep, outputs), folder, common.with_progress)
-    common.show(PACKAGE_VIEWS[output](packages))
+    common.show(packages_json(packages) if output == "json" else packages_text(packages))
     raise typer.Exit(common.CLEAN)
 
 
 def _time(
-    sweep: str | None, outputs: int, table: Path | None, rounds: int, timeout: int, output: Format
+    sweep: str | None, outputs: int, table: Path | None, rounds: int, timeout: int, output: str
 ) -> NoReturn:
     shapes, mac = shapes_of(sweep, outputs), this_mac()
-    with needing_extra("coreml"):
+    with needing_extra("coreml", "bench"):
         import tdtools.timing.fit.fitting  # noqa: F401  (so that SciPy is missed before the run)
         from tdtools.timing.bench.sweep import time_sweep
 
@@ -139,7 +135,7 @@ def _time(
     write_lines([f"tdtools: timing the {mac.chip}; samples are appended to {table}"], sys.stderr)
     warnings = time_sweep(shapes, table, mac, rounds, timeout, common.with_progress)
     result = fit(table)
-    common.show(fit_command.VIEWS[output](result))
+    common.show(fit_json(result) if output == "json" else fit_text(result))
     for warning in warnings:
         common.warn(warning)
-    raise typer.Exit(fit_command.STATUSES[result.verdict])
+    raise typer.Exit(FIT_STATUSES[result.verdict])

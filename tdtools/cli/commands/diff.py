@@ -1,31 +1,20 @@
-"""`tdtools diff`."""
-
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tdtools import notch
 from tdtools.cli import common
-from tdtools.cli.common import (
-    ChipOption,
-    FieldOption,
-    RawOption,
-    ReportFormat,
-    ReportFormatOption,
-    SchemaOption,
-)
+from tdtools.cli.common import ChipOption, ReportFormatOption
+from tdtools.cli.programs import FieldOption, RawOption, SchemaOption
 from tdtools.errors import UsageError
 from tdtools.files import STDIN
-from tdtools.programs.diff.compare import Options, compare
+from tdtools.programs.diff.compare import Diff, Options, compare
+from tdtools.programs.diff.report import diff_json, diff_text
 from tdtools.programs.load import load_partial
 from tdtools.programs.selection import unmatched
 
-# The view of a diff, and that of a sweep.
-_VIEWS = {
-    ReportFormat.TEXT: ("report:diff_text", "sweep_report:sweep_text"),
-    ReportFormat.JSON: ("report:diff_json", "sweep_report:sweep_json"),
-    ReportFormat.HTML: ("html:diff_html", "html:sweep_html"),
-}
+if TYPE_CHECKING:
+    from tdtools.programs.diff.sweep import Sweep
 
 
 def run(
@@ -63,7 +52,7 @@ def run(
     chip: ChipOption = None,
     raw: RawOption = None,
     overlays: SchemaOption = None,
-    output: ReportFormatOption = ReportFormat.TEXT,
+    output: ReportFormatOption = "text",
 ) -> None:
     """Compare the tasks of two or more files, value by value."""
     if len(paths) < 2:
@@ -81,16 +70,31 @@ def run(
     )
     for complaint in unmatched(programs, options.ignore):
         common.warn(f"--ignore: {complaint}")
-    diff_view, sweep_view = (
-        common.lazy_view(f"tdtools.programs.diff.{name}") for name in _VIEWS[output]
-    )
     if spec is None:
         result = compare(programs, options)
-        common.show(diff_view(result))
+        common.show(_diff_view(result, output))
     else:
         from tdtools.programs.diff.sweep import sweep
 
         swept = sweep(programs, spec, task, options)
         result = swept.diff
-        common.show(sweep_view(swept))
+        common.show(_sweep_view(swept, output))
     common.conclude(result.warnings, list(map(str, result.errors)), found=bool(result))
+
+
+def _diff_view(result: Diff, output: str) -> common.View:
+    if output == "html":
+        from tdtools.programs.diff.html import diff_html
+
+        return diff_html(result)
+    return diff_json(result) if output == "json" else diff_text(result)
+
+
+def _sweep_view(swept: "Sweep", output: str) -> common.View:
+    if output == "html":
+        from tdtools.programs.diff.html import sweep_html
+
+        return sweep_html(swept)
+    from tdtools.programs.diff.sweep_report import sweep_json, sweep_text
+
+    return sweep_json(swept) if output == "json" else sweep_text(swept)

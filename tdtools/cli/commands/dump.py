@@ -1,18 +1,18 @@
 import sys
-from functools import partial
 from typing import Annotated
 
 import typer
 
 from tdtools.cli import common
-from tdtools.cli.common import (
+from tdtools.cli.common import FormatOption
+from tdtools.cli.programs import (
     FieldOption,
     FileArgument,
-    Format,
-    FormatOption,
     RawOption,
     SchemaOption,
     TaskOption,
+    finish,
+    open_program,
 )
 from tdtools.output.terminal import has_colour
 from tdtools.programs.selection import selector, tasks_in
@@ -27,16 +27,16 @@ def run(
     packets: Annotated[bool, typer.Option("--packets", help="Show the raw packets.")] = False,
     raw: RawOption = None,
     overlays: SchemaOption = None,
-    output: FormatOption = Format.TEXT,
+    output: FormatOption = "text",
 ) -> None:
     """Show every register and field that the tasks write."""
-    program = common.open_program(path, raw, overlays)
+    program = open_program(path, raw, overlays)
     tasks = tasks_in(program, ranges or ())
     wanted = selector([program], common.split_commas(fields)) if fields else None
-    text = packets_text if packets else partial(fields_text, program)
-    views: common.Views = {
-        Format.TEXT: partial(text, colour=has_colour(sys.stdout)),
-        Format.JSON: partial(dump_json, program, packets=packets),
-    }
-    common.show(views[output](tasks, wanted))
-    common.finish(program)
+    if output == "json":
+        common.show(dump_json(program, tasks, wanted, packets=packets))
+    elif packets:
+        common.show(packets_text(tasks, wanted, colour=has_colour(sys.stdout)))
+    else:
+        common.show(fields_text(program, tasks, wanted, colour=has_colour(sys.stdout)))
+    finish(program)

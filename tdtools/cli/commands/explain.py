@@ -1,10 +1,10 @@
-from functools import partial
 from typing import Annotated
 
 import typer
 
 from tdtools.cli import common
-from tdtools.cli.common import Format, FormatOption, PluginOption, RawOption, SchemaOption
+from tdtools.cli.common import FormatOption
+from tdtools.cli.programs import PluginOption, RawOption, SchemaOption, finish, open_program
 from tdtools.errors import UsageError
 from tdtools.programs.descriptors.generations import all_schemas, schema
 from tdtools.programs.explain.lookup import explain
@@ -35,12 +35,12 @@ def run(
     plugins: PluginOption = None,
     raw: RawOption = None,
     overlays: SchemaOption = None,
-    output: FormatOption = Format.TEXT,
+    output: FormatOption = "text",
 ) -> None:
     """Explain a rule, a register, a field, an address, an offset or a chip."""
     if path is None and (raw or index is not None):
         raise UsageError("--raw and --task need a FILE")
-    programs = [] if path is None else [common.open_program(path, raw, overlays)]
+    programs = [] if path is None else [open_program(path, raw, overlays)]
     chosen, task = schema(target, overlays or ()) if target else None, None
     for program in programs:
         if chosen and chosen.target != program.target:
@@ -49,9 +49,5 @@ def run(
     entries = explain(
         what, all_schemas(overlays or ()), available_rules(plugins or ()), chosen, task
     )
-    views: common.Views = {
-        Format.TEXT: partial(explain_text, task=task, path=path),
-        Format.JSON: explain_json,
-    }
-    common.show(views[output](entries))
-    common.finish(*programs)
+    common.show(explain_json(entries) if output == "json" else explain_text(entries, task, path))
+    finish(*programs)

@@ -4,16 +4,11 @@ from typing import Annotated, NoReturn
 import typer
 
 from tdtools.cli import common
-from tdtools.cli.common import ReportFormat, ReportFormatOption
+from tdtools.cli.common import ReportFormatOption
 from tdtools.timing.fit import fit, save_profile
 from tdtools.timing.fit.report import fit_json, fit_text
 
-VIEWS: common.Views = {
-    ReportFormat.TEXT: fit_text,
-    ReportFormat.JSON: fit_json,
-    ReportFormat.HTML: common.lazy_view("tdtools.timing.fit.html:fit_html"),
-}
-STATUSES = {"no dip": common.CLEAN, "affected": common.FOUND, "unknown": common.TROUBLE}
+FIT_STATUSES = {"no dip": common.CLEAN, "affected": common.FOUND, "unknown": common.TROUBLE}
 
 
 def run(
@@ -28,7 +23,7 @@ def run(
         Path | None,
         typer.Option("-o", "--output", metavar="CHIP.toml", help="Write a profile for --chip."),
     ] = None,
-    output: ReportFormatOption = ReportFormat.TEXT,
+    output: ReportFormatOption = "text",
 ) -> NoReturn:
     """Say from measured times whether a chip has the notch, and fit its figures.
 
@@ -36,7 +31,12 @@ def run(
     """
     result = fit(path)
     written = target and save_profile(result, target)
-    common.show(VIEWS[output](result, written))
+    if output == "html":
+        from tdtools.timing.fit.html import fit_html
+
+        common.show(fit_html(result, written))
+    else:
+        common.show(fit_json(result, written) if output == "json" else fit_text(result, written))
     if target and not written:
         common.warn(f"{target} was not written, since the verdict is unknown")
-    raise typer.Exit(STATUSES[result.verdict])
+    raise typer.Exit(FIT_STATUSES[result.verdict])

@@ -3,12 +3,11 @@ from typing import Annotated
 import typer
 
 from tdtools.cli import common
-from tdtools.cli.common import FileArgument, Format, FormatOption, RawOption, SchemaOption
+from tdtools.cli.common import FormatOption
+from tdtools.cli.programs import FileArgument, RawOption, SchemaOption, finish
 from tdtools.programs.load import decode, reading_program, symbols_of
 from tdtools.programs.program import totals_of
 from tdtools.programs.show.info import info_json, info_text
-
-_VIEWS = {Format.TEXT: info_text, Format.JSON: info_json}
 
 
 def run(
@@ -18,11 +17,12 @@ def run(
     ] = False,
     raw: RawOption = None,
     overlays: SchemaOption = None,
-    output: FormatOption = Format.TEXT,
+    output: FormatOption = "text",
 ) -> None:
     """Show a file's target, compiler, procedures, tensors and totals."""
     with reading_program(path) as file:
         program = decode(file, raw=raw, schema=overlays or ())
         tables = symbols_of(file, program) if symbols else None
-    common.show(_VIEWS[output](totals_of(program), tables))
-    common.finish(program)
+    totals = totals_of(program)
+    common.show(info_json(totals, tables) if output == "json" else info_text(totals, tables))
+    finish(program)

@@ -5,15 +5,8 @@ from typing import Annotated
 import typer
 
 from tdtools.cli import common
-from tdtools.cli.common import (
-    ChipOption,
-    FailOnOption,
-    PluginOption,
-    RawOption,
-    ReportFormat,
-    ReportFormatOption,
-    SchemaOption,
-)
+from tdtools.cli.common import ChipOption, FailOnOption, ReportFormatOption
+from tdtools.cli.programs import PluginOption, RawOption, SchemaOption
 from tdtools.programs.lint.report import lint_json, lint_text
 from tdtools.programs.lint.run import lint_paths
 from tdtools.programs.lint.settings import read_settings
@@ -44,7 +37,7 @@ def run(
     ] = False,
     raw: RawOption = None,
     overlays: SchemaOption = None,
-    output: ReportFormatOption = ReportFormat.TEXT,
+    output: ReportFormatOption = "text",
 ) -> None:
     """Find the tasks that hit the 1 MiB notch, and other problems."""
     settings = read_settings(Path.cwd()).with_flags(
@@ -58,11 +51,11 @@ def run(
         overlays=tuple(overlays or ()),
     )
     progress = partial(common.with_progress, description="lint")
-    result = lint_paths(paths, settings, progress, with_layers=output is ReportFormat.HTML)
-    views: common.Views = {
-        ReportFormat.TEXT: partial(lint_text, everything=everything),
-        ReportFormat.JSON: lint_json,
-        ReportFormat.HTML: common.lazy_view("tdtools.programs.lint.html:lint_html"),
-    }
-    common.show(views[output](result))
+    result = lint_paths(paths, settings, progress, with_layers=output == "html")
+    if output == "html":
+        from tdtools.programs.lint.html import lint_html
+
+        common.show(lint_html(result))
+    else:
+        common.show(lint_json(result) if output == "json" else lint_text(result, everything))
     common.conclude(result.warnings, result.errors, found=result.fails)

@@ -1,37 +1,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from tdtools.cli import common
-from tdtools.cli.common import ChipOption, FailOnOption, Format, FormatOption
+from tdtools.cli.common import ChipOption, FailOnOption, FormatOption
 from tdtools.errors import UsageError
 from tdtools.models.plan import IncompletePlanError, plan
 from tdtools.models.report import plan_json, plan_text, with_flags
 from tdtools.notch.splits import Axis
 
-
-class BitsChoice(StrEnum):
-    FP16 = "16"
-    EIGHT = "8"
-    SIX = "6"
-    FOUR = "4"
-
-
-class AxisChoice(StrEnum):
-    OUT = "out"
-    IN = "in"
-
-    @property
-    def axis(self) -> Axis:
-        return "out" if self is AxisChoice.OUT else "in"
-
-
-AxisOption = Annotated[
-    AxisChoice, typer.Option("--axis", help="Cut the output or the input channels.")
-]
+AxisOption = Annotated[Axis, typer.Option("--axis", help="Cut the output or the input channels.")]
 RowsOption = Annotated[
     int | None,
     typer.Option(
@@ -76,7 +56,7 @@ def run(
         int | None, typer.Option("--out", metavar="N", help="One layer's output channels.")
     ] = None,
     bits: Annotated[
-        BitsChoice | None,
+        Literal[16, 8, 6, 4] | None,
         typer.Option(
             "--bits", help="Bits per weight, for a model not yet converted.  [default: 16]"
         ),
@@ -98,12 +78,12 @@ def run(
         ),
     ] = None,
     rows: RowsOption = None,
-    choice: AxisOption = AxisChoice.OUT,
+    axis: AxisOption = "out",
     chip: ChipOption = None,
     only: OnlyOption = None,
     ignore: IgnoreOption = None,
     fail_on: FailOnOption = None,
-    output: FormatOption = Format.TEXT,
+    output: FormatOption = "text",
 ) -> None:
     """Predict which layers of a model will meet the notch."""
     try:
@@ -112,11 +92,11 @@ def run(
                 paths,
                 in_channels=in_channels,
                 out_channels=out_channels,
-                bits=int(bits) if bits else None,
+                bits=bits,
                 lm_head_shards=shards,
                 lm_head_tile=tile,
                 rows=rows,
-                axis=choice.axis,
+                axis=axis,
                 chip=chip,
                 only=common.split_commas(only),
                 ignore=common.split_commas(ignore),
@@ -124,7 +104,6 @@ def run(
             )
     except IncompletePlanError as error:
         result = error.plan
-    views: common.Views = {Format.TEXT: plan_text, Format.JSON: plan_json}
-    common.show(views[output](result))
+    common.show(plan_json(result) if output == "json" else plan_text(result))
     errors = [f"{path}: {with_flags(message)}" for path, message in result.errors]
     common.conclude((), errors, found=result.fails)

@@ -1,18 +1,10 @@
-from collections.abc import Callable
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from tdtools.cli import common
-from tdtools.cli.common import SchemaOption
+from tdtools.cli.programs import SchemaOption
 from tdtools.errors import UsageError
-
-
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-    TOML = "toml"
 
 
 def run(
@@ -32,8 +24,9 @@ def run(
     ] = None,
     overlays: SchemaOption = None,
     output: Annotated[
-        Format, typer.Option("--format", help="toml prints the new fields as a file for --schema.")
-    ] = Format.TEXT,
+        Literal["text", "json", "toml"],
+        typer.Option("--format", help="toml prints the new fields as a file for --schema."),
+    ] = "text",
 ) -> None:
     """Experimental: read register fields from Apple's compiler.
 
@@ -44,16 +37,14 @@ def run(
     """
     # LIEF and Capstone are slow to load, and --help imports every command.
     from tdtools.programs.recover.overlay import overlay_of
-    from tdtools.programs.recover.recovery import Recovery, recover
+    from tdtools.programs.recover.recovery import recover
     from tdtools.programs.recover.report import overlay_toml, recover_json, recover_text
 
     if target is not None and td_version is not None:
         raise UsageError("give --target or --td-version, not both")
     recovery = recover(path, target=target, td_version=td_version, overlays=overlays or ())
-    views: dict[Format, Callable[[Recovery], common.View]] = {
-        Format.TEXT: recover_text,
-        Format.JSON: recover_json,
-        Format.TOML: lambda recovery: overlay_toml(overlay_of(recovery)),
-    }
-    common.show(views[output](recovery))
-    common.finish(found=not recovery.all_agree)
+    if output == "toml":
+        common.show(overlay_toml(overlay_of(recovery)))
+    else:
+        common.show(recover_json(recovery) if output == "json" else recover_text(recovery))
+    common.conclude(found=not recovery.all_agree)

@@ -1,11 +1,11 @@
 from tdtools.cli import common
-from tdtools.cli.common import Format, FormatOption, PluginOption
+from tdtools.cli.common import FormatOption
+from tdtools.cli.programs import PluginOption
 from tdtools.programs.lint.report import rules_json, rules_text
 from tdtools.programs.lint.settings import available_rules
 
-VIEWS: common.Views = {Format.TEXT: rules_text, Format.JSON: rules_json}
 
-
-def run(plugins: PluginOption = None, output: FormatOption = Format.TEXT) -> None:
+def run(plugins: PluginOption = None, output: FormatOption = "text") -> None:
     """List the lint rules."""
-    common.show(VIEWS[output](available_rules(plugins or ())))
+    rules = available_rules(plugins or ())
+    common.show(rules_json(rules) if output == "json" else rules_text(rules))

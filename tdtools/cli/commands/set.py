@@ -4,18 +4,10 @@ from typing import Annotated
 import typer
 
 from tdtools.cli import common
-from tdtools.cli.common import (
-    FileArgument,
-    Format,
-    FormatOption,
-    RawOption,
-    SchemaOption,
-    TaskOption,
-)
+from tdtools.cli.common import FormatOption
+from tdtools.cli.programs import FileArgument, RawOption, SchemaOption, TaskOption, finish
 from tdtools.programs.edit.patch import patch_tasks
 from tdtools.programs.edit.report import edits_json, edits_text
-
-_VIEWS = {Format.TEXT: edits_text, Format.JSON: edits_json}
 
 
 def run(
@@ -31,7 +23,7 @@ def run(
     ranges: TaskOption = None,
     raw: RawOption = None,
     overlays: SchemaOption = None,
-    form: FormatOption = Format.TEXT,
+    form: FormatOption = "text",
 ) -> None:
     """Change values of tasks in a copy of a file.
 
@@ -39,5 +31,5 @@ def run(
     warning of the validity rules; the copy is written all the same.
     """
     patched = patch_tasks(path, output, assignments, ranges or (), raw=raw, schema=overlays or ())
-    common.show(_VIEWS[form](patched))
-    common.finish(patched.program, found=patched.is_harmful)
+    common.show(edits_json(patched) if form == "json" else edits_text(patched))
+    finish(patched.program, found=patched.is_harmful)

@@ -6,14 +6,13 @@ import typer
 
 from tdtools.cli import common
 from tdtools.cli.commands.plan import (
-    AxisChoice,
     AxisOption,
     IgnoreOption,
     OnlyOption,
     RowsOption,
     naming_flags,
 )
-from tdtools.cli.common import ChipOption, FailOnOption, Format, FormatOption
+from tdtools.cli.common import ChipOption, FailOnOption, FormatOption
 from tdtools.errors import UsageError
 from tdtools.models.coreml.load import form_of
 from tdtools.models.report import split_json, split_text
@@ -32,7 +31,7 @@ def run(
         Path | None,
         typer.Option("-o", "--output", metavar="OUT", help="The new model or folder."),
     ] = None,
-    choice: AxisOption = AxisChoice.OUT,
+    axis: AxisOption = "out",
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List the changes, and write nothing.")
     ] = False,
@@ -47,7 +46,7 @@ def run(
     only: OnlyOption = None,
     ignore: IgnoreOption = None,
     fail_on: FailOnOption = None,
-    output: FormatOption = Format.TEXT,
+    output: FormatOption = "text",
 ) -> None:
     """Rewrite a Core ML model so that its layers miss the notch."""
     if not target and not dry_run:
@@ -56,7 +55,7 @@ def run(
         result = split(
             path,
             target,
-            axis=choice.axis,
+            axis=axis,
             dry_run=dry_run,
             copy_shared=copy_shared,
             rows=rows,
@@ -66,6 +65,5 @@ def run(
             fail_on=fail_on or "warning",
             progress=partial(common.with_progress, description="writing weights"),
         )
-    views: common.Views = {Format.TEXT: split_text, Format.JSON: split_json}
-    common.show(views[output](result))
-    common.finish(found=result.fails)
+    common.show(split_json(result) if output == "json" else split_text(result))
+    common.conclude(found=result.fails)

@@ -5,7 +5,7 @@ import typer
 
 from tdtools import wording
 from tdtools.cli import common
-from tdtools.cli.common import FileArgument, SchemaOption
+from tdtools.cli.programs import FileArgument, SchemaOption
 from tdtools.programs.load import strip
 
 

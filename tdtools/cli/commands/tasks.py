@@ -1,21 +1,18 @@
-from collections.abc import Callable, Sequence
-from enum import StrEnum
-from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from tdtools.cli import common
-from tdtools.cli.common import FileArgument, RawOption, SchemaOption, TaskOption
-from tdtools.programs.program import Program, Task
+from tdtools.cli.programs import (
+    FileArgument,
+    RawOption,
+    SchemaOption,
+    TaskOption,
+    finish,
+    open_program,
+)
 from tdtools.programs.selection import tasks_in
 from tdtools.programs.show.tasks import tasks_dot, tasks_json, tasks_text
-
-
-class TasksFormat(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-    DOT = "dot"
 
 
 def run(
@@ -27,16 +24,17 @@ def run(
     raw: RawOption = None,
     overlays: SchemaOption = None,
     output: Annotated[
-        TasksFormat,
+        Literal["text", "json", "dot"],
         typer.Option("--format", help="How to print the result; dot is a graph for Graphviz."),
-    ] = TasksFormat.TEXT,
+    ] = "text",
 ) -> None:
     """List the tasks: operation, shapes, weights, the notch and the flow of data."""
-    views: dict[TasksFormat, Callable[[Program, Sequence[Task]], common.View]] = {
-        TasksFormat.TEXT: partial(tasks_text, flow=flow),
-        TasksFormat.JSON: partial(tasks_json, flow=flow),
-        TasksFormat.DOT: tasks_dot,
-    }
-    program = common.open_program(path, raw, overlays)
-    common.show(views[output](program, tasks_in(program, ranges or ())))
-    common.finish(program)
+    program = open_program(path, raw, overlays)
+    tasks = tasks_in(program, ranges or ())
+    if output == "dot":
+        common.show(tasks_dot(program, tasks))
+    elif output == "json":
+        common.show(tasks_json(program, tasks, flow=flow))
+    else:
+        common.show(tasks_text(program, tasks, flow=flow))
+    finish(program)

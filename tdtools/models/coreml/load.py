@@ -141,11 +141,9 @@ def _compiled_stages(folder: Path, name: str) -> Iterator[tuple[str, Path]]:
 
 def _read_text(path: Path, stage: str) -> ProgramFile:
     with reading(path) as file:
-        if file.size(at_most=text.MOST_BYTES + 1) > text.MOST_BYTES:
-            raise FormatError(f"it is larger than {text.MOST_BYTES >> 20} MiB, the limit")
         if mistake := filetypes.not_a_model_by_content(file):
             raise FormatError(mistake)
-        program, style = text.parse(file.read(0, text.MOST_BYTES))
+        program, style = text.parse(file.whole(text.MAX_BYTES))
     return ProgramFile(path, {stage: program}, lambda moved: text.unparse(program, style, moved))
 
 

@@ -1,14 +1,13 @@
 """Reads and writes the programs of a package's specification, which is a protobuf message."""
 
-import logging
 import struct
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from math import prod
 from typing import Any, TypeAlias
 
-from tdtools.errors import FormatError, UsageError, how_to_install
+from tdtools.errors import FormatError
+from tdtools.extras import needing_extra, quietly
 from tdtools.models.coreml.mil import (
     FLEXIBLE,
     Argument,
@@ -46,18 +45,8 @@ _FLOAT_CODES = {"fp16": "e", "fp32": "f", "fp64": "d"}
 def proto() -> Any:
     """Return `coremltools.proto`. coremltools is optional, and takes seconds to load."""
     # It warns of every framework and macOS library that it lacks, none of which is used here.
-    silenced = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            import coremltools
-    except ImportError as error:
-        cause = "" if error.name == "coremltools" else f", which fails to load ({error})"
-        raise UsageError(
-            f"an .mlpackage needs coremltools{cause}{how_to_install('coreml')}"
-        ) from error
-    finally:
-        logging.disable(silenced)
+    with needing_extra("coreml", "an .mlpackage"), quietly():
+        import coremltools
     return coremltools.proto
 
 

@@ -15,7 +15,7 @@ from construct import Bytes, Const, ConstructError, Int32ul, Int64ul, Padding, S
 
 from tdtools import filetypes
 from tdtools.errors import FormatError
-from tdtools.files import Input, entries_in, reading
+from tdtools.files import Input, reading
 from tdtools.models.coreml.load import ProgramFile
 from tdtools.models.coreml.mil import Stored, Type
 
@@ -114,13 +114,7 @@ def save(source: Path, rewritten: Sequence[ProgramFile], folder: Path, progress:
         if any(stored.part or stored.is_zeroed for stored in blobs)
     ]
     replaced = {path for _, path, _ in weights}
-    for entry in entries_in(source):
-        if (source / entry).is_dir():
-            (folder / entry).mkdir()  # an empty one too: the manifest may name it
-        elif source / entry not in replaced:
-            copy = shutil.copyfile(source / entry, folder / entry)
-            if executable := (source / entry).stat().st_mode & 0o111:
-                copy.chmod(copy.stat().st_mode | executable)
+    _copy(source, folder, replaced)
     offsets: dict[Path, dict[Stored, int]] = defaultdict(dict)
     for file, path, blobs in weights:
         with path.open("rb") as old, (folder / path.relative_to(source)).open("wb") as new:
@@ -129,6 +123,18 @@ def save(source: Path, rewritten: Sequence[ProgramFile], folder: Path, progress:
                 offsets[file.path][stored] = writer.add(stored)
     for file in rewritten:
         (folder / file.path.relative_to(source)).write_bytes(file.serialise(offsets[file.path]))
+
+
+def _copy(source: Path, folder: Path, replaced: set[Path]) -> None:
+    for entry in source.iterdir():
+        copy = folder / entry.name
+        if entry.is_dir():
+            copy.mkdir()  # an empty one too: the manifest may name it
+            _copy(entry, copy, replaced)
+        elif entry not in replaced:
+            shutil.copyfile(entry, copy)
+            if executable := entry.stat().st_mode & 0o111:
+                copy.chmod(copy.stat().st_mode | executable)
 
 
 def _blobs(file: ProgramFile) -> dict[Stored, Type]:

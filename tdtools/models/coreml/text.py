@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from math import isfinite, prod
 from typing import NamedTuple, NoReturn, TypeVar
 
+from tdtools.documents import text_of
 from tdtools.errors import FormatError
 from tdtools.models.coreml.mil import (
     FLEXIBLE,
@@ -29,8 +30,8 @@ from tdtools.models.coreml.mil import (
     Variable,
 )
 
-MOST_BYTES = 128 << 20
-MOST_DEPTH = 32
+MAX_BYTES = 128 << 20
+MAX_DEPTH = 32
 
 Item = TypeVar("Item")
 
@@ -68,12 +69,7 @@ class Style(NamedTuple):
 
 def parse(data: bytes) -> tuple[Program, Style]:
     """Return the program in a model.mil. Raises FormatError, with the line and the cause."""
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise FormatError(f"line {line}: this is not UTF-8 text, as MIL must be") from error
-    return _Parser(text).program()
+    return _Parser(text_of(data)).program()
 
 
 class _Parser:
@@ -208,8 +204,8 @@ class _Parser:
             if not (found := _DIMENSION.fullmatch(each)):
                 self._refuse(f"{each.strip()[:24]!r} is not a dimension")
             shape.append(int(found[1] or FLEXIBLE))
-        if len(shape) > MOST_DEPTH:
-            self._refuse(f"a tensor has more than {MOST_DEPTH} dimensions, the limit")
+        if len(shape) > MAX_DEPTH:
+            self._refuse(f"a tensor has more than {MAX_DEPTH} dimensions, the limit")
         return tuple(shape)
 
     def _closing(self, closer: str, start: int) -> int:
@@ -267,8 +263,8 @@ class _Parser:
         self._take(_SPACE)
 
     def _check_depth(self, depth: int) -> None:
-        if depth > MOST_DEPTH:
-            self._refuse(f"it is nested more than {MOST_DEPTH} deep, the limit")
+        if depth > MAX_DEPTH:
+            self._refuse(f"it is nested more than {MAX_DEPTH} deep, the limit")
 
     def _fail(self, expected: str) -> NoReturn:
         rest = self._text[self._at : self._at + 24].partition("\n")[0]

@@ -200,7 +200,7 @@ def _positions(word: Word, layouts: tuple[Layout, ...]) -> tuple[int, ...] | Non
 Item = TypeVar("Item")
 
 # A resized layer moves all later weights. Beyond this many tasks, that would bury the change.
-_MOST_SHIFTED = 3
+_MAX_SHIFTED = 3
 
 
 class Options(NamedTuple):
@@ -424,7 +424,7 @@ def _summarise(diff: Diff) -> Summary:
     unpaired = sum(None in entry.tasks for entry in entries)
     changed = len(entries) - unpaired
     shifted = sum(set(entry.changes) != set(entry.own_changes) for entry in entries)
-    if diff.options.everything or shifted <= _MOST_SHIFTED:
+    if diff.options.everything or shifted <= _MAX_SHIFTED:
         shifted = 0
     else:
         entries = [entry._replace(changes=entry.own_changes) for entry in entries]

@@ -48,7 +48,7 @@ from tdtools.programs.registers.fields import Field
 from tdtools.programs.show.values import Run, lanes_text, standing_text, work_text, zone_of
 
 # More files than this do not fit side by side on paper.
-MOST_COLUMNS = 5
+MAX_COLUMNS = 5
 
 # Stretches of binary digits, and whether each has changed.
 MarkedDigits = Sequence[tuple[str, bool]]
@@ -86,7 +86,7 @@ def diff_html(diff: Diff) -> str:
             **shared_contents(diff, budget, 2 * budget // len(labels), describe),
             "subject": wording.listing(labels) if len(labels) <= 3 else f"{len(labels):,} files",
             "labels": labels,
-            "stacked": len(labels) > MOST_COLUMNS,
+            "stacked": len(labels) > MAX_COLUMNS,
             "programs": diff.programs,
             "estimates": [_fact_row(*row) for row in estimate_rows(diff).items()],
             "splits": Excerpt(
@@ -222,7 +222,7 @@ _SAMPLES = 400
 def sweep_html(sweep: Sweep) -> str:
     variable = sweep.variable
     # The formula takes the place of a file, and more.
-    columns = variable.values if len(variable.values) < MOST_COLUMNS else ()
+    columns = variable.values if len(variable.values) < MAX_COLUMNS else ()
 
     def contents(budget: int) -> dict[str, Any]:
         forecasts, more = excerpt(sweep.forecasts, budget // 256)

@@ -20,6 +20,7 @@ from tdtools.programs.diff.align import Row, Split
 from tdtools.programs.diff.compare import Diff, TaskDiff
 from tdtools.programs.diff.weights import REASONS, Reader, TaskWeights, Weights
 from tdtools.programs.program import Task, descriptor_of
+from tdtools.programs.registers.report import value_text
 from tdtools.programs.show.values import (
     Run,
     fold,
@@ -27,11 +28,10 @@ from tdtools.programs.show.values import (
     offset_of,
     offsets_text,
     standing_text,
-    value_text,
     work_text,
 )
 
-_MOST_FILES = 4
+_MAX_FILES = 4
 
 
 def file_labels(paths: Sequence[str]) -> list[str]:
@@ -204,7 +204,7 @@ def _weight_findings(entries: Sequence[TaskWeights], labels: Sequence[str]) -> I
         yield f"{lanes_title(entry.resized)}: the sizes differ."
     for reason in dict.fromkeys(filter(None, entry.reasons)):
         files = [label for label, own in zip(labels, entry.reasons, strict=True) if own == reason]
-        where = wording.short_listing(files, _MOST_FILES)
+        where = wording.short_listing(files, _MAX_FILES)
         yield f"{lanes_title(entry.not_compared)}: not compared. In {where}, {REASONS[reason]}."
 
 

@@ -113,7 +113,7 @@ def _task_to_read(program: Program, index: int | None) -> Task:
 # A line goes through any two points.
 FEWEST_POINTS = 3
 # With more exceptions than this, a formula hides a curve or a staircase.
-_MOST_EXCEPTIONS = Fraction(1, 4)
+_MAX_EXCEPTIONS = Fraction(1, 4)
 
 # One number per file, or None where it is not known.
 Values = tuple[int | None, ...]
@@ -152,7 +152,7 @@ def fit(ds: tuple[int, ...], values: Values) -> Fit | None:
     for formula, _ in candidates.most_common(3):
         wrong = {d for d, value in known if not formula.gives(d, value)}
         points = tuple(d for d in distinct if d not in wrong)
-        if len(points) >= FEWEST_POINTS and len(wrong) <= _MOST_EXCEPTIONS * len(distinct):
+        if len(points) >= FEWEST_POINTS and len(wrong) <= _MAX_EXCEPTIONS * len(distinct):
             return Fit(formula, points, tuple(sorted(wrong)))
     return None
 
@@ -165,7 +165,7 @@ def _through(d0: int, value0: int, d1: int, value1: int) -> Formula:
 
 _EVERY_D = range(1, LIMIT)
 # Lanes that grow by whole laps are never clear, so the search must end.
-_MOST_NOTCHES_IN_A_ROW = 64
+_MAX_NOTCHES_IN_A_ROW = 64
 
 # In each file, the core and size of each active lane; None if the file lacks the task.
 _Sizes = tuple[tuple[tuple[int, int], ...] | None, ...]
@@ -366,7 +366,7 @@ def _within(lane: LaneSize, laps: int, lines: int) -> range:
 def _nearest_clear(lanes: Sequence[LaneSize] | None, d: int, direction: int) -> int | None:
     if lanes is None:
         return None
-    for _ in range(_MOST_NOTCHES_IN_A_ROW):
+    for _ in range(_MAX_NOTCHES_IN_A_ROW):
         standings = [lane.standing_at(d) for lane in lanes]
         if d not in _EVERY_D or any(each.lane_bytes <= 0 for each in standings):
             break

@@ -52,9 +52,9 @@ CAVEAT = (
     " layer of another size, so compile the size that you choose, and lint it."
 )
 
-_MOST_VALUES = 6
-_MOST_STRETCHES = 4
-_MOST_LISTED = 4
+_MAX_VALUES = 6
+_MAX_STRETCHES = 4
+_MAX_LISTED = 4
 
 
 class FormulaRow(NamedTuple):
@@ -74,7 +74,7 @@ class FormulaRow(NamedTuple):
 def variable_text(variable: Variable) -> str:
     ds = list(dict.fromkeys(variable.values))
     listed = ", ".join(map(str, ds))
-    values = listed if len(ds) <= _MOST_VALUES else f"{span_text(ds)} ({len(ds):,} points)"
+    values = listed if len(ds) <= _MAX_VALUES else f"{span_text(ds)} ({len(ds):,} points)"
     text = f"{variable.name} = {values} in {len(variable.values):,} files"
     if variable.field:
         tasks = sorted(set(variable.tasks))
@@ -213,7 +213,7 @@ def span_text(ds: Sequence[int]) -> str:
 def _where_text(variable: Variable, ds: Sequence[int]) -> str:
     # A bare span would claim the sizes between the files too.
     distinct = list(dict.fromkeys(ds))
-    if len(distinct) <= _MOST_LISTED:
+    if len(distinct) <= _MAX_LISTED:
         return f"at {variable.name} = {', '.join(map(str, distinct))}"
     return f"in {len(ds):,} files of {variable.name} = {span_text(ds)}"
 
@@ -225,7 +225,7 @@ def _stretches_text(variable: Variable, cells: Sequence[str | None]) -> str:
         for text, files in groupby(zip(variable.values, cells, strict=True), lambda file: file[1])
         if text is not None
     ]
-    shown = found if len(found) <= _MOST_STRETCHES else found[: _MOST_STRETCHES - 1]
+    shown = found if len(found) <= _MAX_STRETCHES else found[: _MAX_STRETCHES - 1]
     parts = [f"{text} {_where_text(variable, ds)}" for text, ds in shown]
     if rest := sum(len(ds) for _, ds in found[len(shown) :]):
         parts.append(f"and {wording.count(rest, 'more file')}")
@@ -248,8 +248,8 @@ def _sum(*terms: tuple[Fraction, str]) -> str:
     return text or "0"
 
 
-_MOST_FORECASTS = 5
-_MOST_CROSSINGS = 8
+_MAX_FORECASTS = 5
+_MAX_CROSSINGS = 8
 _UNDER_NAME = " " * len("  TD+0x000-0x000    ")
 
 
@@ -260,7 +260,7 @@ def sweep_text(sweep: Sweep) -> Iterator[Line]:
         yield from _task_group(sweep, entries)
         yield ""
     yield from weight_lines(sweep.diff)
-    shown = sweep.forecasts if sweep.diff.options.everything else sweep.forecasts[:_MOST_FORECASTS]
+    shown = sweep.forecasts if sweep.diff.options.everything else sweep.forecasts[:_MAX_FORECASTS]
     for forecast in shown:
         yield from _forecast(sweep, forecast)
         yield ""
@@ -291,7 +291,7 @@ def _forecast(sweep: Sweep, forecast: Forecast) -> Iterator[Line]:
     yield from paragraph(files_text(sweep, forecast), indent="  ")
     for summary, rows in predictions(sweep, forecast):
         yield from paragraph(summary, indent="  ")
-        shown = rows if sweep.diff.options.everything else rows[:_MOST_CROSSINGS]
+        shown = rows if sweep.diff.options.everything else rows[:_MAX_CROSSINGS]
         if shown:
             yield from table([headings(*NOTCH_COLUMNS), *shown], indent="    ")
         if rest := len(rows) - len(shown):

@@ -8,7 +8,8 @@ from tdtools import wording
 from tdtools.output.terminal import Line, Styled, headings, paragraph, table
 from tdtools.programs.edit.patch import Patched
 from tdtools.programs.lint.report import finding_json
-from tdtools.programs.show.values import fold, value_text
+from tdtools.programs.registers.report import value_text
+from tdtools.programs.show.values import fold
 
 
 def edits_text(patched: Patched) -> Iterator[Line]:

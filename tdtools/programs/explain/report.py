@@ -22,11 +22,12 @@ from tdtools.programs.registers.report import (
     register_json,
     target_title,
     unit_text,
+    value_text,
 )
-from tdtools.programs.show.values import head_text, value_text
+from tdtools.programs.show.values import head_text
 from tdtools.wording import bit_range
 
-_MOST_IN_FULL = 4
+_MAX_IN_FULL = 4
 _KEYS = "abcdefghijklmnopqrstuvwxyzABCDEF"
 
 
@@ -34,7 +35,7 @@ def explain_text(entries: Sequence[Entry], task: Task | None, path: str | None) 
     """Yield each entry in full, or an index of them if there are many."""
     if task and any(isinstance(entry, RegisterEntry | HeadEntry) for entry in entries):
         yield from (f"In task {task.index} of {path}:", "")
-    if len(entries) > _MOST_IN_FULL:
+    if len(entries) > _MAX_IN_FULL:
         yield from table([row for entry in entries for row in _index_rows(entry)])
         yield Styled(f"{len(entries)} matches. Name one to see it in full.", "dim")
         return

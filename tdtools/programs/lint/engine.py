@@ -95,7 +95,7 @@ def _finding(program: Program, rule: Rule, subject: Task | Program, result: obje
     task = subject if isinstance(subject, Task) else None
     if problem.task is not None:
         task = program.tasks[problem.task]
-    finding = Finding(
+    return Finding(
         rule.name,
         problem.severity or rule.severity,
         program.path,
@@ -103,7 +103,5 @@ def _finding(program: Program, rule: Rule, subject: Task | Program, result: obje
         task.index if task else None,
         problem.message,
         problem.data,
+        task.layers if task else (),
     )
-    if task and task.layers:
-        finding.layers = task.layers
-    return finding

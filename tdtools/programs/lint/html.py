@@ -14,9 +14,9 @@ from tdtools.programs.lint.run import FindingGroup, LayerGroup, LintRun, Report
 from tdtools.programs.show.values import standing_text, zone_of
 from tdtools.severity import SEVERITIES
 
-_MOST_BARS = 10
+_MAX_BARS = 10
 # Beyond this, bands at every MiB would fill the plot.
-_MOST_BANDS = 32
+_MAX_BANDS = 32
 
 
 class Bar(NamedTuple):
@@ -120,7 +120,7 @@ def _lane_chart(report: Report, profile: notch.Profile, budget: int) -> Chart:
     standings, period = [group.estimate.worst for group in report.layers], profile.period_bytes
     top = 1.08 * max(period, *(each.lane_bytes for each in standings))
     laps: Sequence[int] = range(1, int(top // period) + 1)
-    if len(laps) > _MOST_BANDS:
+    if len(laps) > _MAX_BANDS:
         laps = sorted({each.laps for each in standings if each.in_notch})
     reach = profile.notch_lines * notch.LINE_BYTES
     unit = period // (4 if top < 1.5 * period else 1)
@@ -178,10 +178,10 @@ def _layer_share(group: LayerGroup) -> _Share:
 def _bars(shares: Sequence[_Share], others: str) -> list[Bar]:
     """Return the bars, the longest first, with the long tail as one."""
     shares = sorted(shares, key=lambda share: -share.time_us)
-    if len(shares) > _MOST_BARS:
-        tail = shares[_MOST_BARS - 1 :]
+    if len(shares) > _MAX_BARS:
+        tail = shares[_MAX_BARS - 1 :]
         sums = sum(each.time_us for each in tail), sum(each.lost_us for each in tail)
-        shares[_MOST_BARS - 1 :] = [_Share(wording.count(len(tail), others), "", *sums)]
+        shares[_MAX_BARS - 1 :] = [_Share(wording.count(len(tail), others), "", *sums)]
     longest = max((share.time_us for share in shares), default=0) or 1
     return [
         Bar(

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tdtools import notch, wording
+from tdtools.notch.profiles import PROFILES
 from tdtools.notch.report import exposure_json
 from tdtools.output.terminal import Line, Span, Styled, headings, paragraph, table
 from tdtools.programs.lint.rule import Finding, Rule
@@ -13,7 +14,7 @@ from tdtools.programs.lint.rules import VALIDITY_RULES
 from tdtools.programs.lint.run import FindingGroup, LintRun, Report
 from tdtools.severity import SEVERITIES
 
-_MOST_NAMES = 3
+_MAX_NAMES = 3
 
 
 def place_text(group: FindingGroup) -> str:
@@ -24,7 +25,7 @@ def place_text(group: FindingGroup) -> str:
         return "the whole program"
     text = wording.tasks(tasks)
     if names := list(dict.fromkeys(each.procedure for each in findings if each.procedure)):
-        few = len(names) <= _MOST_NAMES
+        few = len(names) <= _MAX_NAMES
         text += f" in {wording.listing(names) if few else wording.count(len(names), 'procedure')}"
     return text + wording.layers(layer for finding in findings for layer in finding.layers)
 
@@ -61,7 +62,7 @@ def chip_text(run: LintRun) -> str:
         return run.settings.profile.summary
     if not any(report.findings and report.is_exposed for report in run.reports):
         return ""
-    chips = [each.title for each in notch.PROFILES.values() if each.verdict == "affected"]
+    chips = [each.title for each in PROFILES.values() if each.verdict == "affected"]
     return (
         f"The {wording.listing(chips)} are known to be affected by the notch. Pass --chip to say"
         " which you run on; `tdtools explain chips` lists them."
@@ -69,8 +70,8 @@ def chip_text(run: LintRun) -> str:
 
 
 # With no more than these, a large model fits on a screen.
-_MOST_GROUPS = 5
-_MOST_PROCEDURES = 6
+_MAX_GROUPS = 5
+_MAX_PROCEDURES = 6
 
 
 def lint_text(run: LintRun, everything: bool) -> Iterator[Line]:
@@ -89,7 +90,7 @@ def _file(report: Report, profile: notch.Profile, everything: bool) -> Iterator[
     tasks = wording.count(report.task_count, "task")
     yield [Styled(report.path, "heading"), f"  ({report.target}, {tasks})"]
     groups = report.groups
-    shown = len(groups) if everything or len(groups) == _MOST_GROUPS + 1 else _MOST_GROUPS
+    shown = len(groups) if everything or len(groups) == _MAX_GROUPS + 1 else _MAX_GROUPS
     for group in groups[:shown]:
         first = group.findings[0]
         yield ["  ", Styled(first.severity, first.severity), f" {first.rule}: {place_text(group)}"]
@@ -117,7 +118,7 @@ def _procedures(report: Report, profile: notch.Profile, everything: bool) -> Ite
             wording.duration(each.time_us),
             f"{wording.duration(each.lost_us)} ({share_text(each.lost_us, each.time_us)})",
         ]
-        for name, each in report.costliest_procedures(None if everything else _MOST_PROCEDURES)
+        for name, each in report.costliest_procedures(None if everything else _MAX_PROCEDURES)
     ]
     yield from table(rows, right=range(1, 5), indent="  ")
 

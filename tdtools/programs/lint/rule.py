@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, get_args
 
 from tdtools.errors import UsageError
 from tdtools.severity import SEVERITIES, Severity
@@ -32,7 +32,14 @@ class Problem:
             raise UsageError("a Problem's message must be a string, and its data a mapping")
 
 
-class _FindingFields(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """A problem that a rule found.
+
+    `task` is an index, or None for the whole program. `layers` are the model's layers that the task
+    computes.
+    """
+
     rule: str
     severity: Severity
     path: str
@@ -40,12 +47,6 @@ class _FindingFields(NamedTuple):
     task: int | None
     message: str
     data: Mapping[str, Any]
-
-
-class Finding(_FindingFields):
-    """A problem that a rule found. `task` is an index, or None for the whole program."""
-
-    # The model's layers that the task computes. It is no eighth item, since callers unpack seven.
     layers: tuple[str, ...] = ()
 
 

@@ -7,14 +7,14 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from tdtools import filetypes, notch
 from tdtools.errors import FormatError, UsageError
-from tdtools.files import STDIN, Input, unreadable
+from tdtools.files import STDIN, Input, unreadable, walk
 from tdtools.programs import containers
 from tdtools.programs.lint.engine import blind_spots, is_always_strict, run_rules
 from tdtools.programs.lint.rule import Finding
@@ -68,22 +68,13 @@ def _nothing_in(folder: str) -> str:
 
 
 def _programs_in(top: str, search: Search) -> Iterator[str]:
-    def report(error: OSError) -> None:
-        search.errors.append(unreadable(error.filename, error))
-
-    visited = set()  # links may lead in a circle
-    for folder, folders, names in os.walk(top, onerror=report, followlinks=True):
-        folders.sort()
-        if (real := os.path.realpath(folder)) in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        for path in (Path(folder, name) for name in sorted(names)):
+    for folder, _, names in walk(Path(top), search.errors.append):
+        for path in (folder / name for name in names):
             try:
                 if _is_program(path):
                     yield str(path)
             except OSError as error:
-                report(error)
+                search.errors.append(unreadable(str(path), error))
 
 
 def _is_program(path: Path) -> bool:
@@ -242,9 +233,7 @@ def _with_plain_data(
                 broken.add(finding.rule)
                 place = "the program" if finding.task is None else f"task {finding.task}"
                 errors.append(f"rule {finding.rule} failed on {place}: its data: {error}")
-        copy = finding._replace(data=data)
-        copy.layers = finding.layers
-        return copy
+        return replace(finding, data=data)
 
     return [finding if finding.rule in trusted else plain(finding) for finding in findings]
 

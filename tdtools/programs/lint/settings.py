@@ -12,8 +12,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tdtools.errors import UsageError, did_you_mean
-from tdtools.files import read_toml
+from tdtools.documents import checked, faults_in, parse_toml, toml_text
+from tdtools.errors import FormatError, UsageError, did_you_mean
 from tdtools.notch import M3, Profile, profile_for
 from tdtools.notch.profiles import is_path
 from tdtools.programs.containers.bare import parse_raw
@@ -21,7 +21,7 @@ from tdtools.programs.descriptors.generations import checked_catalog
 from tdtools.programs.lint.rule import Rule
 from tdtools.programs.lint.rules import VALIDITY_RULES, builtin_rules
 from tdtools.programs.registers.maps import name_matcher
-from tdtools.severity import FAIL_LEVELS
+from tdtools.severity import FailLevel
 
 
 def available_rules(plugins: Iterable[str], profile: Profile = M3) -> list[Rule]:
@@ -59,8 +59,13 @@ def _run_file(path: Path) -> ModuleType:
     return module
 
 
-_KEYS = {"select": list, "ignore": list, "fail-on": str, "chip": str, "strict": bool}
-_TYPE_NAMES = {list: "a list of names", str: "text", bool: "true or false"}
+_TYPES = {
+    "select": tuple[str, ...],
+    "ignore": tuple[str, ...],
+    "fail-on": FailLevel,
+    "chip": str,
+    "strict": bool,
+}
 # Checking out a repository and linting it must never run that repository's code.
 _PLUGIN_KEYS = ("plugin", "plugins")
 _ONLY_TABLE = "tdtools reads only [tool.tdtools.lint]"
@@ -75,7 +80,7 @@ class Settings:
 
     select: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
-    fail_on: str = "warning"
+    fail_on: FailLevel = "warning"
     chip: str | None = None
     strict: bool = False
     plugins: tuple[str, ...] = ()
@@ -89,8 +94,6 @@ class Settings:
 
         `select` also clears `ignore`, and `strict` adds the validity rules to the file's `select`.
         """
-        if flags.get("fail_on") not in (None, *FAIL_LEVELS):
-            raise UsageError(f"--fail-on must be one of {', '.join(FAIL_LEVELS)}")
         base = self
         if flags.get("select"):
             base = replace(self, ignore=())
@@ -141,21 +144,19 @@ def read_settings(folder: Path) -> Settings:
     """Read the nearest pyproject.toml in or above `folder` that has lint's table."""
     warnings: list[str] = []
     for path in (parent / "pyproject.toml" for parent in (folder, *folder.parents)):
-        document = _read_document(path)
-        try:
+        with faults_in(path, UsageError):
+            document = _read_document(path)
             table = _lint_table(document)
             warnings += (f"{path}: {warning}" for warning in _ignored(document))
             if table is not None:
                 return replace(_settings(table, path), warnings=tuple(warnings))
-        except UsageError as error:
-            raise UsageError(f"{path}: {error}") from None
     return Settings(warnings=tuple(warnings))
 
 
 def _read_document(path: Path) -> dict[str, Any]:
     try:
-        return read_toml(path) if path.is_file() else {}
-    except UsageError:
+        return parse_toml(toml_text(path)) if path.is_file() else {}
+    except FormatError:
         # Another project's broken file is not our business. UTF-16 has NULs between its letters.
         if b"tdtools" in path.read_bytes().replace(b"\0", b""):
             raise
@@ -195,22 +196,11 @@ def _ignored(document: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _settings(table: Mapping[str, Any], source: Path) -> Settings:
-    values: dict[str, Any] = {}
-    for given, value in table.items():
-        key, where = given.replace("_", "-"), f"tool.tdtools.lint.{given}"
-        if key in _PLUGIN_KEYS:
-            continue
-        if key not in _KEYS:
-            raise UsageError(f"{where}: unknown key{did_you_mean(key, _KEYS)}")
-        items = value if isinstance(value, list) else ()
-        if not isinstance(value, _KEYS[key]) or not all(isinstance(item, str) for item in items):
-            raise UsageError(f"{where}: must be {_TYPE_NAMES[_KEYS[key]]}")
-        if key == "fail-on" and value not in FAIL_LEVELS:
-            raise UsageError(f"{where}: must be one of {', '.join(FAIL_LEVELS)}")
-        values[key.replace("-", "_")] = tuple(value) if isinstance(value, list) else value
+    given = {key.replace("_", "-"): table[key] for key in table if key not in _PLUGIN_KEYS}
+    values = checked(given, _TYPES, "tool.tdtools.lint.")
     if (chip := values.get("chip")) and is_path(chip, source.parent):
         values["chip"] = str(source.parent / chip)
-    return Settings(**values, source=source)
+    return Settings(**{key.replace("-", "_"): values[key] for key in values}, source=source)
 
 
 def _matches(rule: Rule, patterns: tuple[str, ...]) -> bool:

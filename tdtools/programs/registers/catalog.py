@@ -2,19 +2,18 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
+from tdtools.documents import faults_in, parse_toml, toml_text
 from tdtools.errors import SchemaError
-from tdtools.files import toml_bytes, toml_errors
 from tdtools.programs.registers.overlays import TOP_KEYS, Draft, Map, Table, build_map, split_table
 
 _SHIPPED = Path(__file__).parents[2] / "schemas"
 if _SHIPPED.is_file():  # a clone without symlinks, as on Windows, has a file in place of the link
-    _SHIPPED = _SHIPPED.parents[2] / "schemas"
+    _SHIPPED = _SHIPPED.parents[1] / "schemas"
 
 Overlays = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -29,7 +28,7 @@ class SchemaFile:
     @cached_property
     def settings(self) -> Table:
         """The keys before the first table. Finding a generation need not parse every map."""
-        with toml_errors(self.path, SchemaError):
+        with faults_in(self.path, SchemaError):
             top = re.split(r"^\s*\[\w", self.text, maxsplit=1, flags=re.MULTILINE)[0]
             return split_table(_parse(top), TOP_KEYS, "")[0]
 
@@ -82,13 +81,13 @@ class Catalog:
             lineage.insert(0, parent)
         lineage += [file for file, amended in self.amendments() if amended == target]
         for file in lineage:
-            with toml_errors(file.path, SchemaError):
+            with faults_in(file.path, SchemaError):
                 draft.lay(_parse(file.text))
-        with toml_errors(lineage[-1].path, SchemaError):
+        with faults_in(lineage[-1].path, SchemaError):
             return build_map(target, draft, map_class)
 
     def _parent(self, file: SchemaFile) -> str:
-        with toml_errors(file.path, SchemaError):
+        with faults_in(file.path, SchemaError):
             return self.resolve(file.settings["extends"])
 
 
@@ -120,10 +119,8 @@ def _subtype(file: SchemaFile) -> int:
 
 
 def _read(path: Path) -> SchemaFile:
-    with toml_errors(path, SchemaError):
-        data = toml_bytes(path)
-        utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        return SchemaFile(path, data.decode("utf-16" if utf16 else "utf-8-sig"))
+    with faults_in(path, SchemaError):
+        return SchemaFile(path, toml_text(path))
 
 
-_parse = cache(tomllib.loads)
+_parse = cache(parse_toml)

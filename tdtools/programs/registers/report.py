@@ -8,13 +8,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from construct import Float16l, Float32l
+
 from tdtools import wording
 from tdtools.errors import SchemaError
 from tdtools.output.terminal import Line, Styled, paragraph, printable
 from tdtools.programs.registers.fields import HEADER, Field, Register
 from tdtools.programs.registers.maps import RegisterMap
-from tdtools.programs.show.values import value_text
-from tdtools.wording import bit_range
+from tdtools.wording import bit_range, number_text
 
 EVIDENCE = {
     "file": "real values fit it",
@@ -22,6 +23,7 @@ EVIDENCE = {
     "inferred": "taken from a neighbouring generation",
     "disputed": "sources disagree",
 }
+_FLOATS = {"fp16": Float16l, "fp32": Float32l}
 
 
 def schema_text(schema: RegisterMap) -> Iterator[Line]:
@@ -241,3 +243,19 @@ def _identifier(text: str) -> str:
 def _comment(text: str) -> str:
     """Return a one-line comment that the text can neither end nor nest another in."""
     return f"/* {re.sub(r'(?<=[*])(?=/)|(?<=/)(?=[*])|(?<=[?])(?=[?])', ' ', printable(text))} */"
+
+
+def meaning(field: Field, number: int) -> str | None:
+    """Return what hex does not show: an enum's name, a float, or a count in decimal."""
+    if field.unit in _FLOATS:
+        struct = _FLOATS[field.unit]
+        return f"{struct.parse(number.to_bytes(struct.sizeof(), 'little')):.6g}"
+    if field.unit in ("elements", "words") and number >= 10:
+        return str(number)
+    return field.label(number)
+
+
+def value_text(field: Field, number: int) -> str:
+    """Return a field's value with its meaning, as in "2 (fp16)"."""
+    explained = meaning(field, number)
+    return f"{number_text(number)} ({explained})" if explained else number_text(number)

@@ -5,17 +5,13 @@ from functools import lru_cache
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from construct import Float16l, Float32l
-
 from tdtools import notch, wording
 from tdtools.output.terminal import Span, Styled
 from tdtools.programs.descriptors.packets import Head
 from tdtools.programs.operations import Lane, Signature, signature_of
 from tdtools.programs.program import Program, Task, descriptor_of
-from tdtools.programs.registers.fields import WORD_BYTES, Field, FieldRef
-from tdtools.wording import number_text
+from tdtools.programs.registers.fields import WORD_BYTES, FieldRef
 
-_FLOATS = {"fp16": Float16l, "fp32": Float32l}
 _SHORTEST_PROGRESSION = 3
 
 
@@ -71,22 +67,6 @@ def _run_length(elements: Sequence[tuple[FieldRef, Sequence[int | None]]]) -> in
         length = 1 + sum(1 for _ in equal)
         return 1 if None in first or (any(first) and length < _SHORTEST_PROGRESSION) else length
     return 1
-
-
-def meaning(field: Field, number: int) -> str | None:
-    """Return what hex does not show: an enum's name, a float, or a count in decimal."""
-    if field.unit in _FLOATS:
-        struct = _FLOATS[field.unit]
-        return f"{struct.parse(number.to_bytes(struct.sizeof(), 'little')):.6g}"
-    if field.unit in ("elements", "words") and number >= 10:
-        return str(number)
-    return field.label(number)
-
-
-def value_text(field: Field, number: int) -> str:
-    """Return a field's value with its meaning, as in "2 (fp16)"."""
-    explained = meaning(field, number)
-    return f"{number_text(number)} ({explained})" if explained else number_text(number)
 
 
 def offset_of(task: Task, name: str) -> int | None:

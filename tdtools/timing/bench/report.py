@@ -10,7 +10,7 @@ from tdtools.output.terminal import Line, Span, Styled, paragraph, table
 from tdtools.timing.bench.compare import Comparison, FunctionComparison, Side
 from tdtools.timing.table import ENGINE
 
-_MOST_MOVES = 8
+_MAX_MOVES = 8
 _PLACES = {
     ENGINE: "on the Neural Engine",
     "cpu": "on the CPU",
@@ -40,11 +40,11 @@ def comparison_text(comparison: Comparison) -> Iterator[Line]:
             ["Did its layers stay on the engine?", *_stayed(function)],
         ]
         yield from table(answers, indent="  ")
-        for layer, operation, device in function.moves[:_MOST_MOVES]:
+        for layer, operation, device in function.moves[:_MAX_MOVES]:
             whole = f", a part of {layer}," if layer != operation else ""
             yield f"    {operation}{whole} runs {_PLACES[device]}"
-        if function.moves[_MOST_MOVES:]:
-            yield f"    and {len(function.moves) - _MOST_MOVES:,} more; --format json has them"
+        if function.moves[_MAX_MOVES:]:
+            yield f"    and {len(function.moves) - _MAX_MOVES:,} more; --format json has them"
     yield from ["", _CONCLUSIONS[comparison.verdict]]
 
 

@@ -1,15 +1,12 @@
 """Builds one-layer models over a range of sizes, times them, and records each sample."""
 
 import csv
-import io
-import logging
 import os
 import random
 import shutil
 import tempfile
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
@@ -18,12 +15,13 @@ import numpy as np
 
 from tdtools import wording
 from tdtools.errors import UsageError
-from tdtools.files import draft_for, unwritable
+from tdtools.extras import quietly
+from tdtools.files import drafting, unwritable
 from tdtools.models.coreml.protobuf import proto
-from tdtools.notch import chip_name
+from tdtools.notch.profiles import chip_name
 from tdtools.timing.bench.mac import Mac
 from tdtools.timing.bench.runtime import CoreML, Entry, Input, Runtime, started
-from tdtools.timing.shapes import MOST_BYTES, Shape
+from tdtools.timing.shapes import MAX_BYTES, Shape
 from tdtools.timing.table import ENGINE, read_table
 
 Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
@@ -31,7 +29,7 @@ Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
 # A 1×1 conv on this many rows is reported to reach the engine, where a lone `linear` does not.
 ROWS = 32
 # No more than this is compiled and loaded at once.
-BATCH_BYTES, BATCH_SIZES = MOST_BYTES, 40
+BATCH_BYTES, BATCH_SIZES = MAX_BYTES, 40
 
 _HEADER = "series,in_channels,out_channels,rows,bits,split,device,time_us,chip,system"
 _RESULT = "y"
@@ -70,9 +68,8 @@ def _build(shape: Shape, folder: Path) -> Path:
     noise = np.random.default_rng(shape).random((shape.outputs, shape.inputs, 1, 1), np.float32)
     weight = (np.copysign(noise + 0.5, noise - 0.5) / shape.inputs**0.5).astype(np.float16)
     opset, source = coremltools.target.iOS16, Builder.TensorSpec(_input(shape).shape, types.fp16)
-    draft = draft_for(folder / shape.name).with_suffix(".mlpackage")
-    try:
-        with _quietly():
+    with drafting(folder / shape.name, ".mlpackage") as draft:
+        with quietly():
             coremltools.convert(
                 Builder.program([source], opset_version=opset)(
                     lambda x: Builder.conv(x=x, weight=weight, name=_RESULT)
@@ -84,20 +81,6 @@ def _build(shape: Shape, folder: Path) -> Path:
                 package_dir=str(draft),
             )
         return draft.rename(folder / shape.name)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Hide the converter's progress bars and warnings."""
-    logger = logging.getLogger("coremltools")
-    logger.disabled = True
-    try:
-        with redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.disabled = False
 
 
 def _input(shape: Shape) -> Input:

@@ -10,12 +10,12 @@ from scipy.linalg import orth
 from scipy.ndimage import median_filter
 from scipy.optimize import least_squares, nnls
 
-from tdtools.notch import NOTCH_LINES
+from tdtools.notch.profiles import NOTCH_LINES
 from tdtools.timing.fit.sizes import MIB, SLOW, Floats, Mask, Sizes
 
 # Residuals are logarithms of time in units of this, so the loss flattens beyond a few times 5%.
 _SCALE = 0.05
-_LEAST_NOISE, MOST_NOISE = 0.01, 0.15
+_LEAST_NOISE, MAX_NOISE = 0.01, 0.15
 # What is expected of the terms that the data may not settle.
 _SERIES_US, _SERIES_SHARE, _DRIFT_SHARE, _DRIFT_US = 30, 0.02, 0.08, 150
 _USUAL_WIDTH = 190
@@ -81,7 +81,7 @@ class Curve:
     @property
     def tolerance(self) -> float:
         """The factor by which a time may miss the curve and still be no outlier."""
-        return max(SLOW, float(np.exp(4 * min(self.noise, MOST_NOISE))))
+        return max(SLOW, float(np.exp(4 * min(self.noise, MAX_NOISE))))
 
     def without_notch(self) -> Self:
         return replace(self, period=None)

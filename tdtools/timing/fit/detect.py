@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from tdtools.notch import LINE_BYTES, NOTCH_LINES
-from tdtools.timing.fit.curve import MOST_NOISE, Curve, fit_curve
+from tdtools.notch import LINE_BYTES
+from tdtools.notch.profiles import NOTCH_LINES
+from tdtools.timing.fit.curve import MAX_NOISE, Curve, fit_curve
 from tdtools.timing.fit.sizes import MIB, SLOW, Floats, Mask, Sizes
 
 SHORTEST, LONGEST = MIB // 8, 8 * MIB
@@ -21,7 +22,7 @@ _CHANCE, _CHANCE_AT_START = 0.05, 0.25
 # In a long table with less noise than single calls have, and no other slow row, it is far smaller.
 _CHANCE_IF_STEADY, _STEADY_SIZES, _STEADY_NOISE = 0.005, 24, 0.025
 # The rows near one multiple may share a cause, so together they give no more than these odds.
-_MOST_PER_LAP = log(1000)
+_MAX_PER_LAP = log(1000)
 # The distances from the centre, in lines, up to which a notch may make every size slow.
 _REACHES = (4, 32, 64, 128)
 _ROUND = sorted(
@@ -76,7 +77,7 @@ def _confirm(sizes: Sizes, best: int, dips: Mask, priors: Mapping[int, float]) -
         curve, used = fit_curve(sizes, everything, periods[-1])
     # Only the dips that one time per lap explains count in the end.
     misses = curve.misses(sizes)
-    dips = dips & (abs(np.log(misses)) < max(0.15, 3 * min(curve.noise, MOST_NOISE)))
+    dips = dips & (abs(np.log(misses)) < max(0.15, 3 * min(curve.noise, MAX_NOISE)))
     dips &= curve.time_us(sizes) > SLOW**0.5 * curve.without_notch().time_us(sizes)
     fast, chances = sizes.is_fast | (misses < 1 / SLOW), _chances(sizes, periods[-1], curve.noise)
     least = min(priors.values())
@@ -122,7 +123,7 @@ def _log_odds(sizes: Sizes, period: int, dips: Mask, fast: Mask, chances: Floats
         inside = distance[near] <= reach
         is_at_start = np.bincount(lap, at_start & inside) > 0
         per_lap = np.bincount(lap, weights * inside) - log(_CHANCE_AT_START) * is_at_start
-        totals.append(per_lap.clip(-_MOST_PER_LAP, _MOST_PER_LAP).sum())
+        totals.append(per_lap.clip(-_MAX_PER_LAP, _MAX_PER_LAP).sum())
     return float(np.logaddexp.reduce(totals)) - log(len(_REACHES))
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from tdtools import wording
-from tdtools.notch import CORES, LINE_BYTES, NOTCH_LINES
-from tdtools.timing.fit.curve import MOST_NOISE, Curve, fit_curve
+from tdtools.notch import CORES, LINE_BYTES
+from tdtools.notch.profiles import NOTCH_LINES
+from tdtools.timing.fit.curve import MAX_NOISE, Curve, fit_curve
 from tdtools.timing.fit.detect import CONVINCING_ODDS, Notch, find_notch
 from tdtools.timing.fit.result import (
     Fit,
@@ -26,7 +27,7 @@ from tdtools.timing.shapes import LANE_BYTES_PER_INPUT
 from tdtools.timing.table import LeftOut, Table
 
 # A figure whose standard error is a larger share of it than this is not reported.
-_MOST_ERROR = 0.25
+_MAX_ERROR = 0.25
 # With a larger standard error than this, a figure may well be 10% off.
 _ROUGH_ERROR = 0.07
 # Within this many lines of the centre, a size has nearly all of the notch's loss.
@@ -76,7 +77,7 @@ def _judge(sizes: Sizes, notch: Notch | None) -> tuple[FitVerdict, str, Curve | 
         evidence = f"{_dips_text(sizes, notch)} It may be a notch, but chance could explain it."
     elif fast.sum() > slow.sum():
         curve, used = fit_curve(sizes, np.ones(len(sizes), bool))
-        if curve.noise <= MOST_NOISE:
+        if curve.noise <= MAX_NOISE:
             lanes = lane_text(*np.unique(sizes.place(MIB)[0][fast | (centred & used)]) * MIB)
             evidence = f"Layers with lanes of {lanes} are about as fast as the sizes beside them."
             return "no dip", evidence, curve, used
@@ -133,7 +134,7 @@ def _with_figures(fit: Fit, sizes: Sizes, curve: Curve, notch: Notch | None) -> 
     errors = {}
 
     def known(name: str, term: str, figure: float, digits: int) -> float | None:
-        if not (error := curve.errors.get(term, np.inf)) <= _MOST_ERROR:
+        if not (error := curve.errors.get(term, np.inf)) <= _MAX_ERROR:
             return None
         errors[name] = round(error, 4)
         return round(figure, digits)

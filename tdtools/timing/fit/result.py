@@ -96,7 +96,7 @@ class Fit:
         note = f"Its figures were fitted to the single layers of {table}"
         if self.verdict == "no dip":
             note = f"{note}." if any(figures.values()) else ""
-            return make_profile(self.chip, "reported unaffected", self.evidence, figures, note)
+            return make_profile(self.chip, "reported unaffected", self.evidence, note, **figures)
         period = likeliest(self.periods)
         is_borrowed = self.period_bytes is None and period == M3.period_bytes
         figures |= {
@@ -106,7 +106,7 @@ class Fit:
         }
         note = f"{note}, and a whole model can lose more." if any(figures.values()) else ""
         note = f"{note} {self.assumption}".strip()
-        return make_profile(self.chip, "affected", self.evidence, figures, note)
+        return make_profile(self.chip, "affected", self.evidence, note, **figures)
 
     def _lap_us(self, period: int) -> float | None:
         speed = self.notch_bandwidth_gb_s

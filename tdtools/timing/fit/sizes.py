@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tdtools.errors import FormatError
-from tdtools.notch import CORES, LINE_BYTES, NOTCH_LINES
+from tdtools.notch import CORES, LINE_BYTES
+from tdtools.notch.profiles import NOTCH_LINES
 from tdtools.timing.table import LeftOut, Sample, Table
 
 Floats = NDArray[np.float64]
@@ -26,12 +27,12 @@ SMALL_BYTES, AMPLE_BYTES = 8_000_000, 16_000_000
 SLOW = 1.3
 # "No dip" rules out a notch in which weights take this many times as long to stream.
 MILDEST_NOTCH = 1.5
-MOST_SIZES = 10_000
-MOST_SERIES = 50
+MAX_SIZES = 10_000
+MAX_SERIES = 50
 
 # The most that others report for the cost of a call, and for the step in long tasks.
-_MOST_CALL_US = 250
-_MOST_STEP_US = 195
+_MAX_CALL_US = 250
+_MAX_STEP_US = 195
 _NEIGHBOURS = 5
 _NOTCH_BYTES = NOTCH_LINES * LINE_BYTES
 
@@ -123,7 +124,7 @@ class Sizes:
                 other = clear[nearest.clip(0, len(clear) - 1)]
                 growth, time = self.lane[own] / self.lane[other], self.time[other]
                 # The call's share is unknown: up to half of a like size, or all of a half size.
-                call = np.minimum(_MOST_CALL_US, time * np.minimum(growth / 2, 1))
+                call = np.minimum(_MAX_CALL_US, time * np.minimum(growth / 2, 1))
                 bound = np.minimum(
                     MILDEST_NOTCH * growth * time, call + MILDEST_NOTCH * growth * (time - call)
                 )
@@ -157,10 +158,10 @@ class Sizes:
         share = (size - lane[low]) / (lane[high] - lane[low])
         bounds = [
             time[above],
-            time[below] * size / lane[below] + _MOST_STEP_US,
-            ((1 - share) * (time[low] + _MOST_STEP_US) + share * time[high]).ravel(),
+            time[below] * size / lane[below] + _MAX_STEP_US,
+            ((1 - share) * (time[low] + _MAX_STEP_US) + share * time[high]).ravel(),
             # A split of the same size is a control in any series, but its call may cost less.
-            time[~own & self.is_split & (lane == size)] + _MOST_CALL_US,
+            time[~own & self.is_split & (lane == size)] + _MAX_CALL_US,
         ]
         return float(np.concatenate(bounds).min(initial=np.inf))
 
@@ -171,8 +172,8 @@ def merge_rows(table: Table) -> tuple[Sizes, list[LeftOut]]:
     for sample in table.samples:
         shape = sample.in_channels, sample.out_channels, sample.is_split
         groups[sample.lane_bytes, sample.series, shape].append(sample)
-    _check_limit(groups, MOST_SIZES, "sizes", table)
-    _check_limit((sample.series for sample in table.samples), MOST_SERIES, "series", table)
+    _check_limit(groups, MAX_SIZES, "sizes", table)
+    _check_limit((sample.series for sample in table.samples), MAX_SERIES, "series", table)
     kept, left_out = [], []
     for _, rows in sorted(groups.items()):
         limit = SLOW * median_low(row.time_us for row in rows)

@@ -99,7 +99,7 @@ def test_damage_is_named(cli, save, damaged, cause):
 def test_a_file_past_the_limit_is_refused_unread(save):
     path = save(TEXT, "model.mil")
     with path.open("r+b") as file:
-        file.truncate(text.MOST_BYTES + 1)
+        file.truncate(text.MAX_BYTES + 1)
     with pytest.raises(FormatError, match="larger than 128 MiB"):
         plan(path)
 

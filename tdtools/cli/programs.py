@@ -1,0 +1,50 @@
+"""The options and the ending that the commands on compiled programs share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from tdtools.cli.common import conclude
+from tdtools.programs.load import load_partial
+from tdtools.programs.program import Program
+
+FileArgument = Annotated[
+    str, typer.Argument(metavar="FILE", help="A .hwx or .anec file, or - for standard input.")
+]
+RawOption = Annotated[
+    str | None,
+    typer.Option(
+        "--raw", metavar="TARGET", help="Read a bare task stream of a target such as h14."
+    ),
+]
+SchemaOption = Annotated[
+    list[Path] | None,
+    typer.Option("--schema", metavar="FILE.toml", help="Lay your own registers over a target's."),
+]
+TaskOption = Annotated[
+    list[str] | None,
+    typer.Option("--task", metavar="RANGE", help="Only these tasks, such as 3, 0-5 or 1,7-."),
+]
+FieldOption = Annotated[
+    list[str] | None,
+    typer.Option("--field", metavar="GLOB", help="Only these values, such as 'kernel_dma.*'."),
+]
+PluginOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--plugin", metavar="FILE.py", help="Load rules from a file, or a module by name."
+    ),
+]
+
+
+def open_program(path: str, raw: str | None, overlays: Sequence[Path] | None) -> Program:
+    """Decode as much of a file as can be. `finish` reports the rest."""
+    return load_partial(path, raw=raw, schema=overlays or ())
+
+
+def finish(*programs: Program, found: bool = False) -> NoReturn:
+    """Conclude with the warnings and errors of these programs."""
+    warnings = [f"{each.path}: {warning}" for each in programs for warning in each.warnings]
+    conclude(warnings, [str(error) for each in programs for error in each.errors], found=found)
