@@ -1,4 +1,4 @@
-"""The recipe for `git diff` in docs/diff.md, run as it is written, with real git."""
+"""The recipe for `git diff` in docs/programs/diff.md, run as it is written, with real git."""
 
 import os
 import re
@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[3]
 
 @pytest.mark.skipif(not shutil.which("git"), reason="there is no git on PATH")
 def test_the_recipe(tmp_path):
-    section = (ROOT / "docs/diff.md").read_text(encoding="utf-8").partition("## With `git diff`")[2]
+    section = (ROOT / "docs/programs/diff.md").read_text(encoding="utf-8").partition("## With `git diff`")[2]
     repository = tmp_path / "my models"
     (repository / "sub").mkdir(parents=True)
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}

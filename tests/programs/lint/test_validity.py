@@ -393,7 +393,7 @@ def test_the_builder_ends_the_network_unless_it_is_told():
 
 
 def test_every_rule_explains_itself_and_is_in_the_docs():
-    page = (Path(__file__).parents[3] / "docs/validity.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs/programs/lint.md").read_text(encoding="utf-8")
     for rule in VALIDITY_RULES:
         parts = [part.partition(":")[0] for part in rule.description.split("\n\n")[1:]]
         assert parts == ["What goes wrong", "Evidence", "Example", "Fix"], rule.name

@@ -264,5 +264,5 @@ def test_the_help_says_experimental_and_loads_nothing_heavy():
 
 @pytest.mark.parametrize("output", ["text", "toml"])
 def test_the_manual_shows_real_output(cli, output):
-    manual = (build.FOLDER.parent.parent / "docs/recover.md").read_text(encoding="utf-8")
+    manual = (build.FOLDER.parent.parent / "docs/programs/recover.md").read_text(encoding="utf-8")
     assert cli("recover", LIBRARY, "--target", "h16", "--format", output).out in manual
