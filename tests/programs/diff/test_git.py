@@ -14,7 +14,11 @@ ROOT = Path(__file__).parents[3]
 
 @pytest.mark.skipif(not shutil.which("git"), reason="there is no git on PATH")
 def test_the_recipe(tmp_path):
-    section = (ROOT / "docs/programs/diff.md").read_text(encoding="utf-8").partition("## With `git diff`")[2]
+    section = (
+        (ROOT / "docs/programs/diff.md")
+        .read_text(encoding="utf-8")
+        .partition("## With `git diff`")[2]
+    )
     repository = tmp_path / "my models"
     (repository / "sub").mkdir(parents=True)
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
