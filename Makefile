@@ -14,7 +14,7 @@ demo: $(INSTALLED)
 	$(BIN)/tdtools lint fixtures/mlp.hwx; test $$? -eq 1
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest -n auto
 
 check: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -9,15 +9,17 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
 from tdtools import notch
+from tdtools.documents import bounded, checked
 from tdtools.errors import UsageError, did_you_mean
 from tdtools.notch.splits import MAX_CHANNELS, Axis, Layer, most_channels, split_layer
-from tdtools.severity import FAIL_LEVELS, FailLevel, Severity
+from tdtools.severity import FailLevel, Severity
 from tdtools.wording import first_few
 
 Chip = str | os.PathLike[str] | notch.Profile | None
+Bits = Literal[16, 8, 6, 4]
 Globs = str | Iterable[str] | None
 
 
@@ -48,21 +50,16 @@ class Options(NamedTuple):
 def make_options(
     chip: Chip, axis: Axis, rows: int | None, only: Globs, ignore: Globs, fail_on: FailLevel
 ) -> Options:
-    check_choice("axis", axis, get_args(Axis))
-    check_choice("fail_on", fail_on, FAIL_LEVELS)
-    check_counts(rows=rows)
+    check_keywords(axis=axis, fail_on=fail_on, rows=rows)
     return Options(notch.profile_for(chip), axis, rows, _globs(only), _globs(ignore), fail_on)
 
 
-def check_choice(keyword: str, value: object, choices: Collection[object]) -> None:
-    if value not in choices:
-        raise UsageError(f"`{keyword}` must be one of {', '.join(map(str, choices))}")
-
-
-def check_counts(**counts: int | None) -> None:
-    for keyword, count in counts.items():
-        if count is not None and not (isinstance(count, int) and 1 <= count <= MAX_CHANNELS):
-            raise UsageError(f"`{keyword}` must be from 1 to {MAX_CHANNELS}, not {count!r}")
+def check_keywords(**given: object) -> None:
+    """Raise UsageError for a keyword of `plan` or `split` whose value is neither valid nor None."""
+    count = bounded(int, 1, MAX_CHANNELS)
+    choices = {"axis": Axis, "bits": Bits, "fail_on": FailLevel}
+    values = {f"`{key}`": value for key, value in given.items() if value is not None}
+    checked(values, {f"`{key}`": choices.get(key, count) for key in given})
 
 
 def _globs(given: Globs) -> tuple[str, ...]:
@@ -128,8 +125,8 @@ class BeforeAfter(NamedTuple):
 class Usage(NamedTuple):
     """What is known of a layer besides its shape.
 
-    No cut may part a `step` of channels, and none is possible if there is an `obstacle`. A layer of
-    a config or a checkpoint is not converted yet, so a converter may still cut or compress it.
+    Piece sizes must be multiples of `step`, and there can be no pieces if there is an `obstacle`. A
+    layer of a config or a checkpoint is not converted yet, so a converter may still change it.
     """
 
     rows: int | None
@@ -148,19 +145,20 @@ def advise(layer: Layer, options: Options, usage: Usage) -> Advice:
     leaves_engine = layer.in_channels > profile.most_in_channels and not usage.is_convolution
     is_hit = _has_loss(layer.lane_bytes, profile)
     risk = None if is_hit else _risk(layer, profile)
-    excuse = _excuse(has_many_rows, profile)
+    exemption = _exemption(has_many_rows, profile)
     limits = list(_limits(layer, profile, leaves_engine))
 
     severity = standing.severity
-    is_at_risk = usage.is_converted and (limits or (risk and not excuse))
-    if has_many_rows if severity else is_at_risk:
+    is_exempt = severity and has_many_rows
+    is_at_risk = not severity and usage.is_converted and (limits or (risk and not exemption))
+    if is_exempt or is_at_risk:
         severity = "note"
     pieces = reason = None
     may_gain = is_hit or risk or (leaves_engine and axis == "in")
-    if (is_hit and not excuse) or (options.only and may_gain):
+    if (is_hit and not exemption) or (options.only and may_gain):
         pieces, reason = _cut(layer, options, usage, leaves_engine)
     notes = [] if pieces else limits
-    if not (pieces or reason) and (remark := excuse if is_hit else not excuse and risk):
+    if not (pieces or reason) and (remark := exemption if is_hit else not exemption and risk):
         notes.append(f"{remark}; name it with `only` to cut it all the same")
 
     def time_us(each: Layer) -> float:
@@ -190,11 +188,11 @@ def advise(layer: Layer, options: Options, usage: Usage) -> Advice:
 
 
 def _has_loss(lane_bytes: int, profile: notch.Profile) -> bool:
-    """Say whether a lane has a loss, or on a spared chip whether it would have one elsewhere."""
+    """Say whether a lane has a loss, or on an unaffected chip whether it has one on an M3."""
     return notch.standing(lane_bytes, notch.M3 if profile.is_unaffected else profile).lost_us > 0
 
 
-def _excuse(has_many_rows: bool, profile: notch.Profile) -> str | None:
+def _exemption(has_many_rows: bool, profile: notch.Profile) -> str | None:
     """Return why a layer on the notch loses nothing."""
     if has_many_rows:
         return f"from {MANY_ROWS} rows, the compiler is reported to avoid the notch by itself"

@@ -29,7 +29,7 @@ from tdtools.models.config import (
     quantisation_notes,
 )
 from tdtools.models.layers import Model, NamedLayer
-from tdtools.models.safetensors import Folder, LocalFolder, Tensor, Tensors
+from tdtools.models.safetensors import Folder, LocalFolder, TensorInfo, Tensors
 from tdtools.notch.splits import Layer
 from tdtools.wording import first_few, in_natural_order, shared_pattern
 
@@ -129,7 +129,7 @@ class Classifier:
             return True
         return not (dtype.startswith(("F", "BF")) or (dtype == "I8" and self._is_int8))
 
-    def _is_table(self, name: str, tensor: Tensor) -> bool:
+    def _is_table(self, name: str, tensor: TensorInfo) -> bool:
         leaf = leaf_of(name)
         return bool(
             len(tensor.shape) == 2
@@ -143,7 +143,7 @@ class Classifier:
         bias = self._tensors.get(f"{module_of(name)}.bias")
         return bias.shape[0] if bias and len(bias.shape) == 1 else None
 
-    def _classify(self, name: str, tensor: Tensor) -> Weight | Unsized | None:
+    def _classify(self, name: str, tensor: TensorInfo) -> Weight | Unsized | None:
         last, shape = name.rpartition(".")[2].lower(), tensor.shape
         is_weight = bool(_WEIGHT.search(name))
         if _NORM.search(leaf_of(name)) or tensor.dtype in ("BOOL", "I64"):
@@ -172,7 +172,7 @@ class Classifier:
             is_transposed = self._has_conv1d and leaf_of(name) in _CONV1D_MODULES
         return Weight(name, Layer(rows, columns) if is_transposed else Layer(columns, rows))
 
-    def _convolution(self, name: str, tensor: Tensor) -> Weight | Unsized:
+    def _convolution(self, name: str, tensor: TensorInfo) -> Weight | Unsized:
         if tensor.framework == "mlx":
             outputs, *kernel, inputs = tensor.shape
         else:
@@ -212,7 +212,7 @@ _OTHER_TABLE = re.compile(r"per_layer|pos|wpe")
 _SMALL = 1 << 18
 
 
-def find_layers(tensors: Tensors, config: Config, path: str) -> Model:
+def model_of(tensors: Tensors, config: Config, path: str) -> Model:
     """Return the model that some tensors make up. `config` is empty if there is none."""
     classifier = Classifier(tensors, config)
     found = sorted(classifier.weights(), key=lambda weight: in_natural_order(weight.name))
@@ -366,7 +366,7 @@ def read_files(folder: Folder, names: Sequence[str], config: Config | None = Non
     """Return the layers in some of a folder's files, or in the shards that an index lists."""
     tensors = safetensors.read_tensors(folder, names)
     config = _config_in(folder) if config is None else config
-    model = find_layers(tensors, config, folder.path())
+    model = model_of(tensors, config, folder.path())
     if not model.layers and not model.unsized:
         raise FormatError("it holds the weights of no layer", path=folder.path(names[0]))
     shard = safetensors.SHARD.fullmatch(names[0])

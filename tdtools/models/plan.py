@@ -19,8 +19,7 @@ from tdtools.models.advice import (
     Options,
     Usage,
     advise,
-    check_choice,
-    check_counts,
+    check_keywords,
     make_options,
     notes_on,
     streaming_us,
@@ -32,7 +31,7 @@ from tdtools.models.layers import Model, NamedLayer
 from tdtools.models.survey import (
     Survey,
     Unchecked,
-    distant_second_forms,
+    duplicate_packages,
     require_program,
     selection_notes,
     survey_coreml,
@@ -42,7 +41,6 @@ from tdtools.severity import FailLevel, Severity, reaches
 
 ModelPath = str | os.PathLike[str]
 
-BITS = (16, 8, 6, 4)
 
 _EXTRA = "only a note, as the config lacks it; pass the .safetensors file or its index to count it"
 
@@ -111,13 +109,13 @@ def plan(
     hf://ORG/NAME. Without it, `in_channels` and `out_channels` give one layer's shape.
     """
     options = make_options(chip, axis, rows, only, ignore, fail_on)
-    check_counts(
+    check_keywords(
+        bits=bits,
         in_channels=in_channels,
         out_channels=out_channels,
         lm_head_shards=lm_head_shards,
         lm_head_tile=lm_head_tile,
     )
-    check_choice("bits", 16 if bits is None else bits, BITS)
     if lm_head_shards and lm_head_tile:
         raise UsageError("pass `lm_head_shards` or `lm_head_tile`, not both")
     given = [path] if isinstance(path, str | os.PathLike) else path or ()
@@ -214,7 +212,7 @@ class _Planner:
                 if COMPILED not in map(form_of, paths):
                     raise
                 self._failures.append(PlanError(shown(path), str(error)))
-        twins |= distant_second_forms(surveys)
+        twins |= duplicate_packages(surveys)
         self._surveys += (survey for path, survey in surveys.items() if path not in twins)
         if names := wording.listing([path.name for path in twins.values()]):
             self._notes.append(f"A model that is there in both forms counts once: {names}.")

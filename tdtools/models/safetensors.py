@@ -23,7 +23,7 @@ _LENGTH_BYTES = 8
 _MAX_RANK = 16
 
 
-class Tensor(NamedTuple):
+class TensorInfo(NamedTuple):
     """A tensor's type, as the header spells it, and its shape. `framework` is the one that saved
     it, such as "pt" or "mlx", if the header says."""
 
@@ -32,7 +32,7 @@ class Tensor(NamedTuple):
     framework: str | None = None
 
 
-Tensors = dict[str, Tensor]
+Tensors = dict[str, TensorInfo]
 
 
 class Folder(Protocol):
@@ -108,7 +108,7 @@ def read_tensors(folder: Folder, names: Sequence[str]) -> Tensors:
     return {name: each for tensors in folder.read_headers(names) for name, each in tensors.items()}
 
 
-def parse_tensor(name: str, dtype: Any, shape: Any, metadata: Any) -> Tensor:
+def parse_tensor(name: str, dtype: Any, shape: Any, metadata: Any) -> TensorInfo:
     """Return a header's entry, if it is well formed."""
     is_shape = isinstance(shape, list) and all(type(size) is int and size >= 0 for size in shape)
     if not isinstance(dtype, str) or not is_shape:
@@ -116,7 +116,9 @@ def parse_tensor(name: str, dtype: Any, shape: Any, metadata: Any) -> Tensor:
     if len(shape) > _MAX_RANK or (len(shape) > 1 and max(shape) > MAX_CHANNELS):
         limits = f"{_MAX_RANK} dimensions of {MAX_CHANNELS:,}"
         raise FormatError(f"{name[:200]} has a shape past the limit, {limits}")
-    return Tensor(dtype, tuple(shape), metadata.get("format") if type(metadata) is dict else None)
+    return TensorInfo(
+        dtype, tuple(shape), metadata.get("format") if type(metadata) is dict else None
+    )
 
 
 def _listed_shards(folder: Folder, index: str) -> list[str]:
@@ -143,7 +145,10 @@ def _read_header(file: Input) -> Tensors:
     if len(text) < length:
         cause = f"it is cut off after {len(text):,} of its header's {length:,} bytes"
         raise FormatError(f"{cause}; download it again")
-    header = parse_json(text)
+    try:
+        header = parse_json(text)
+    except FormatError as error:
+        raise FormatError("its header is damaged; download it again") from error
     metadata = header.pop("__metadata__", None)
     entries = ((name, entry if isinstance(entry, dict) else {}) for name, entry in header.items())
     return {

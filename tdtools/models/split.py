@@ -33,7 +33,7 @@ from tdtools.models.coreml.save import Progress, check_weights, save, stored_byt
 from tdtools.models.survey import (
     Survey,
     Unchecked,
-    distant_second_forms,
+    duplicate_packages,
     label,
     require_program,
     rows_of,
@@ -124,7 +124,7 @@ def split(
         compiled_too = second_forms(paths)
         paths = [each for each in paths if form_of(each) or each not in compiled_too]
         surveys = {each: survey_coreml(open_model(each), str(each), options) for each in paths}
-    twins = second_forms(paths) | distant_second_forms(surveys)
+    twins = second_forms(paths) | duplicate_packages(surveys)
     distinct = [survey for each, survey in surveys.items() if each not in twins]
     groups = [group for survey in distinct for group in survey.groups]
     notes = [*(note for survey in distinct for note in survey.notes), *notes_on(groups)]

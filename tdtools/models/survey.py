@@ -80,7 +80,10 @@ class Survey:
 
 
 def selection_notes(surveys: Sequence[Survey], options: Options) -> list[str]:
-    """Return notes on what `only` and `ignore` left out. Raises UsageError for a vain `only`."""
+    """Return notes on what `only` and `ignore` left out.
+
+    Raises UsageError if `only` matches no layer.
+    """
     notes = options.check_globs({name for each in surveys for name in each.names})
     if left_out := sum(each.left_out for each in surveys):
         given = ["`only`"] * bool(options.only) + ["`ignore`"] * bool(options.ignore)
@@ -216,7 +219,7 @@ def _grouped(operations: Iterable[AdvisedOperation], path: str) -> list[LayerGro
     ]
 
 
-def distant_second_forms(surveys: Mapping[Path, Survey]) -> dict[Path, Path]:
+def duplicate_packages(surveys: Mapping[Path, Survey]) -> dict[Path, Path]:
     """Return each package that another folder has compiled, with the same name and layers."""
 
     def identity(path: Path) -> object:

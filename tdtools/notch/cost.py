@@ -10,7 +10,7 @@ from tdtools.notch.profiles import LINE_BYTES, M3, Profile
 from tdtools.severity import Severity
 
 
-class Lane(Protocol):
+class LaneLike(Protocol):
     """One core's share of a task's weights."""
 
     @property
@@ -20,9 +20,9 @@ class Lane(Protocol):
     def __hash__(self) -> int: ...
 
 
-class Task(Protocol):
+class HasLanes(Protocol):
     @property
-    def lanes(self) -> tuple[Lane, ...]: ...
+    def lanes(self) -> tuple[LaneLike, ...]: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,13 +101,13 @@ def standing(lane_bytes: int, profile: Profile = M3) -> Standing:
     return Standing(lane_bytes, laps, lines - laps * lap, profile)
 
 
-def estimate(lanes: Iterable[Lane], profile: Profile = M3) -> Estimate | None:
+def estimate(lanes: Iterable[LaneLike], profile: Profile = M3) -> Estimate | None:
     """Return the cost of a task's lanes, which is that of the slowest, or None without lanes."""
     return _estimate(tuple(lanes), profile)
 
 
 @lru_cache(1 << 12)
-def _estimate(lanes: tuple[Lane, ...], profile: Profile) -> Estimate | None:
+def _estimate(lanes: tuple[LaneLike, ...], profile: Profile) -> Estimate | None:
     if not lanes:
         return None
     sizes = {size: standing(size, profile) for size in {lane.size for lane in lanes}}
@@ -126,7 +126,7 @@ def _estimate(lanes: tuple[Lane, ...], profile: Profile) -> Estimate | None:
     return Estimate(worst, cores, time, lost, _grade(worst, lost))
 
 
-def exposure(tasks: Iterable[Task], profile: Profile = M3) -> Exposure:
+def exposure(tasks: Iterable[HasLanes], profile: Profile = M3) -> Exposure:
     """Return the summed estimates of these tasks, each run once."""
     parts = []
     for lanes, count in Counter(task.lanes for task in tasks).items():

@@ -215,7 +215,7 @@ def read_profile(path: Path) -> Profile:
                 f"a chip profile needs format_version = {PROFILE_VERSION}; `tdtools fit -o` writes"
                 " one, and a later format needs a later tdtools"
             )
-        table = checked({"verdict": None, **table}, types)
+        checked({"verdict": None, **table}, types)
     return make_profile(table.pop("name", "") or path.stem, **table)
 
 

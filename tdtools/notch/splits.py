@@ -18,7 +18,7 @@ MAX_PIECES = 1024
 MAX_CHANNELS = (1 << 31) - 1
 
 
-class Table(NamedTuple):
+class BlockTable(NamedTuple):
     """Palettes or scales, of which each block of input and output channels has `bits`."""
 
     bits: int
@@ -38,7 +38,7 @@ class Layer(NamedTuple):
     bits: "int | Fraction" = 16
     kernel_area: int = 1
     may_widen: bool = False
-    tables: tuple[Table, ...] = ()
+    tables: tuple[BlockTable, ...] = ()
 
     @property
     def lane_bytes(self) -> int:
@@ -85,8 +85,8 @@ def split_layer(
 ) -> tuple[int, ...] | None:
     """Return the fewest near-equal pieces that miss the notch, largest first, or None.
 
-    No piece is past the chip's limit along `axis`, and no cut goes through a `block` of channels,
-    such as share a scale or a palette.
+    No piece is past the chip's limit along `axis`, and piece sizes are multiples of `block`, the
+    channels that share a scale or a palette.
     """
     if preferred := _fewest_pieces(layer, axis, lcm(PREFERRED_STEP, block), profile):
         return preferred

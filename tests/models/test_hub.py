@@ -226,7 +226,7 @@ def test_a_config_is_the_last_resort(server):
         ("hf://org/m", {"m.gguf": WEIGHTS}, "a GGUF model"),
         ("hf://org/m", {"unet/m.safetensors": WEIGHTS}, "pass one of them: hf://org/m/unet"),
         ("hf://org/m", {"model.safetensors": WEIGHTS}, "header is damaged"),
-        ("hf://org/m", {"config.json": b"{"}, "not a config.json"),
+        ("hf://org/m", {"config.json": b"{"}, "not JSON"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

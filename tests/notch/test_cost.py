@@ -118,7 +118,7 @@ def test_a_profile_reads_back(save, chip):
     [
         ('verdict = "affected"', "needs format_version = 1"),
         ('format_version = 2\nverdict = "affected"', "a later tdtools"),
-        ('format_version = 1\nverdict = "slow"', "verdict must be one of"),
+        ('format_version = 1\nverdict = "slow"', "verdict: must be one of"),
         ('format_version = 1\nverdict = "affected"\nlap_ms = 1', "did you mean lap_us"),
         ('format_version = 1\nverdict = "affected"\nbandwidth_gb_s = 0', "must be a number from"),
         ('format_version = 1\nverdict = "affected"\nlap_us = nan', "must be a number from"),

@@ -1,12 +1,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from tdtools.cli import common
 from tdtools.cli.common import ChipOption, FailOnOption, FormatOption
 from tdtools.errors import UsageError
+from tdtools.models.advice import Bits
 from tdtools.models.plan import IncompletePlanError, plan
 from tdtools.models.report import plan_json, plan_text, with_flags
 from tdtools.notch.splits import Axis
@@ -56,7 +57,7 @@ def run(
         int | None, typer.Option("--out", metavar="N", help="One layer's output channels.")
     ] = None,
     bits: Annotated[
-        Literal[16, 8, 6, 4] | None,
+        Bits | None,
         typer.Option(
             "--bits", help="Bits per weight, for a model not yet converted.  [default: 16]"
         ),

@@ -5,8 +5,8 @@ from fractions import Fraction
 from math import gcd, prod
 from typing import NamedTuple
 
-from tdtools.models.coreml.mil import FLEXIBLE, Operation, Shape, Value
-from tdtools.notch.splits import Table
+from tdtools.models.coreml.mil import FLEXIBLE, Dims, Operation, Value
+from tdtools.notch.splits import BlockTable
 
 _AFFINE = "constexpr_affine_dequantize"
 _BLOCKWISE = "constexpr_blockwise_shift_scale"
@@ -32,7 +32,7 @@ class Literal(NamedTuple):
     """A value. `shape` and `bits` are its type's, unless it is a flat string of packed indices."""
 
     value: Value
-    shape: Shape
+    shape: Dims
     bits: int
 
     @property
@@ -47,7 +47,7 @@ class Computed(NamedTuple):
     """
 
     op: Operation
-    shape: Shape
+    shape: Dims
     operands: "Mapping[str, Constant]"
     bulk: Literal
     is_sparse: bool
@@ -116,7 +116,7 @@ def _chain(constant: Constant) -> Iterator[tuple[Computed, Constant]]:
         constant = inner
 
 
-def name_of(constant: Constant) -> str | None:
+def weight_name_of(constant: Constant) -> str | None:
     """Return the name of a weight, which operations such as a cast do not change."""
     ops = (each.op for each, _ in _chain(constant))
     return next((op.outputs[0].name for op in ops if op.type.startswith("const")), None)
@@ -130,7 +130,7 @@ def bits_per_weight(constant: Constant) -> Fraction:
     return bits
 
 
-def tables_of(constant: Constant, in_axis: int, out_axis: int) -> Iterator[Table]:
+def tables_of(constant: Constant, in_axis: int, out_axis: int) -> Iterator[BlockTable]:
     """Yield the palettes, scales and offsets that go with a weight."""
     sizes = constant.shape[in_axis], constant.shape[out_axis]
     for outer, _ in _chain(constant):
@@ -142,7 +142,7 @@ def tables_of(constant: Constant, in_axis: int, out_axis: int) -> Iterator[Table
             table = outer.operands[name]
             inputs, outputs = (table.shape[axes[name]] if name in axes else 1 for axes in along)
             bits = prod(table.shape) * min(bulk_of(table).bits, 16) // (inputs * outputs)
-            yield Table(bits, -(-sizes[0] // inputs), -(-sizes[1] // outputs))
+            yield BlockTable(bits, -(-sizes[0] // inputs), -(-sizes[1] // outputs))
         in_axis, out_axis = (axes[weights] for axes in along)
 
 

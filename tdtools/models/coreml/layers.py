@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tdtools.models.coreml import constants
 from tdtools.models.coreml.constants import Computed, Constant
-from tdtools.models.coreml.mil import FLEXIBLE, Block, Function, Operation, Program, Variable
+from tdtools.models.coreml.mil import FLEXIBLE, Function, MilBlock, MilProgram, Operation, Variable
 from tdtools.models.coreml.shapes import Shapes
 from tdtools.notch.splits import Axis, Layer
 
@@ -74,7 +74,7 @@ class LayerOperation:
 
     @property
     def weight_name(self) -> str | None:
-        return constants.name_of(self.operands.weight)
+        return constants.weight_name_of(self.operands.weight)
 
     @property
     def storage(self) -> object:
@@ -100,7 +100,7 @@ class ProgramLayers:
     other_readers: dict[object, str] = field(default_factory=dict)
 
 
-def find_layers(program: Program) -> ProgramLayers:
+def find_layers(program: MilProgram) -> ProgramLayers:
     """Return the layers of every function, branch and loop. Call it while `interpreting`."""
     found = ProgramLayers()
     for function in sorted(program.functions, key=lambda each: each.name):
@@ -121,7 +121,7 @@ class _Search:
         self._dequantized: dict[str, Quantisation] = {}
         self._quantized: dict[str, Quantisation] = {}
 
-    def run(self, body: Block) -> None:
+    def run(self, body: MilBlock) -> None:
         first = len(self._found.layers)
         for variable in self._function.inputs:
             flexible = self._function.flexible_inputs.get(variable.name)
@@ -132,7 +132,7 @@ class _Search:
             if self._reads[result := layer.op.outputs[0].name] == 1:
                 layer.quantize = self._quantized.get(result)
 
-    def _visit(self, block: Block) -> None:
+    def _visit(self, block: MilBlock) -> None:
         for variable in block.inputs:
             self._shapes.define(variable)
         for op in block.operations:
@@ -187,7 +187,7 @@ class _Search:
             is_dense = op.type in ("linear", "matmul")
             what = f"a batched {op.type}" if is_dense else f"the weights of {op.type}"
         if given:
-            weight = constants.name_of(max(given, key=lambda each: prod(each.shape)))
+            weight = constants.weight_name_of(max(given, key=lambda each: prod(each.shape)))
             reason = f"no lane size is known for {what}"
             unsized = UnsizedOperation(op.name, weight, self._function, reason, largest_lane)
             self._found.unsized.append(unsized)

@@ -12,7 +12,7 @@ from tdtools import filetypes
 from tdtools.errors import FormatError
 from tdtools.files import reading, unreadable
 from tdtools.models.coreml import protobuf, text
-from tdtools.models.coreml.mil import Offsets, Program
+from tdtools.models.coreml.mil import MilProgram, Offsets
 from tdtools.wording import in_natural_order
 
 PACKAGE, COMPILED = ".mlpackage", ".mlmodelc"
@@ -34,7 +34,7 @@ class ProgramFile(NamedTuple):
     """
 
     path: Path
-    programs: Mapping[str, Program]
+    programs: Mapping[str, MilProgram]
     serialise: Callable[[Offsets], bytes]
 
     def weight_file(self, name: str) -> Path:

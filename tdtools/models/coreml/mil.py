@@ -48,7 +48,7 @@ class Slice(NamedTuple):
 
 FLEXIBLE = -1
 
-Shape = tuple[int, ...]
+Dims = tuple[int, ...]
 Element = bool | int | float | str
 
 
@@ -59,7 +59,7 @@ class Type(NamedTuple):
     """
 
     element: str
-    shape: Shape = ()
+    shape: Dims = ()
     source: str | bytes | None = None
 
     @property
@@ -132,7 +132,7 @@ class Operation:
     outputs: list[Variable]
     inputs: dict[str, Binding]
     attributes: dict[str, Value]
-    blocks: "Sequence[Block]" = ()
+    blocks: "Sequence[MilBlock]" = ()
 
     @property
     def name(self) -> str:
@@ -158,7 +158,7 @@ class Operation:
 
 
 @dataclass(slots=True, eq=False)
-class Block:
+class MilBlock:
     inputs: list[Variable]
     operations: list[Operation]
     outputs: list[str]
@@ -168,8 +168,8 @@ class Block:
 class FlexibleInput(NamedTuple):
     """The smallest shape that an input may have, and its default, which is () if none is given."""
 
-    smallest: Shape
-    default: Shape
+    smallest: Dims
+    default: Dims
 
 
 @dataclass(slots=True, eq=False)
@@ -182,10 +182,10 @@ class Function:
     name: str
     inputs: list[Variable]
     attributes: dict[str, Value]
-    bodies: dict[str, Block]
+    bodies: dict[str, MilBlock]
     flexible_inputs: Mapping[str, FlexibleInput]
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[MilBlock]:
         """Yield each body, and then the blocks of its branches and loops."""
         return _with_nested(self.bodies.values())
 
@@ -194,7 +194,7 @@ class Function:
 
 
 @dataclass(slots=True, eq=False)
-class Program:
+class MilProgram:
     attributes: dict[str, Value]
     functions: list[Function]
 
@@ -213,11 +213,11 @@ class Program:
 Offsets = Mapping[Stored, int]
 
 
-def new_value(element: str, shape: Shape, elements: Iterable[Element]) -> Value:
+def new_value(element: str, shape: Dims, elements: Iterable[Element]) -> Value:
     return Value(Type(element, shape), Inline(tuple(elements)))
 
 
-def _with_nested(blocks: Iterable[Block]) -> Iterator[Block]:
+def _with_nested(blocks: Iterable[MilBlock]) -> Iterator[MilBlock]:
     for block in blocks:
         yield block
         for op in block.operations:

@@ -12,14 +12,14 @@ from tdtools.models.coreml.mil import (
     FLEXIBLE,
     Argument,
     Binding,
-    Block,
     Element,
     Encoded,
     FlexibleInput,
     Function,
+    MilBlock,
+    MilProgram,
     Offsets,
     Operation,
-    Program,
     Stored,
     Type,
     Value,
@@ -61,7 +61,7 @@ def stages(spec: Message, name: str = "") -> Iterator[tuple[str, Message]]:
         yield from stages(stage, f"{name}/model{number}".lstrip("/"))
 
 
-def read_program(spec: Message) -> Program:
+def read_program(spec: Message) -> MilProgram:
     described = {each.name: each for each in spec.description.functions}
     functions = [
         Function(
@@ -76,7 +76,7 @@ def read_program(spec: Message) -> Program:
         )
         for name, function in sorted(spec.mlProgram.functions.items())
     ]
-    return Program(_read_attributes(spec.mlProgram), functions)
+    return MilProgram(_read_attributes(spec.mlProgram), functions)
 
 
 def _flexible_inputs(description: Message) -> Iterator[tuple[str, FlexibleInput]]:
@@ -93,7 +93,7 @@ def _flexible_inputs(description: Message) -> Iterator[tuple[str, FlexibleInput]
             yield feature.name, FlexibleInput(min(shapes, key=prod), tuple(array.shape))
 
 
-def _read_block(block: Message) -> Block:
+def _read_block(block: Message) -> MilBlock:
     operations = [
         Operation(
             op.type,
@@ -105,7 +105,7 @@ def _read_block(block: Message) -> Block:
         for op in block.operations
     ]
     inputs = _read_variables(block.inputs)
-    return Block(inputs, operations, list(block.outputs), _read_attributes(block))
+    return MilBlock(inputs, operations, list(block.outputs), _read_attributes(block))
 
 
 def _read_variables(variables: Sequence[Message]) -> list[Variable]:
@@ -170,7 +170,7 @@ def _decode(source: bytes, kind: Type) -> Sequence[Element]:
     return [((field & (1 << bits) - 1) ^ sign) - sign for field in fields]
 
 
-def write_program(program: Program, spec: Message, offsets: Offsets) -> None:
+def write_program(program: MilProgram, spec: Message, offsets: Offsets) -> None:
     """Put `program` in the place of the one that `spec` holds."""
     _write_attributes(program.attributes, spec.mlProgram, offsets)
     for function in program.functions:
@@ -181,7 +181,7 @@ def write_program(program: Program, spec: Message, offsets: Offsets) -> None:
             _write_block(body, message.block_specializations[opset], offsets)
 
 
-def _write_block(block: Block, message: Message, offsets: Offsets) -> None:
+def _write_block(block: MilBlock, message: Message, offsets: Offsets) -> None:
     _write_variables(block.inputs, message.inputs)
     _write_attributes(block.attributes, message, offsets)
     message.outputs.extend(block.outputs)

@@ -23,11 +23,11 @@ from tdtools.models.coreml.mil import (
 from tdtools.notch.splits import Axis
 
 # A part of an axis, from 0 to 1, so that it fits a weight and its scales alike.
-Span = tuple[Fraction, Fraction]
+Portion = tuple[Fraction, Fraction]
 
 
 def smallest_step(layer: LayerOperation, axis: Axis) -> int:
-    """Return the number of channels that no cut may part. Raises UncuttableError."""
+    """Return the number that piece sizes must be multiples of. Raises UncuttableError."""
     operands = layer.operands
     if layer.op.type == "conv_transpose":
         raise UncuttableError("a conv_transpose cannot be rewritten")
@@ -88,7 +88,7 @@ class _Editor:
                     kept.append(op)
             block.operations = kept[::-1]
 
-    def _concatenated(self, layer: LayerOperation, spans: Sequence[Span]) -> Operation:
+    def _concatenated(self, layer: LayerOperation, spans: Sequence[Portion]) -> Operation:
         operands, result = layer.operands, layer.op.outputs[0]
         # A vector has no axis of rows, in the operand or in the result.
         is_vector = len(layer.source.type.shape) == 1
@@ -110,7 +110,7 @@ class _Editor:
         }
         return Operation("concat", [result], inputs, {})
 
-    def _requantised(self, quantize: Quantisation, part: Variable, axis: int, span: Span) -> str:
+    def _requantised(self, quantize: Quantisation, part: Variable, axis: int, span: Portion) -> str:
         """Quantise a piece's result as the whole's is, and undo it: `concat` takes no int8.
 
         The whole is then quantised as before, which gives the same integers again.
@@ -122,7 +122,7 @@ class _Editor:
         inverse = Operation("dequantize", [], inputs, {})
         return self._add(inverse, f"{part.name}_dequantized", part.type)
 
-    def _summed(self, layer: LayerOperation, spans: Sequence[Span]) -> Operation:
+    def _summed(self, layer: LayerOperation, spans: Sequence[Portion]) -> Operation:
         result, bias = layer.op.outputs[0], layer.operands.bias
         parts: list[str] = []
         # Only the first piece adds the bias, but coremltools never writes a linear without one.
@@ -144,7 +144,7 @@ class _Editor:
             total = self._add(addition, f"{result.name}_sum", result.type)
         return Operation("add", [result], {"x": total, "y": parts[-1]}, {})
 
-    def _source_part(self, layer: LayerOperation, span: Span) -> str:
+    def _source_part(self, layer: LayerOperation, span: Portion) -> str:
         """Slice a piece's activations. Quantised ones are sliced first, and then dequantised."""
         stem, rank = f"{layer.op.outputs[0].name}_input", len(layer.source.type.shape)
         axis = layer.operands.source_axis % rank
@@ -165,7 +165,9 @@ class _Editor:
         op = self._quantisation(layer.dequantize, part, axis, span)
         return self._add(op, f"{stem}_dequantized", layer.source.type.resized(axis, stop - start))
 
-    def _quantisation(self, whole: Quantisation, source: str, axis: int, span: Span) -> Operation:
+    def _quantisation(
+        self, whole: Quantisation, source: str, axis: int, span: Portion
+    ) -> Operation:
         op = whole.op.copy()
         op.inputs["input"] = source
         cut = constants.per_channel(whole.operands, axis, len(whole.source.type.shape))
@@ -184,14 +186,14 @@ class _Editor:
         self._superseded.add(constant.op)
         return self._add(op, f"{op.outputs[0].name}_piece", op.outputs[0].type)
 
-    def _with_weight(self, layer: LayerOperation, span: Span) -> Operation:
+    def _with_weight(self, layer: LayerOperation, span: Portion) -> Operation:
         operands, piece = layer.operands, layer.op.copy()
         axis = operands.weight_axes[self._axis]
         self._cut_operand(piece, operands.weight_parameter, operands.weight, axis, span)
         return piece
 
     def _cut_operand(
-        self, op: Operation, parameter: str, whole: Constant, axis: int, span: Span
+        self, op: Operation, parameter: str, whole: Constant, axis: int, span: Portion
     ) -> None:
         if isinstance(whole, Computed):
             op.inputs[parameter] = self._cut_computed(whole, axis, span)
@@ -200,7 +202,7 @@ class _Editor:
         else:
             op.inputs[parameter] = _cut_literal(whole, axis, span)
 
-    def _cut_computed(self, whole: Computed, axis: int, span: Span) -> str:
+    def _cut_computed(self, whole: Computed, axis: int, span: Portion) -> str:
         piece, output = whole.op.copy(), whole.op.outputs[0]
         kind = output.type.resized(axis, _share(whole.shape[axis], span))
         for name, inner_axis in constants.aligned(whole, axis):
@@ -231,11 +233,11 @@ def _named(op: Operation, name: str) -> Operation:
     return op
 
 
-def _share(size: int, span: Span) -> int:
+def _share(size: int, span: Portion) -> int:
     return int(size * (span[1] - span[0]))
 
 
-def _cut_literal(whole: Literal, axis: int, span: Span) -> Value:
+def _cut_literal(whole: Literal, axis: int, span: Portion) -> Value:
     kind, content = whole.value
     part = Slice(whole.shape, whole.bits, axis, *(int(whole.shape[axis] * edge) for edge in span))
     is_flat = whole.shape != kind.shape

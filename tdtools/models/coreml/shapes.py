@@ -8,7 +8,7 @@ from math import prod
 
 from tdtools.models.coreml import constants
 from tdtools.models.coreml.constants import Constant
-from tdtools.models.coreml.mil import FLEXIBLE, Argument, Operation, Shape, Variable
+from tdtools.models.coreml.mil import FLEXIBLE, Argument, Dims, Operation, Variable
 
 # Each flexible dimension of these operations' results is the same dimension of their first operand.
 _KEEPING = """
@@ -27,7 +27,7 @@ class Shapes:
     def __init__(self, known: Mapping[str, Constant]) -> None:
         self._known = known
         self.declared: dict[str, Variable] = {}
-        self.smallest: dict[str, Shape] = {}
+        self.smallest: dict[str, Dims] = {}
 
     def define(self, variable: Variable, smallest: Sequence[int] = ()) -> None:
         shape = variable.type.shape
@@ -46,7 +46,7 @@ class Shapes:
                     smallest = ()
             self.define(variable, smallest)
 
-    def _infer(self, op: Operation, result: Shape) -> Sequence[int]:
+    def _infer(self, op: Operation, result: Dims) -> Sequence[int]:
         first = next((key for key in ("x", "input", "query", "values") if key in op.inputs), "")
         x = self._shape(op, first) if first else ()
         if op.type in _KEEPING or op.type.startswith("reduce_"):
@@ -86,7 +86,7 @@ class Shapes:
                     sizes[axis] = max(sizes[axis], smallest[axis])
         return sizes
 
-    def _sliced(self, op: Operation, x: Shape) -> list[int]:
+    def _sliced(self, op: Operation, x: Dims) -> list[int]:
         """Return the sizes of the axes that a slice takes whole."""
         begin, stride, to_end, dropped = (
             self._integers(op, key) or [0] * len(x)
@@ -98,7 +98,7 @@ class Shapes:
             if not dropped[axis]
         ]
 
-    def _convolved(self, op: Operation, x: Shape) -> list[int]:
+    def _convolved(self, op: Operation, x: Dims) -> list[int]:
         kernel, ones = self._shape(op, "weight")[2:], [1] * (len(x) - 2)
         strides, dilations = (self._integers(op, key) or ones for key in ("strides", "dilations"))
         style = constants.operand(op, "pad_type", self._known)
@@ -111,14 +111,14 @@ class Shapes:
             sizes.append(FLEXIBLE if size == FLEXIBLE else max(1, -(-span // strides[axis])))
         return sizes
 
-    def _declared(self, op: Operation, parameter: str) -> Shape:
+    def _declared(self, op: Operation, parameter: str) -> Dims:
         argument = op.arguments(parameter)[0]
         return (self.declared[argument] if isinstance(argument, str) else argument).type.shape
 
-    def _shape(self, op: Operation, parameter: str) -> Shape:
+    def _shape(self, op: Operation, parameter: str) -> Dims:
         return self._smallest(op.arguments(parameter)[0])
 
-    def _smallest(self, argument: Argument) -> Shape:
+    def _smallest(self, argument: Argument) -> Dims:
         return self.smallest[argument] if isinstance(argument, str) else argument.type.shape
 
     def _integers(self, op: Operation, parameter: str) -> Sequence[int]:
@@ -128,7 +128,7 @@ class Shapes:
         return constants.integers(constant)
 
 
-def _reshaped(declared: Shape, smallest: Shape, result: Shape) -> list[int]:
+def _reshaped(declared: Dims, smallest: Dims, result: Dims) -> list[int]:
     if FLEXIBLE in smallest:
         return []
     total = prod(smallest) // prod(size for size in result if size != FLEXIBLE)

@@ -14,16 +14,16 @@ from tdtools.models.coreml.mil import (
     FLEXIBLE,
     Argument,
     Binding,
-    Block,
+    Dims,
     Element,
     Encoded,
     FlexibleInput,
     Function,
     Inline,
+    MilBlock,
+    MilProgram,
     Offsets,
     Operation,
-    Program,
-    Shape,
     Stored,
     Type,
     Value,
@@ -67,7 +67,7 @@ class Style(NamedTuple):
     ending: str
 
 
-def parse(data: bytes) -> tuple[Program, Style]:
+def parse(data: bytes) -> tuple[MilProgram, Style]:
     """Return the program in a model.mil. Raises FormatError, with the line and the cause."""
     return _Parser(text_of(data)).program()
 
@@ -81,13 +81,13 @@ class _Parser:
         self._depth = 0
         self._types: dict[str, Type] = {}
 
-    def program(self) -> tuple[Program, Style]:
+    def program(self) -> tuple[MilProgram, Style]:
         self._skip(0)
         self._expect("program")
         self._expect("(")
         version = self._need(_NAME, "a version")
         self._expect(")")
-        program = Program(self._attributes(), [])
+        program = MilProgram(self._attributes(), [])
         self._expect("{")
         while not (program.functions and self._accept("}")):
             program.functions.append(self._function())
@@ -108,7 +108,7 @@ class _Parser:
         self._expect(";")
         return Function(name, inputs, attributes, {opset: body}, _flexible_inputs(attributes))
 
-    def _block(self, inputs: list[Variable]) -> Block:
+    def _block(self, inputs: list[Variable]) -> MilBlock:
         self._depth += 1
         self._check_depth(self._depth)
         self._expect("{")
@@ -118,7 +118,7 @@ class _Parser:
         self._expect("->")
         self._expect("(")
         self._depth -= 1
-        return Block(inputs, operations, self._items(lambda: self._need(_NAME, "a name"), ")"))
+        return MilBlock(inputs, operations, self._items(lambda: self._need(_NAME, "a name"), ")"))
 
     def _operation(self) -> Operation:
         outputs = [] if _CALL.match(self._text, self._at) else self._items(self._variable, "=")
@@ -198,7 +198,7 @@ class _Parser:
         self._skip(end)
         return Type("", (), self._text[start:end])
 
-    def _shape(self, text: str) -> Shape:
+    def _shape(self, text: str) -> Dims:
         shape = []
         for each in text.split(",") if text.strip() else ():
             if not (found := _DIMENSION.fullmatch(each)):
@@ -298,8 +298,8 @@ def _decode(source: str, kind: Type) -> list[Element]:
 def _flexible_inputs(attributes: Mapping[str, Value]) -> dict[str, FlexibleInput]:
     flexible = attributes.get("FlexibleShapeInformation")
     source = str(flexible.content[0]) if flexible else ""
-    shapes: dict[str, list[Shape]] = {}
-    defaults: dict[str, Shape] = {}
+    shapes: dict[str, list[Dims]] = {}
+    defaults: dict[str, Dims] = {}
     _, *sections = re.split(r'\(\s*"(\w+)"\s*,', source)
     for title, section in zip(sections[::2], sections[1::2], strict=True):
         for name, lists in re.findall(r'"([^"]*+)"\s*,\s*(\[[-\d\s,\[\]]*+)', section):
@@ -319,7 +319,7 @@ def _flexible_inputs(attributes: Mapping[str, Value]) -> dict[str, FlexibleInput
     }
 
 
-def unparse(program: Program, style: Style, offsets: Offsets) -> bytes:
+def unparse(program: MilProgram, style: Style, offsets: Offsets) -> bytes:
     """Return a program's text, laid out as Apple's compiler lays it out."""
     return ("\n".join(_Printer(style, offsets).program(program)) + style.ending).encode()
 
@@ -328,7 +328,7 @@ class _Printer(NamedTuple):
     style: Style
     offsets: Offsets
 
-    def program(self, program: Program) -> Iterator[str]:
+    def program(self, program: MilProgram) -> Iterator[str]:
         yield f"program({self.style.version})"
         if program.attributes:
             yield self._attributes(program.attributes)
@@ -341,7 +341,7 @@ class _Printer(NamedTuple):
                 yield f"{head} {self._block(body, ' ' * 8)};"
         yield "}"
 
-    def _block(self, block: Block, indent: str) -> str:
+    def _block(self, block: MilBlock, indent: str) -> str:
         lines = "".join(self._operation(op, indent + "    ") for op in block.operations)
         return f"{{\n{lines}{indent}}} -> ({', '.join(block.outputs)})"
 
@@ -396,7 +396,7 @@ def _spelt(element: Element) -> str:
     return str(element).lower()
 
 
-def _nested(items: Sequence[str], shape: Shape) -> str:
+def _nested(items: Sequence[str], shape: Dims) -> str:
     for size in reversed(shape):
         items = [f"[{', '.join(items[at : at + size])}]" for at in range(0, len(items), size)]
     return items[0]

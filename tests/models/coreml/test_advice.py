@@ -35,7 +35,7 @@ def model(tmp_path):
 def test_a_compiled_model_needs_no_extra(model, tmp_path):
     path = model(dense(2048, 4096), weight_bytes=16 * MIB)
     code = (
-        "import sys; from tdtools.planning import plan, split;"
+        "import sys; from tdtools import plan, split;"
         " assert plan(sys.argv[1]).fails and split(*sys.argv[1:]).written;"
         " assert not plan(sys.argv[2]).fails; print(*sys.modules)"
     )

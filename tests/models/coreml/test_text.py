@@ -78,8 +78,8 @@ def test_other_spellings_give_the_same_plan(save, variant):
         (TEXT.replace("}})]", "})]"), "line 2: expected '}'"),
         (TEXT.replace("({{", "(" + "{" * 10_000), "line 2: it is nested more than 32 deep"),
         (TEXT.replace("x = x)", "x = x)" + "() { f()" * 10_000), "nested more than 32 deep"),
-        (TEXT.encode().replace(b"op_y", b"op\xff"), "line 6: this is not UTF-8"),
-        (TEXT.encode("utf-16"), "line 1: this is not UTF-8"),
+        (TEXT.encode().replace(b"op_y", b"op\xff"), "line 6 is not UTF-8"),
+        (TEXT.encode("utf-16"), "line 1 is not UTF-8"),
         (
             TEXT.replace("weight = fc_weight", "weight = gone"),
             "op_y in main uses gone, which is not",
