@@ -13,9 +13,7 @@ from tdtools.errors import FormatError, did_you_mean
 from tdtools.notch.profiles import chip_name
 from tdtools.notch.splits import Layer
 
-MAX_BYTES = 32 << 20
-MAX_ROWS_PER_CALL = 64
-ENGINE = "ane"
+ENGINE, UNKNOWN_DEVICE = "ane", "unknown"
 
 _REQUIRED = ("in_channels", "out_channels", "time_us")
 _COLUMNS = (*_REQUIRED, "series", "rows", "bits", "split", "device", "chip")
@@ -25,7 +23,9 @@ _IS_SPLIT = {
     **dict.fromkeys(("no", "n", "false", "0", ""), False),
 }
 _LINES_ABOVE_HEADER = 100
-_MAX_CHANNELS = 1 << 20
+_MAX_TABLE_BYTES = 32 << 20
+_MAX_ROWS_PER_CALL = 64
+_MAX_COUNT = 1 << 20
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
 
 Cells = Mapping[str, str]
@@ -53,7 +53,7 @@ class LeftOut(NamedTuple):
     reason: str
 
 
-class Table(NamedTuple):
+class TimingTable(NamedTuple):
     """The rows of a file. `chip` is "" unless a column names it."""
 
     path: str
@@ -66,7 +66,7 @@ class _UnusableError(Exception):
     """A row cannot show the notch, or cannot be read."""
 
 
-def read_table(source: files.Source) -> Table:
+def read_table(source: files.Source) -> TimingTable:
     """Return a file's usable rows, and the reason for leaving out each of the others."""
     with files.reading(source) as file:
         rows = dict(_rows(_text(file)))
@@ -82,11 +82,11 @@ def read_table(source: files.Source) -> Table:
                 samples.append(_sample(line, cells, mark))
             except _UnusableError as reason:
                 left_out.append(LeftOut(line, str(reason)))
-        return Table(file.name, "".join(chips), samples, left_out)
+        return TimingTable(file.name, "".join(chips), samples, left_out)
 
 
 def _text(file: files.Input) -> str:
-    data = file.whole(MAX_BYTES)
+    data = file.whole(_MAX_TABLE_BYTES)
     if not data:
         raise FormatError("the file is empty")
     if data.startswith(b"PK"):
@@ -94,8 +94,8 @@ def _text(file: files.Input) -> str:
     return unicodedata.normalize("NFKC", text_of(data))
 
 
-def _word(cell: str) -> str:
-    """Return one spelling for a heading or a keyword: "time_us" for "Time (µs)"."""
+def _normalised(cell: str) -> str:
+    """Return a heading or a keyword in normal form: "time_us" for "Time (µs)"."""
     return "_".join(re.findall(r"[^\W_]+", cell.casefold().replace("\u03bc", "u")))
 
 
@@ -103,7 +103,7 @@ def _header(lines: Sequence[str]) -> tuple[int, str, list[str]]:
     """Return the header's line number, its delimiter and its names."""
     number, delimiter, names = max(
         (
-            (number, delimiter, list(map(_word, line.split(delimiter))))
+            (number, delimiter, list(map(_normalised, line.split(delimiter))))
             for number, line in enumerate(lines[:_LINES_ABOVE_HEADER], 1)
             for delimiter in ",;\t|"
         ),
@@ -116,7 +116,7 @@ def _header(lines: Sequence[str]) -> tuple[int, str, list[str]]:
             f"no column is named {' or '.join(missing)}; a table of timings needs a header with"
             f" {wording.listing(_REQUIRED)}{hint}"
         )
-    names = list(map(_word, next(csv.reader([lines[number - 1]], delimiter=delimiter))))
+    names = list(map(_normalised, next(csv.reader([lines[number - 1]], delimiter=delimiter))))
     if twice := [name for name in _COLUMNS if names.count(name) > 1]:
         raise FormatError(f"line {number}: two columns are named {twice[0]}")
     return number, delimiter, names
@@ -135,7 +135,7 @@ def _rows(text: str) -> Iterator[tuple[int, Cells]]:
                     " commas, quote them or separate the cells with semicolons"
                 )
             named = dict(zip(names, cells, strict=False))
-            if any(cells) and _word(named.get("time_us", "")) != "time_us":
+            if any(cells) and _normalised(named.get("time_us", "")) != "time_us":
                 yield line, named
     except csv.Error as error:
         raise FormatError(f"cannot read it as CSV: {error}; check its quotation marks") from None
@@ -147,7 +147,7 @@ def _digits(cell: str) -> str:
 
 
 def _decimal_mark(rows: Mapping[int, Cells]) -> str:
-    """Return the decimal mark of the times, which "1,134" alone does not show."""
+    """Return the decimal mark of the times. A single time such as "1,134" is ambiguous."""
     times = {line: _digits(cells.get("time_us", "")) for line, cells in rows.items()}
     marked = {
         line: (time, found[1])
@@ -187,9 +187,9 @@ def _time(cell: str, mark: str) -> float:
 def _count(cells: Cells, column: str, default: str = "") -> int:
     cell = _digits(cells.get(column, "")) or default
     digits = re.sub("[.,]" if _GROUPED.fullmatch(cell) else r"[.,]0*$", "", cell)
-    if not re.fullmatch(r"[0-9]{1,7}", digits) or not 1 <= int(digits) <= _MAX_CHANNELS:
+    if not re.fullmatch(r"[0-9]{1,7}", digits) or not 1 <= int(digits) <= _MAX_COUNT:
         raise _UnusableError(
-            f"{column} is {_quoted(cell)}, not a whole number from 1 to {_MAX_CHANNELS:,}"
+            f"{column} is {_quoted(cell)}, not a whole number from 1 to {_MAX_COUNT:,}"
         )
     return int(digits)
 
@@ -201,17 +201,17 @@ def _quoted(cell: str) -> str:
 def _sample(line: int, cells: Cells, mark: str) -> Sample:
     channels = _count(cells, "in_channels"), _count(cells, "out_channels")
     time = _time(cells.get("time_us", ""), mark)
-    if (device := _word(cells.get("device", ""))) in ("cpu", "gpu"):
+    if (device := _normalised(cells.get("device", ""))) in ("cpu", "gpu"):
         raise _UnusableError(f"ran on the {device.upper()}")
     if device not in _ENGINE_NAMES:
         raise _UnusableError(f"device is {_quoted(cells['device'])}, not {ENGINE}")
-    is_fp16 = _word(cells.get("bits", "")) in ("fp16", "float16")
+    is_fp16 = _normalised(cells.get("bits", "")) in ("fp16", "float16")
     if not is_fp16 and (bits := _count(cells, "bits", "16")) != 16:
         raise _UnusableError(f"{bits}-bit weights, whose lane size is uncertain")
-    if (rows := _count(cells, "rows", "1")) > MAX_ROWS_PER_CALL:
+    if (rows := _count(cells, "rows", "1")) > _MAX_ROWS_PER_CALL:
         raise _UnusableError(
-            f"{rows:,} rows per call, and the notch is known only up to {MAX_ROWS_PER_CALL}"
+            f"{rows:,} rows per call, and the notch is known only up to {_MAX_ROWS_PER_CALL}"
         )
-    if (is_split := _IS_SPLIT.get(_word(cells.get("split", "")))) is None:
+    if (is_split := _IS_SPLIT.get(_normalised(cells.get("split", "")))) is None:
         raise _UnusableError(f"split is {_quoted(cells['split'])}, not yes or no")
     return Sample(line, cells.get("series", "").casefold(), *channels, is_split, time)

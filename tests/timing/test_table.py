@@ -36,7 +36,7 @@ def test_the_same_table(form):
     [
         (b"", "empty"),
         (HEADER.encode(), "no timings"),
-        (TIDY.encode("utf-16"), "UTF-16"),
+        (TIDY.encode("utf-16"), "save the file as UTF-8"),
         (b"PK\3\4", "save the table as CSV"),
         (TIDY.replace("time_us", "time_ms").encode(), "no column is named time_us.*is it time_ms"),
         (TIDY.replace(".", ",").encode(), "line 2 has more cells"),

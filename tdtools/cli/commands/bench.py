@@ -14,9 +14,9 @@ from tdtools.output.terminal import write_lines
 from tdtools.timing.bench.mac import this_mac
 from tdtools.timing.fit import fit
 from tdtools.timing.fit.report import fit_json, fit_text
-from tdtools.timing.shapes import MAX_CHANNELS, OUT_CHANNELS, shapes_of
+from tdtools.timing.shapes import MAX_SWEEP_CHANNELS, OUT_CHANNELS, sweep_shapes
 
-STATUSES = {"better": common.CLEAN, "not better": common.FOUND, "unknown": common.TROUBLE}
+_STATUSES = {"better": common.CLEAN, "not better": common.FOUND, "unknown": common.TROUBLE}
 
 
 def run(
@@ -38,7 +38,7 @@ def run(
             "--out-channels",
             metavar="N",
             min=1,
-            max=MAX_CHANNELS,
+            max=MAX_SWEEP_CHANNELS,
             help=f"The output channels of every size.  [default: {OUT_CHANNELS}]",
         ),
     ] = None,
@@ -105,12 +105,12 @@ def _compare(
 ) -> NoReturn:
     mac = this_mac()
     with needing_extra("coreml", "bench"):
-        from tdtools.timing.bench.compare import compare
+        from tdtools.timing.bench.compare import compare_models
         from tdtools.timing.bench.report import comparison_json, comparison_text
 
-    comparison = compare(paths, functions, mac, rounds, timeout, common.with_progress)
+    comparison = compare_models(paths, functions, mac, rounds, timeout, common.with_progress)
     common.show(comparison_json(comparison) if output == "json" else comparison_text(comparison))
-    raise typer.Exit(STATUSES[comparison.verdict])
+    raise typer.Exit(_STATUSES[comparison.verdict])
 
 
 def _build(sweep: str | None, outputs: int, folder: Path, output: str) -> NoReturn:
@@ -118,7 +118,7 @@ def _build(sweep: str | None, outputs: int, folder: Path, output: str) -> NoRetu
         from tdtools.timing.bench.report import packages_json, packages_text
         from tdtools.timing.bench.sweep import build_packages
 
-    packages = build_packages(shapes_of(sweep, outputs), folder, common.with_progress)
+    packages = build_packages(sweep_shapes(sweep, outputs), folder, common.with_progress)
     common.show(packages_json(packages) if output == "json" else packages_text(packages))
     raise typer.Exit(common.CLEAN)
 
@@ -126,9 +126,9 @@ def _build(sweep: str | None, outputs: int, folder: Path, output: str) -> NoRetu
 def _time(
     sweep: str | None, outputs: int, table: Path | None, rounds: int, timeout: int, output: str
 ) -> NoReturn:
-    shapes, mac = shapes_of(sweep, outputs), this_mac()
+    shapes, mac = sweep_shapes(sweep, outputs), this_mac()
     with needing_extra("coreml", "bench"):
-        import tdtools.timing.fit.fitting  # noqa: F401  (so that SciPy is missed before the run)
+        import tdtools.timing.fit.fitting  # noqa: F401  (to report a missing SciPy early)
         from tdtools.timing.bench.sweep import time_sweep
 
     table = table or Path(f"timings-{chip_name(mac.chip)}.csv")

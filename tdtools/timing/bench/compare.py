@@ -2,7 +2,8 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any, Literal, NamedTuple
@@ -16,11 +17,18 @@ from tdtools.models.coreml.layers import find_layers
 from tdtools.models.coreml.load import PACKAGE, form_of, interpreting, open_model
 from tdtools.models.coreml.mil import FLEXIBLE, Function, Operation
 from tdtools.timing.bench.mac import Mac
-from tdtools.timing.bench.runtime import CoreML, Devices, Entry, Input, Runtime, started
+from tdtools.timing.bench.runtime import CallSpec, CoreML, Devices, InputSpec, Runtime, running
 from tdtools.timing.bench.sweep import Progress
-from tdtools.timing.table import ENGINE
+from tdtools.timing.table import ENGINE, UNKNOWN_DEVICE
 
-UNKNOWN = "unknown"
+Speed = Literal["faster", "slower", "no difference"]
+Outputs = Literal["identical", "close", "different", "unknown"]
+
+# Outputs are close if they differ by no more than this fraction of their largest value.
+_TOLERANCE = 0.01
+_MIN_SPEEDUP = 1.01
+# The second call reads the state that the first one wrote.
+_COMPARED_CALLS = 2
 
 
 class Body(NamedTuple):
@@ -31,7 +39,7 @@ class Body(NamedTuple):
     devices: Mapping[str, str]
 
     def device(self, result: str) -> str:
-        return self.devices.get(result, UNKNOWN)
+        return self.devices.get(result, UNKNOWN_DEVICE)
 
     def operations(self) -> dict[str, Operation]:
         return {each.name: op for op in self.function.operations() for each in op.outputs}
@@ -45,75 +53,6 @@ class Move(NamedTuple):
     device: str
 
 
-def trusted(devices: Devices, stage: str, function: str) -> Mapping[str, str]:
-    """Return the devices of a function's operations, or none if the plan may not have covered it.
-
-    A compute plan is for the default function alone, and does not say which that is.
-    """
-    own = devices.get((stage, function), {})
-    planned = [key for key, found in devices.items() if key[0] == stage and found]
-    return own if len(planned) == 1 or ENGINE in own.values() else {}
-
-
-def compare_devices(a: Body, b: Body) -> tuple[list[Move], bool]:
-    """Return what left the engine, and whether every layer could be followed."""
-    old, new = a.operations(), b.operations()
-    pieces = {result: list(_pieces(result, old, new, b.layers)) for result in a.layers}
-    # A model that was converted again has other names, so its layers are compared as a group.
-    lost = [result for result, found in pieces.items() if not b.layers.keys() & found]
-    claimed = {each for found in pieces.values() for each in found}
-    strangers = [result for result in b.layers if result not in claimed]
-    all_were_on = all(a.device(result) == ENGINE for result in lost)
-
-    moves: dict[str, Move] = {}
-    is_complete = UNKNOWN not in map(a.device, a.layers)
-    for result in (each for each in a.layers if a.device(each) == ENGINE):
-        is_lost = result in lost
-        is_complete &= bool(strangers) or not is_lost
-        for piece in strangers if is_lost else pieces[result]:
-            device = b.device(piece)
-            if device == UNKNOWN:
-                is_complete &= piece not in b.layers  # constants have no device
-            elif device != ENGINE and is_lost and not all_were_on:
-                is_complete = False
-            elif device != ENGINE:
-                name = new[piece].name
-                moves.setdefault(piece, Move(name if is_lost else a.layers[result], name, device))
-    return list(moves.values()), is_complete
-
-
-def _pieces(
-    result: str,
-    old: Mapping[str, Operation],
-    new: Mapping[str, Operation],
-    layers: Mapping[str, str],
-) -> Iterator[str]:
-    """Yield the results that take a layer's place: its own, and the new ones that lead to it."""
-    waiting, seen = [result], set()
-    while waiting:
-        if (name := waiting.pop()) in new and name not in seen:
-            seen.add(name)
-            yield new[name].outputs[0].name
-            if name != result or name not in layers:
-                waiting += [each for each in reversed(new[name].names_read()) if each not in old]
-
-
-def count_devices(bodies: Sequence[Body]) -> dict[str, int]:
-    """Return the number of layers on each device."""
-    devices = [body.device(result) for body in bodies for result in body.layers]
-    return {device: devices.count(device) for device in sorted(set(devices))}
-
-
-Speed = Literal["faster", "slower", "no difference"]
-Outputs = Literal["identical", "close", "different", "unknown"]
-
-# Outputs are close if they differ by no more than this share of their largest value.
-TOLERANCE = 0.01
-_LEAST_CHANGE = 1.01
-# The second call reads the state that the first one wrote.
-_COMPARED_CALLS = 2
-
-
 class Side(NamedTuple):
     """One model's median time per call, and the number of its layers on each device."""
 
@@ -123,16 +62,17 @@ class Side(NamedTuple):
     @property
     def device(self) -> str:
         """The device of every layer, or else "mixed" or "unknown"."""
-        if UNKNOWN in self.layers or not self.layers:
-            return UNKNOWN
+        if UNKNOWN_DEVICE in self.layers or not self.layers:
+            return UNKNOWN_DEVICE
         return "mixed" if len(self.layers) > 1 else next(iter(self.layers))
 
 
 class FunctionComparison(NamedTuple):
-    """The three answers for one function.
+    """The speed, outputs and devices of one function in both models.
 
     `speedup` is A's time over B's, with its 95% `interval`. `difference` is that of `worst_output`,
-    as a share of its largest value. `stayed` is None if it cannot be told, or no layer was there.
+    as a fraction of its largest value. `stayed` is None if that is unknown, or A has no layer on
+    the engine.
     """
 
     name: str
@@ -149,9 +89,9 @@ class FunctionComparison(NamedTuple):
     @property
     def speed(self) -> Speed:
         low, high = self.interval
-        if low > _LEAST_CHANGE:
+        if low > _MIN_SPEEDUP:
             return "faster"
-        return "slower" if high < 1 / _LEAST_CHANGE else "no difference"
+        return "slower" if high < 1 / _MIN_SPEEDUP else "no difference"
 
 
 class Comparison(NamedTuple):
@@ -178,8 +118,8 @@ class _Model(NamedTuple):
     path: str
     functions: Mapping[str, Mapping[str, Body]]
 
-    def entry(self, name: str) -> Entry:
-        inputs: dict[str, Input] = {}
+    def call_spec(self, name: str) -> CallSpec:
+        inputs: dict[str, InputSpec] = {}
         made: set[str] = set()
         has_state = False
         for function, *_ in self.functions[name].values():
@@ -187,14 +127,16 @@ class _Model(NamedTuple):
                 has_state |= not kind.element
                 if kind.element and variable not in made:
                     shape = self._shape(function, variable, kind.shape)
-                    inputs.setdefault(variable, Input(variable, shape, "fp" not in kind.element))
+                    inputs.setdefault(
+                        variable, InputSpec(variable, shape, "fp" not in kind.element)
+                    )
             made.update(each for body in function.bodies.values() for each in body.outputs)
         is_only = list(self.functions) == ["main"]
-        return Entry(None if is_only else name, tuple(sorted(inputs.values())), has_state)
+        return CallSpec(None if is_only else name, tuple(sorted(inputs.values())), has_state)
 
-    def placed(self, name: str, devices: Devices) -> dict[str, Body]:
+    def with_devices(self, name: str, devices: Devices) -> dict[str, Body]:
         return {
-            stage: body._replace(devices=trusted(devices, stage, name))
+            stage: body._replace(devices=_planned_devices(devices, stage, name))
             for stage, body in self.functions[name].items()
         }
 
@@ -208,7 +150,7 @@ class _Model(NamedTuple):
         return flexible.default
 
 
-def compare(
+def compare_models(
     paths: Sequence[str],
     functions: Sequence[str],
     mac: Mac,
@@ -221,15 +163,15 @@ def compare(
     names = list(dict.fromkeys(functions or [*a.functions, *b.functions]))
     for name in names:
         _check_alike(a, b, name)
-    with tempfile.TemporaryDirectory(prefix="tdtools-") as folder, started(timeout) as core:
+    with tempfile.TemporaryDirectory(prefix="tdtools-") as folder, running(timeout) as core:
         jobs = progress(zip(models, "ab", strict=True), 2, "compiling")
         compiled = [_compile(model.path, Path(folder, name), core) for model, name in jobs]
         if compiled[0] == compiled[1]:
             raise UsageError(
                 f"{a.path} and {b.path} are the same model; pass a model and its split"
             )
-        pair = _Pair(core, models, compiled, rounds, progress)
-        return Comparison(a.path, b.path, mac, rounds, list(pair.compare(names)))
+        results = _Pair(core, models, compiled, rounds, progress).compare(names)
+        return Comparison(a.path, b.path, mac, rounds, list(results))
 
 
 def _read(path: str) -> _Model:
@@ -260,7 +202,8 @@ def _check_alike(a: _Model, b: _Model, name: str) -> None:
         if name not in model.functions:
             known = wording.listing(list(model.functions))
             raise UsageError(f"{model.path} has no function {name}, only {known}; see --function")
-    if a.entry(name).inputs != b.entry(name).inputs or [*a.functions[name]] != [*b.functions[name]]:
+    first, second = ((each.call_spec(name).inputs, [*each.functions[name]]) for each in (a, b))
+    if first != second:
         raise UsageError(
             f"{a.path} and {b.path} differ in the inputs or stages of {name};"
             " pass a model and its split"
@@ -280,7 +223,7 @@ def _compile(path: str, stem: Path, core: Runtime) -> str:
 
 
 class _Pair(NamedTuple):
-    """Two models that are compiled."""
+    """Two compiled models. A `side` is 0 for A and 1 for B."""
 
     core: Runtime
     models: Sequence[_Model]
@@ -292,7 +235,7 @@ class _Pair(NamedTuple):
         devices: list[Devices] = []
         for name in names:
             for side in self.progress((0, 1), 2, "loading"):
-                self._call(side, CoreML.load, self.models[side].entry(name))
+                self._call(side, CoreML.load, self.models[side].call_spec(name))
             # After a load, which fails with a message where a compute plan may abort.
             devices = devices or [self._call(side, CoreML.place) for side in (0, 1)]
             calls = [[self._call(s, CoreML.run) for s in (0, 1)] for _ in range(_COMPARED_CALLS)]
@@ -302,11 +245,8 @@ class _Pair(NamedTuple):
                     times[side].append(self._call(side, CoreML.time))
             for side in (0, 1):
                 self._call(side, CoreML.unload)
-            bodies = [self.models[side].placed(name, devices[side]) for side in (0, 1)]
-            a, b = (
-                Side(median(times[side]), count_devices([*bodies[side].values()]))
-                for side in (0, 1)
-            )
+            bodies = [self.models[side].with_devices(name, devices[side]) for side in (0, 1)]
+            a, b = (Side(median(times[s]), _count_devices(bodies[s].values())) for s in (0, 1))
             speedup, interval = _speedup(*times)
             outputs, worst, difference = _compare_outputs(calls)
             stayed, moves = _stayed(a, *bodies)
@@ -325,13 +265,73 @@ def _speedup(a: Sequence[float], b: Sequence[float]) -> tuple[float, tuple[float
     return median(ratios), (ratios[outside], ratios[-1 - outside])
 
 
+def _planned_devices(devices: Devices, stage: str, function: str) -> Mapping[str, str]:
+    """Return the devices of a function's operations, or none if the plan may not have covered it.
+
+    A compute plan is for the default function alone, and does not say which that is.
+    """
+    own = devices.get((stage, function), {})
+    planned = [key for key, found in devices.items() if key[0] == stage and found]
+    return own if len(planned) == 1 or ENGINE in own.values() else {}
+
+
+def _compare_devices(a: Body, b: Body) -> tuple[list[Move], bool]:
+    """Return what left the engine, and whether every layer could be followed."""
+    old, new = a.operations(), b.operations()
+    pieces = {result: list(_pieces(result, old, new, b.layers)) for result in a.layers}
+    # A model that was converted again has other names, so its layers are compared as a group.
+    renamed = [result for result, found in pieces.items() if not b.layers.keys() & found]
+    matched = {each for found in pieces.values() for each in found}
+    unmatched = [result for result in b.layers if result not in matched]
+    all_were_on_engine = all(a.device(result) == ENGINE for result in renamed)
+
+    moves: dict[str, Move] = {}
+    is_complete = UNKNOWN_DEVICE not in map(a.device, a.layers)
+    for result in (each for each in a.layers if a.device(each) == ENGINE):
+        is_renamed = result in renamed
+        is_complete &= bool(unmatched) or not is_renamed
+        for piece in unmatched if is_renamed else pieces[result]:
+            device = b.device(piece)
+            if device == UNKNOWN_DEVICE:
+                is_complete &= piece not in b.layers  # constants have no device
+            elif device != ENGINE and is_renamed and not all_were_on_engine:
+                is_complete = False
+            elif device != ENGINE:
+                name = new[piece].name
+                layer = name if is_renamed else a.layers[result]
+                moves.setdefault(piece, Move(layer, name, device))
+    return list(moves.values()), is_complete
+
+
+def _pieces(
+    result: str,
+    old: Mapping[str, Operation],
+    new: Mapping[str, Operation],
+    layers: Mapping[str, str],
+) -> Iterator[str]:
+    """Yield the results that take a layer's place: its own, and the new ones that lead to it."""
+    pending, seen = [result], set()
+    while pending:
+        if (name := pending.pop()) in new and name not in seen:
+            seen.add(name)
+            yield new[name].outputs[0].name
+            if name != result or name not in layers:
+                pending += [each for each in reversed(new[name].names_read()) if each not in old]
+
+
+def _count_devices(bodies: Iterable[Body]) -> dict[str, int]:
+    """Return the number of layers on each device."""
+    return dict(Counter(sorted(body.device(result) for body in bodies for result in body.layers)))
+
+
 def _stayed(
     side: Side, a: Mapping[str, Body], b: Mapping[str, Body]
 ) -> tuple[bool | None, list[Move]]:
-    found = [compare_devices(a[stage], b[stage]) for stage in a]
+    found = [_compare_devices(a[stage], b[stage]) for stage in a]
     if moves := [move for each, _ in found for move in each]:
         return False, moves
-    return (ENGINE in side.layers and all(is_complete for _, is_complete in found)) or None, []
+    is_known = ENGINE in side.layers and all(is_complete for _, is_complete in found)
+    return (True if is_known else None), []
 
 
 def _compare_outputs(
@@ -339,22 +339,22 @@ def _compare_outputs(
 ) -> tuple[Outputs, str | None, float | None]:
     """Return the verdict on the outputs, the one that differs most, and by how much."""
     pairs = [(name, a.get(name), b.get(name)) for a, b in calls for name in sorted({*a, *b})]
-    shares = [(_difference(x, y), name) for name, x, y in pairs]
-    worst, name = max(shares, key=lambda each: each[0], default=(0, ""))
-    if worst > TOLERANCE:
+    differences = [(_difference(x, y), name) for name, x, y in pairs]
+    worst, name = max(differences, key=lambda each: each[0], default=(0, ""))
+    if worst > _TOLERANCE:
         return "different", name, worst if worst < np.inf else None
-    if not any(_is_telling(np.asarray(x)) for _, x, _ in pairs):
+    if not any(_is_informative(np.asarray(x)) for _, x, _ in pairs):
         return "unknown", None, None
     return ("close", name, worst) if worst else ("identical", None, 0)
 
 
-def _is_telling(output: Any) -> bool:
-    """Say whether an output has more than zeros and overflows, which any two models may share."""
+def _is_informative(output: Any) -> bool:
+    """Return whether an output has more than zeros and overflows, which any model may give."""
     return output.dtype.kind != "f" or bool(np.any(np.isfinite(output) & (output != 0)))
 
 
 def _difference(first: Any, second: Any) -> float:
-    """Return the largest difference as a share of the largest value, or infinity if it is none."""
+    """Return the largest difference as a fraction of the largest value, infinite if undefined."""
     a, b = np.asarray(first), np.asarray(second)
     if a.shape != b.shape or a.dtype.kind != "f" or b.dtype.kind != "f":
         return 0 if np.array_equal(a, b) else np.inf

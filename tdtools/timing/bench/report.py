@@ -8,14 +8,14 @@ from typing import Any
 from tdtools import wording
 from tdtools.output.terminal import Line, Span, Styled, paragraph, table
 from tdtools.timing.bench.compare import Comparison, FunctionComparison, Side
-from tdtools.timing.table import ENGINE
+from tdtools.timing.table import ENGINE, UNKNOWN_DEVICE
 
 _MAX_MOVES = 8
 _PLACES = {
     ENGINE: "on the Neural Engine",
     "cpu": "on the CPU",
     "gpu": "on the GPU",
-    "unknown": "on an unknown device",
+    UNKNOWN_DEVICE: "on an unknown device",
 }
 _YES, _NO, _UNKNOWN = Styled("yes", "good"), Styled("no", "error"), Styled("unknown", "warning")
 _CONCLUSIONS = {
@@ -43,7 +43,7 @@ def comparison_text(comparison: Comparison) -> Iterator[Line]:
         for layer, operation, device in function.moves[:_MAX_MOVES]:
             whole = f", a part of {layer}," if layer != operation else ""
             yield f"    {operation}{whole} runs {_PLACES[device]}"
-        if function.moves[_MAX_MOVES:]:
+        if len(function.moves) > _MAX_MOVES:
             yield f"    and {len(function.moves) - _MAX_MOVES:,} more; --format json has them"
     yield from ["", _CONCLUSIONS[comparison.verdict]]
 
@@ -75,7 +75,7 @@ def _outputs(function: FunctionComparison) -> list[Span]:
 def _stayed(function: FunctionComparison) -> list[Span]:
     if function.stayed is not None:
         return [_YES if function.stayed else _NO]
-    if "unknown" in function.a.layers or "unknown" in function.b.layers:
+    if UNKNOWN_DEVICE in function.a.layers or UNKNOWN_DEVICE in function.b.layers:
         return [_UNKNOWN, "Core ML gives the devices of the default function only"]
     if ENGINE in function.a.layers:
         return [_UNKNOWN, "B's layers could not be matched with A's"]
@@ -109,10 +109,7 @@ def _function_json(function: FunctionComparison) -> dict[str, Any]:
         "worst_output": function.worst_output,
         "difference": function.difference,
         "stayed": function.stayed,
-        "moved": [
-            {"layer": each.layer, "operation": each.operation, "device": each.device}
-            for each in function.moves
-        ],
+        "moved": [move._asdict() for move in function.moves],
     }
 
 

@@ -30,7 +30,7 @@ _DEVICES = {
 }
 
 
-class Input(NamedTuple):
+class InputSpec(NamedTuple):
     """An input of a function, which gets zeros if it holds positions or token ids."""
 
     name: str
@@ -38,11 +38,11 @@ class Input(NamedTuple):
     is_integer: bool
 
 
-class Entry(NamedTuple):
-    """What it takes to call a function. `function` is None for a model's only one."""
+class CallSpec(NamedTuple):
+    """A function's name, inputs and state. `function` is None for a model's only one."""
 
     function: str | None
-    inputs: tuple[Input, ...]
+    inputs: tuple[InputSpec, ...]
     has_state: bool = False
 
 
@@ -59,7 +59,7 @@ class CoreML:
         self._units = coremltools.ComputeUnit.CPU_AND_NE
         self._loaded: dict[str, tuple[Any, dict[str, Any], Any]] = {}
         # Core ML is reported to crash if an input is freed, even long after its call.
-        self._inputs: dict[Input, Any] = {}
+        self._inputs: dict[InputSpec, Any] = {}
 
     def compile(self, package: str, compiled: str) -> None:
         self._tools.utils.compile_model(package, compiled)
@@ -73,22 +73,20 @@ class CoreML:
             for op in block.operations:
                 usage = plan.get_compute_device_usage_for_mlprogram_operation(op)
                 if usage and op.outputs:
-                    yield (
-                        op.outputs[0].name,
-                        _DEVICES[type(usage.preferred_compute_device).__name__],
-                    )
+                    kind = type(usage.preferred_compute_device).__name__
+                    yield op.outputs[0].name, _DEVICES[kind]
                 for inner in op.blocks:
                     yield from devices(inner)
 
         return {key: dict(devices(block)) for key, block in _bodies(plan.model_structure, "")}
 
-    def load(self, compiled: str, entry: Entry) -> None:
-        model = self._tools.models.CompiledMLModel(compiled, self._units, entry.function)
-        for each in entry.inputs:
+    def load(self, compiled: str, call_spec: CallSpec) -> None:
+        model = self._tools.models.CompiledMLModel(compiled, self._units, call_spec.function)
+        for each in call_spec.inputs:
             if each not in self._inputs:
-                self._inputs[each] = _made_up(each)
-        inputs = {each.name: self._inputs[each] for each in entry.inputs}
-        self._loaded[compiled] = model, inputs, model.make_state() if entry.has_state else None
+                self._inputs[each] = _random_input(each)
+        inputs = {each.name: self._inputs[each] for each in call_spec.inputs}
+        self._loaded[compiled] = model, inputs, model.make_state() if call_spec.has_state else None
 
     def unload(self, compiled: str) -> None:
         del self._loaded[compiled]
@@ -115,12 +113,11 @@ def _bodies(structure: Any, stage: str) -> Iterator[tuple[tuple[str, str], Any]]
             yield from _bodies(inner, f"{stage}/model{number}".lstrip("/"))
 
 
-def _made_up(wanted: Input) -> Any:
-    if wanted.is_integer:
-        return np.zeros(wanted.shape, np.int32)
-    return np.random.default_rng(list(wanted.name.encode())).standard_normal(
-        wanted.shape, np.float32
-    )
+def _random_input(spec: InputSpec) -> Any:
+    if spec.is_integer:
+        return np.zeros(spec.shape, np.int32)
+    generator = np.random.default_rng(list(spec.name.encode()))
+    return generator.standard_normal(spec.shape, np.float32)
 
 
 def _serve(connection: Connection) -> None:
@@ -138,7 +135,7 @@ def _serve(connection: Connection) -> None:
 
 
 class Runtime(NamedTuple):
-    """The parent's side. `timeout` is the most seconds that one call may take."""
+    """The parent's side. `timeout` is the limit on one call, in seconds."""
 
     process: BaseProcess
     connection: Connection
@@ -151,7 +148,7 @@ class Runtime(NamedTuple):
         *arguments: Arguments.args,
         **options: Arguments.kwargs,
     ) -> Answer:
-        """Run a method of CoreML in the child. Whatever goes wrong is an Error about `model`."""
+        """Run a method of CoreML in the child. Any failure raises an Error that names `model`."""
         task = method.__name__
         answer: Answer
         try:
@@ -173,7 +170,7 @@ class Runtime(NamedTuple):
 
 
 @contextmanager
-def started(timeout: float) -> Iterator[Runtime]:
+def running(timeout: float) -> Iterator[Runtime]:
     """Yield a child process that is ready for calls, and end it afterwards."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()

@@ -20,27 +20,27 @@ from tdtools.files import drafting, unwritable
 from tdtools.models.coreml.protobuf import proto
 from tdtools.notch.profiles import chip_name
 from tdtools.timing.bench.mac import Mac
-from tdtools.timing.bench.runtime import CoreML, Entry, Input, Runtime, started
-from tdtools.timing.shapes import MAX_BYTES, Shape
-from tdtools.timing.table import ENGINE, read_table
+from tdtools.timing.bench.runtime import CallSpec, CoreML, InputSpec, Runtime, running
+from tdtools.timing.shapes import MAX_WEIGHT_BYTES, Channels
+from tdtools.timing.table import ENGINE, UNKNOWN_DEVICE, read_table
 
 Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
 
 # A 1×1 conv on this many rows is reported to reach the engine, where a lone `linear` does not.
-ROWS = 32
+_ROWS = 32
 # No more than this is compiled and loaded at once.
-BATCH_BYTES, BATCH_SIZES = MAX_BYTES, 40
+BATCH_BYTES, BATCH_SIZES = MAX_WEIGHT_BYTES, 40
 
 _HEADER = "series,in_channels,out_channels,rows,bits,split,device,time_us,chip,system"
 _RESULT = "y"
 
 
-def build_packages(shapes: Sequence[Shape], folder: Path, progress: Progress) -> list[Path]:
+def build_packages(shapes: Sequence[Channels], folder: Path, progress: Progress) -> list[Path]:
     """Write a package for each shape into a folder, and return their paths."""
     proto()
     paths = [folder / shape.name for shape in shapes]
-    if taken := next(filter(os.path.lexists, paths), None):
-        raise UsageError(f"{taken}: it exists; remove it, or choose another folder")
+    if existing := next(filter(os.path.lexists, paths), None):
+        raise UsageError(f"{existing}: it exists; remove it, or choose another folder")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         _check_space(folder, sum(shape.weight_bytes for shape in shapes))
@@ -59,7 +59,7 @@ def _check_space(folder: Path, size: int) -> None:
         )
 
 
-def _build(shape: Shape, folder: Path) -> Path:
+def _build(shape: Channels, folder: Path) -> Path:
     """Write a package of one 1×1 conv. Its weights are random, since the engine skips zeros."""
     import coremltools
     from coremltools.converters.mil import Builder
@@ -83,44 +83,49 @@ def _build(shape: Shape, folder: Path) -> Path:
         return draft.rename(folder / shape.name)
 
 
-def _input(shape: Shape) -> Input:
-    return Input("x", (1, shape.inputs, 1, ROWS), is_integer=False)
+def _input(shape: Channels) -> InputSpec:
+    return InputSpec("x", (1, shape.inputs, 1, _ROWS), is_integer=False)
 
 
 def time_sweep(
-    shapes: Sequence[Shape], table: Path, mac: Mac, rounds: int, timeout: float, progress: Progress
+    shapes: Sequence[Channels],
+    table: Path,
+    mac: Mac,
+    rounds: int,
+    timeout: float,
+    progress: Progress,
 ) -> list[str]:
     """Append `rounds` samples of each shape to a table, and return any warnings."""
     series = datetime.now().isoformat(timespec="milliseconds")
-    chance = random.Random(0)
-    batches = list(_batches(chance.sample(shapes, len(shapes))))
-    # Each model lies there compiled, and one of them as a package too.
+    shuffler = random.Random(0)
+    batches = list(_batches(shuffler.sample(shapes, len(shapes))))
+    # The disk holds a batch of compiled models, and one package.
     sizes = [[shape.weight_bytes for shape in batch] for batch in batches]
     _check_space(Path(tempfile.gettempdir()), max(sum(each) + max(each) for each in sizes))
-    devices: dict[Shape, str] = {}
+    devices: dict[Channels, str] = {}
     with _appending(table, mac) as file:
         for number, batch in enumerate(batches, 1):
-            part = f" {number} of {len(batches)}" if batches[1:] else ""
-            with tempfile.TemporaryDirectory(prefix="tdtools-") as folder, started(timeout) as core:
+            part = f" {number} of {len(batches)}" if len(batches) > 1 else ""
+            with tempfile.TemporaryDirectory(prefix="tdtools-") as folder, running(timeout) as core:
                 compiled = {}
                 for shape in progress(batch, len(batch), f"building{part}"):
                     compiled[shape], devices[shape] = _prepare(shape, Path(folder), core)
                 # A new order in each round spreads the machine's warming over all sizes alike.
-                turns = [each for _ in range(rounds) for each in chance.sample(batch, len(batch))]
+                turns = [each for _ in range(rounds) for each in shuffler.sample(batch, len(batch))]
                 for shape in progress(turns, len(turns), f"timing{part}"):
                     time = f"{core.call(shape.title, CoreML.time, compiled[shape]):.1f}"
-                    row = [series, *shape, ROWS, 16, "no", devices[shape], time, *mac]
+                    row = [series, *shape, _ROWS, 16, "no", devices[shape], time, *mac]
                     csv.writer(file, lineterminator="\n").writerow(row)
-    if not (elsewhere := [shape.inputs for shape in shapes if devices[shape] != ENGINE]):
+    if not (off_engine := [shape.inputs for shape in shapes if devices[shape] != ENGINE]):
         return []
     return [
-        f"Core ML kept {len(elsewhere)} of {wording.count(len(shapes), 'size')} off the Neural"
-        f" Engine (D = {wording.ranges(elsewhere)}), so the fit leaves their times out"
+        f"Core ML kept {len(off_engine)} of {wording.count(len(shapes), 'size')} off the Neural"
+        f" Engine (D = {wording.ranges(off_engine)}), so the fit leaves their times out"
     ]
 
 
-def _batches(shapes: Iterable[Shape]) -> Iterator[list[Shape]]:
-    batch: list[Shape] = []
+def _batches(shapes: Iterable[Channels]) -> Iterator[list[Channels]]:
+    batch: list[Channels] = []
     for shape in shapes:
         size = sum(each.weight_bytes for each in (*batch, shape))
         if size > BATCH_BYTES or len(batch) == BATCH_SIZES:
@@ -130,15 +135,15 @@ def _batches(shapes: Iterable[Shape]) -> Iterator[list[Shape]]:
     yield batch
 
 
-def _prepare(shape: Shape, folder: Path, core: Runtime) -> tuple[str, str]:
+def _prepare(shape: Channels, folder: Path, core: Runtime) -> tuple[str, str]:
     """Build, compile and load a layer, and return its compiled path and its device."""
     package = _build(shape, folder)
     compiled = str(package.with_suffix(".mlmodelc"))
     core.call(shape.title, CoreML.compile, str(package), compiled)
     shutil.rmtree(package)
-    core.call(shape.title, CoreML.load, compiled, Entry(None, (_input(shape),)))
+    core.call(shape.title, CoreML.load, compiled, CallSpec(None, (_input(shape),)))
     devices = core.call(shape.title, CoreML.place, compiled)
-    return compiled, devices.get(("", "main"), {}).get(_RESULT, "unknown")
+    return compiled, devices.get(("", "main"), {}).get(_RESULT, UNKNOWN_DEVICE)
 
 
 @contextmanager

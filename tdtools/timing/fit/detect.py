@@ -1,4 +1,4 @@
-"""Weighs the odds that the slow sizes lie at the multiples of a period, rather than by chance."""
+"""Computes the odds that the slow sizes lie at the multiples of a period, rather than by chance."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,31 +13,32 @@ from tdtools.notch.profiles import NOTCH_LINES
 from tdtools.timing.fit.curve import MAX_NOISE, Curve, fit_curve
 from tdtools.timing.fit.sizes import MIB, SLOW, Floats, Mask, Sizes
 
-SHORTEST, LONGEST = MIB // 8, 8 * MIB
+_MIN_PERIOD, _MAX_PERIOD = MIB // 8, 8 * MIB
 # One slow row gives odds of at most 1 / _CHANCE, which is not enough.
 CONVINCING_ODDS, SUSPICIOUS_ODDS = 25, 2
 
-# The chance that a row is slow for no reason, and the same at the start of a series.
+# The probability that a row is slow for no reason, and the same at the start of a series.
 _CHANCE, _CHANCE_AT_START = 0.05, 0.25
 # In a long table with less noise than single calls have, and no other slow row, it is far smaller.
 _CHANCE_IF_STEADY, _STEADY_SIZES, _STEADY_NOISE = 0.005, 24, 0.025
 # The rows near one multiple may share a cause, so together they give no more than these odds.
-_MAX_PER_LAP = log(1000)
+_MAX_LOG_ODDS_PER_LAP = log(1000)
 # The distances from the centre, in lines, up to which a notch may make every size slow.
 _REACHES = (4, 32, 64, 128)
+# The round periods: a small odd number times a power of two.
 _ROUND = sorted(
     odd << shift
     for odd in range(1, 16, 2)
     for shift in range(13, 24)
-    if SHORTEST <= odd << shift <= LONGEST
+    if _MIN_PERIOD <= odd << shift <= _MAX_PERIOD
 )
-_SEEDS, _TRIES = 24, 3
+_MAX_SEED_SIZES, _MAX_FITS = 24, 3
 
 
 class Notch(NamedTuple):
     """The best curve with a notch.
 
-    `periods` fit equally well, in ascending order, and `dips` are the sizes that speak for them.
+    `periods` fit equally well, in ascending order, and `dips` are the sizes that support them.
     `assumes_halves` says that a shorter period was ruled out only by a split layer.
     """
 
@@ -50,7 +51,7 @@ class Notch(NamedTuple):
 
 
 def find_notch(sizes: Sizes) -> Notch | None:
-    """Return the likeliest notch, or None if the sizes give no reason to suspect one."""
+    """Return the likeliest_period notch, or None if the sizes give no reason to suspect one."""
     dips = sizes.is_slow & sizes.is_large & ~sizes.is_split
     priors = _priors(sizes, dips)
     chances = np.full(len(sizes), _CHANCE)
@@ -59,7 +60,7 @@ def find_notch(sizes: Sizes) -> Notch | None:
         for period, prior in priors.items()
     }
     found = []
-    for period in sorted(scores, key=lambda each: (scores[each], each), reverse=True)[:_TRIES]:
+    for period in sorted(scores, key=lambda each: (scores[each], each), reverse=True)[:_MAX_FITS]:
         if scores[period] >= log(SUSPICIOUS_ODDS):
             found.append(_confirm(sizes, period, dips, priors))
             if found[-1].odds >= CONVINCING_ODDS:
@@ -69,22 +70,22 @@ def find_notch(sizes: Sizes) -> Notch | None:
 
 
 def _confirm(sizes: Sizes, best: int, dips: Mask, priors: Mapping[int, float]) -> Notch:
-    """Fit a notch of about this period, and weigh its odds again."""
+    """Fit a notch of about this period, and compute its odds again."""
     everything = np.ones(len(sizes), bool)
     curve, used = fit_curve(sizes, everything, best, refine_period=best not in _ROUND)
-    periods = _equally_good(curve, sizes)
+    periods = _best_periods(curve, sizes)
     if periods[-1] in _ROUND and best not in periods:
         curve, used = fit_curve(sizes, everything, periods[-1])
-    # Only the dips that one time per lap explains count in the end.
-    misses = curve.misses(sizes)
-    dips = dips & (abs(np.log(misses)) < max(0.15, 3 * min(curve.noise, MAX_NOISE)))
+    # Only the dips that the fitted curve explains count as evidence.
+    ratios = curve.ratios(sizes)
+    dips = dips & (abs(np.log(ratios)) < max(0.15, 3 * min(curve.noise, MAX_NOISE)))
     dips &= curve.time_us(sizes) > SLOW**0.5 * curve.without_notch().time_us(sizes)
-    fast, chances = sizes.is_fast | (misses < 1 / SLOW), _chances(sizes, periods[-1], curve.noise)
-    least = min(priors.values())
+    fast, chances = (sizes.is_fast | (ratios < 1 / SLOW), _chances(sizes, periods[-1], curve.noise))
+    min_prior = min(priors.values())
     total = logsumexp(
-        [priors.get(p, least) + _log_odds(sizes, p, dips, fast, chances) for p in periods]
+        [priors.get(p, min_prior) + _log_odds(sizes, p, dips, fast, chances) for p in periods]
     )
-    # A layer of one lap is split by halving it, so if that helped, half a lap is no period.
+    # A layer of one lap is split by halving it, so if that helped, half a lap is not a period.
     halved = np.any(used & sizes.is_split & (sizes.lane == periods[-1]))
     kept = [period for period in periods if not halved or periods[-1] // 2 % period]
     return Notch(float(np.exp(min(total, 100))), curve, used, kept, dips, kept != periods)
@@ -95,11 +96,11 @@ def _priors(sizes: Sizes, dips: Mask) -> dict[int, float]:
 
     A counter wraps at a power of two, so the rounder a period is, the less evidence it needs.
     """
-    slowest = np.flatnonzero(dips)[np.argsort(-sizes.excess[dips])][:_SEEDS]
+    slowest = np.flatnonzero(dips)[np.argsort(-sizes.excess[dips])][:_MAX_SEED_SIZES]
     others = {
         _whole_lines(lane / laps)
         for lane in sizes.lane[slowest]
-        for laps in range(int(lane // LONGEST) + 1, min(int(lane // SHORTEST), 64) + 1)
+        for laps in range(int(lane // _MAX_PERIOD) + 1, min(int(lane // _MIN_PERIOD), 64) + 1)
     }
     priors = dict.fromkeys(others, log(0.005 / max(len(others), 100)))
     for period in _ROUND:
@@ -109,8 +110,8 @@ def _priors(sizes: Sizes, dips: Mask) -> dict[int, float]:
 
 
 def _log_odds(sizes: Sizes, period: int, dips: Mask, fast: Mask, chances: Floats) -> float:
-    """Return the logarithm of the factor by which the sizes favour this period over no notch."""
-    laps, distance = sizes.place(period)
+    """Return the log Bayes factor of this period against no notch."""
+    laps, distance = sizes.position(period)
     near = np.flatnonzero(distance <= _REACHES[-1])
     if not dips[near].any():
         return -np.inf
@@ -123,31 +124,31 @@ def _log_odds(sizes: Sizes, period: int, dips: Mask, fast: Mask, chances: Floats
         inside = distance[near] <= reach
         is_at_start = np.bincount(lap, at_start & inside) > 0
         per_lap = np.bincount(lap, weights * inside) - log(_CHANCE_AT_START) * is_at_start
-        totals.append(per_lap.clip(-_MAX_PER_LAP, _MAX_PER_LAP).sum())
+        totals.append(per_lap.clip(-_MAX_LOG_ODDS_PER_LAP, _MAX_LOG_ODDS_PER_LAP).sum())
     return float(np.logaddexp.reduce(totals)) - log(len(_REACHES))
 
 
 def _chances(sizes: Sizes, period: int, noise: float) -> Floats:
     """Return, for each size, how often the sizes off the notch are as slow as it is."""
-    off = np.sort(sizes.excess[sizes.is_large & (sizes.place(period)[1] >= NOTCH_LINES)])
-    # Only where the notch was expected beforehand, since a slow row has to lie somewhere.
+    off = np.sort(sizes.excess[sizes.is_large & (sizes.position(period)[1] >= NOTCH_LINES)])
+    # Only for the period known in advance, since any slow row fits some period.
     if period == MIB and len(off) >= _STEADY_SIZES and off[-1] <= 1.1 and noise <= _STEADY_NOISE:
         return np.full(len(sizes), _CHANCE_IF_STEADY)
     as_slow = len(off) - np.searchsorted(off, sizes.excess)
     return np.maximum((as_slow + 1) / (len(off) + 1 / _CHANCE), _CHANCE)
 
 
-def _equally_good(curve: Curve, sizes: Sizes) -> list[int]:
-    """Return the periods with which the curve misses the fewest sizes, round ones if possible."""
+def _best_periods(curve: Curve, sizes: Sizes) -> list[int]:
+    """Return the periods with which the curve has the fewest outliers, round ones if possible."""
 
-    def faults(period: float) -> int:
-        misses = replace(curve, period=period).misses(sizes)[sizes.is_large]
-        # A time that is too short is harder to excuse than one that is too long.
-        return int(np.sum(misses > curve.tolerance) + 2 * np.sum(misses < 1 / curve.tolerance))
+    def outliers(period: float) -> int:
+        ratios = replace(curve, period=period).ratios(sizes)[sizes.is_large]
+        # Noise makes calls slower, so a time that is too short counts double.
+        return int(np.sum(ratios > curve.tolerance) + 2 * np.sum(ratios < 1 / curve.tolerance))
 
     found = curve.period or MIB
-    parts = [found / part for part in range(1, int(found // SHORTEST) + 1)]
-    counts = {period: faults(period) + 2 * (period not in _ROUND) for period in [*_ROUND, *parts]}
+    parts = [found / part for part in range(1, int(found // _MIN_PERIOD) + 1)]
+    counts = {period: outliers(period) + 2 * (period not in _ROUND) for period in [*_ROUND, *parts]}
     fewest = min(counts.values())
     best = sorted({_whole_lines(period) for period, count in counts.items() if count == fewest})
     return [period for period in best if period in _ROUND] or best

@@ -20,28 +20,28 @@ from tdtools.timing.fit.result import (
     Suggestion,
     gb_per_second,
     lane_text,
-    likeliest,
+    likeliest_period,
 )
 from tdtools.timing.fit.sizes import MIB, SMALL_BYTES, Mask, Sizes, merge_rows
 from tdtools.timing.shapes import LANE_BYTES_PER_INPUT
-from tdtools.timing.table import LeftOut, Table
+from tdtools.timing.table import LeftOut, TimingTable
 
-# A figure whose standard error is a larger share of it than this is not reported.
+# A figure whose standard error is a larger fraction of it than this is not reported.
 _MAX_ERROR = 0.25
 # With a larger standard error than this, a figure may well be 10% off.
 _ROUGH_ERROR = 0.07
 # Within this many lines of the centre, a size has nearly all of the notch's loss.
 _CENTRE_LINES = 32
 # This far from a multiple of the period, a lane is well clear of the notch.
-_BESIDE = 4 * NOTCH_LINES * LINE_BYTES
+_CLEAR_OFFSET = 4 * NOTCH_LINES * LINE_BYTES
 _CURVE_POINTS = 200
 
 
-def fit_table(table: Table) -> Fit:
+def fit_table(table: TimingTable) -> Fit:
     """Return what a table says of its chip."""
     sizes, left_out = merge_rows(table)
     notch = find_notch(sizes) if sizes.is_large.any() else None
-    verdict, evidence, curve, used = _judge(sizes, notch)
+    verdict, evidence, curve, used = _verdict(sizes, notch)
     for index in np.flatnonzero(~used).tolist():
         reason = _reason(sizes, index, curve, notch)
         left_out += [LeftOut(row.line, reason) for row in sizes.rows[index]]
@@ -53,7 +53,6 @@ def fit_table(table: Table) -> Fit:
         points=sizes.count_rows(used),
         left_out=sorted([*table.left_out, *left_out]),
         measurements=list(_measurements(sizes, curve, used)),
-        suggestions=(),
         periods=notch.periods if notch and verdict == "affected" else (),
     )
     if curve:
@@ -61,8 +60,8 @@ def fit_table(table: Table) -> Fit:
     return replace(fit, suggestions=list(_suggestions(fit, sizes, notch)))
 
 
-def _judge(sizes: Sizes, notch: Notch | None) -> tuple[FitVerdict, str, Curve | None, Mask]:
-    """Return the verdict, its evidence, the curve, and the sizes that the curve rests on."""
+def _verdict(sizes: Sizes, notch: Notch | None) -> tuple[FitVerdict, str, Curve | None, Mask]:
+    """Return the verdict, its evidence, the curve, and the sizes that were fitted."""
     if notch and notch.odds >= CONVINCING_ODDS:
         return "affected", _dips_text(sizes, notch), notch.curve, notch.used
     if not sizes:
@@ -71,14 +70,14 @@ def _judge(sizes: Sizes, notch: Notch | None) -> tuple[FitVerdict, str, Curve | 
         evidence = "No usable row has 8 MB of weights, and smaller layers cannot show the notch."
         return "unknown", evidence, None, sizes.is_large
 
-    centred = sizes.place(MIB)[1] <= _CENTRE_LINES
+    centred = sizes.position(MIB)[1] <= _CENTRE_LINES
     fast, slow = centred & sizes.is_fast, centred & sizes.is_slow
     if notch:
         evidence = f"{_dips_text(sizes, notch)} It may be a notch, but chance could explain it."
     elif fast.sum() > slow.sum():
         curve, used = fit_curve(sizes, np.ones(len(sizes), bool))
         if curve.noise <= MAX_NOISE:
-            lanes = lane_text(*np.unique(sizes.place(MIB)[0][fast | (centred & used)]) * MIB)
+            lanes = lane_text(*np.unique(sizes.position(MIB)[0][fast | (centred & used)]) * MIB)
             evidence = f"Layers with lanes of {lanes} are about as fast as the sizes beside them."
             return "no dip", evidence, curve, used
         evidence = f"The times scatter by {curve.noise:.0%}, which could hide a notch."
@@ -95,8 +94,8 @@ def _judge(sizes: Sizes, notch: Notch | None) -> tuple[FitVerdict, str, Curve | 
 
 def _dips_text(sizes: Sizes, notch: Notch) -> str:
     period = notch.periods[-1]
-    lanes = lane_text(*np.unique(sizes.place(period)[0][notch.dips]) * period)
-    factor = notch.curve.without_notch().misses(sizes)[notch.dips].max()
+    lanes = lane_text(*np.unique(sizes.position(period)[0][notch.dips]) * period)
+    factor = notch.curve.without_notch().ratios(sizes)[notch.dips].max()
     text = f"Layers with lanes of {lanes} take up to {factor:.1f} times as long as they should."
     if sizes.count_rows(notch.dips) == 1:
         text += " This rests on one row."
@@ -110,18 +109,18 @@ def _reason(sizes: Sizes, index: int, curve: Curve | None, notch: Notch | None) 
     if sizes.is_slow[index] and not sizes.warm_rows[index]:
         return "slow at the start of a series"
     if curve and not (notch and notch.dips[index]):
-        miss = curve.misses(sizes)[index]
-        if max(miss, 1 / miss) > curve.tolerance:
-            return f"an outlier, at {miss:.1f} times the fitted time"
+        ratio = curve.ratios(sizes)[index]
+        if max(ratio, 1 / ratio) > curve.tolerance:
+            return f"an outlier, at {ratio:.1f} times the fitted time"
     if sizes.is_slow[index]:
         return "slow beside the sizes around it"
-    if not sizes.is_ample[index]:
+    if not sizes.is_bandwidth_bound[index]:
         return "under 16 MB of weights, so much of the time is the call's"
     return "possibly on a notch, so no guide to the speed off it"
 
 
 def _measurements(sizes: Sizes, curve: Curve | None, used: Mask) -> Iterator[Measurement]:
-    distances = sizes.place(curve.period)[1] if curve and curve.period else None
+    distances = sizes.position(curve.period)[1] if curve and curve.period else None
     for index, (first, *_) in enumerate(sizes.rows):
         role: Role = "clear" if used[index] else "left out"
         if curve and distances is not None and used[index] and distances[index] < curve.reach:
@@ -146,32 +145,31 @@ def _with_figures(fit: Fit, sizes: Sizes, curve: Curve, notch: Notch | None) -> 
         errors=errors,
     )
     if curve.step:
-        tasks = (curve if curve.step.beyond == "task" else curve.without_notch()).task_us(sizes)
-        after = None if curve.step.beyond == "moment" else round(tasks[curve.step.sizes].min())
+        tasks = (curve if curve.step.axis == "task" else curve.without_notch()).task_us(sizes)
+        after = None if curve.step.axis == "order" else round(tasks[curve.step.sizes].min())
         fit = replace(fit, step=Step(round(curve.step_us), after))
     if notch and curve.period:
         speed = known("lap_us", "notch_mib_us", gb_per_second(MIB, curve.notch_mib_us), 2)
         fit = replace(fit, notch_bandwidth_gb_s=speed)
-        # One slow row beside the notch could be an outlier that has drawn the slope to itself.
-        on_slope = notch.dips & (sizes.place(curve.period)[1] >= _CENTRE_LINES / 4)
+        # One slow row beside the notch could be an outlier that the slope was fitted to.
+        on_slope = notch.dips & (sizes.position(curve.period)[1] >= _CENTRE_LINES / 4)
         if fit.period_bytes and sizes.warm_rows[on_slope].sum() >= 2:
             name = "recovery_us_per_line"
-            fit = replace(
-                fit, recovery_us_per_line=known(name, name, curve.recovery_us_per_line, 3)
-            )
+            recovery = known(name, name, curve.recovery_us_per_line, 3)
+            fit = replace(fit, recovery_us_per_line=recovery)
     if fit.bandwidth_gb_s is None and fit.notch_bandwidth_gb_s is None:
         return fit
-    judged = sizes.is_ample if sizes.is_ample.any() else sizes.is_large
-    error = round(float(np.median(abs(1 / curve.misses(sizes) - 1)[judged])), 4)
-    return replace(fit, median_error=error, curve=_trace(fit, sizes, curve))
+    scored = sizes.is_bandwidth_bound if sizes.is_bandwidth_bound.any() else sizes.is_large
+    error = round(float(np.median(abs(1 / curve.ratios(sizes) - 1)[scored])), 4)
+    return replace(fit, median_error=error, curve=_curve_points(fit, sizes, curve))
 
 
-def _trace(fit: Fit, sizes: Sizes, curve: Curve) -> list[tuple[int, float]]:
-    """Return the curve between the sizes, for an average series and the likeliest period."""
+def _curve_points(fit: Fit, sizes: Sizes, curve: Curve) -> list[tuple[int, float]]:
+    """Return the curve between the sizes, for an average series and the likeliest_period period."""
     first, last = sizes.rows[0][0], sizes.rows[-1][0]
     lanes = np.linspace(first.lane_bytes, last.lane_bytes, _CURVE_POINTS)
     if fit.periods:
-        curve = replace(curve, period=(period := likeliest(fit.periods)))
+        curve = replace(curve, period=(period := likeliest_period(fit.periods)))
         centres = period * np.arange(1, min(lanes[-1] // period, _CURVE_POINTS) + 2)
         reach = curve.reach * LINE_BYTES
         around = centres[:, None] + np.array([-1, -0.99, -0.5, 0, 0.5, 0.99, 1]) * reach
@@ -189,28 +187,28 @@ def _suggestions(fit: Fit, sizes: Sizes, notch: Notch | None) -> Iterator[Sugges
         inputs = {round((lane + by) / LANE_BYTES_PER_INPUT) for lane in lanes for by in offsets}
         return Suggestion(purpose, sorted(inputs))
 
-    around = (-_BESIDE, 0, _BESIDE)
+    around = (-_CLEAR_OFFSET, 0, _CLEAR_OFFSET)
     if fit.verdict == "unknown":
         period = notch.periods[-1] if notch else MIB
         yield suggest("whether there is a notch", [MIB, 2 * MIB, period, 2 * period], around)
         return
     if fit.verdict == "no dip":
-        if not np.any(sizes.is_fast & (sizes.place(2 * MIB)[1] <= _CENTRE_LINES)):
+        if not np.any(sizes.is_fast & (sizes.position(2 * MIB)[1] <= _CENTRE_LINES)):
             yield suggest("whether there is a notch with a longer period", [2 * MIB], around)
     elif not fit.period_bytes:
-        lanes = [_telling_lane(period, fit.periods) for period in fit.periods[:-1]]
-        yield suggest("the period", lanes, (0, _BESIDE))
+        lanes = [_distinguishing_lane(period, fit.periods) for period in fit.periods[:-1]]
+        yield suggest("the period", lanes, (0, _CLEAR_OFFSET))
     if fit.periods and fit.errors.get("recovery_us_per_line", np.inf) > _ROUGH_ERROR:
-        offsets = [lines * LINE_BYTES for lines in (-128, -64, 0, 32, 96)] + [_BESIDE]
-        purpose = "the recovery per line" + " more exactly" * bool(fit.recovery_us_per_line)
-        yield suggest(purpose, [_telling_lane(fit.periods[-1], ())], offsets)
+        offsets = [lines * LINE_BYTES for lines in (-128, -64, 0, 32, 96)] + [_CLEAR_OFFSET]
+        purpose = f"the recovery per line{' more exactly' if fit.recovery_us_per_line else ''}"
+        yield suggest(purpose, [_distinguishing_lane(fit.periods[-1], ())], offsets)
     figures = {"the bandwidth": fit.bandwidth_gb_s, "the cost of a call": fit.call_us}
     if missing := [name for name, figure in figures.items() if figure is None]:
-        yield suggest(wording.listing(missing), [MIB / 2, MIB, 2 * MIB, 4 * MIB], [_BESIDE])
+        yield suggest(wording.listing(missing), [MIB / 2, MIB, 2 * MIB, 4 * MIB], [_CLEAR_OFFSET])
 
 
-def _telling_lane(period: int, others: Sequence[int]) -> int:
-    """Return the least multiple of a period that is large enough, and none of a longer period."""
+def _distinguishing_lane(period: int, others: Sequence[int]) -> int:
+    """Return the first multiple of a period that is large enough and fits no longer period."""
     longer = [other for other in others if other > period]
     lanes = range(period, 1 << 40, period)
     return next(n for n in lanes if n * CORES >= SMALL_BYTES and all(n % p for p in longer))

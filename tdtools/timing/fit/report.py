@@ -10,7 +10,7 @@ from tdtools.output.terminal import Line, Span, Styled, paragraph, table
 from tdtools.timing.fit.result import Fit, lane_text
 from tdtools.timing.shapes import OUT_CHANNELS
 
-UNTOLD = "unknown"
+_UNKNOWN = "unknown"
 STYLES = {"affected": "error", "no dip": "good", "unknown": "warning"}
 
 
@@ -19,36 +19,29 @@ def figures(fit: Fit) -> list[tuple[str, str, str]]:
 
     def text(figure: float | None, form: str, name: str) -> str:
         if figure is None:
-            return UNTOLD
+            return _UNKNOWN
         return f"{form.format(figure)} ± {max(fit.errors[name], 0.01):.0%}"
 
+    bandwidth = text(fit.bandwidth_gb_s, "{:,.1f} GB/s", "bandwidth_gb_s")
     rows = [
-        (
-            "bandwidth",
-            text(fit.bandwidth_gb_s, "{:,.1f} GB/s", "bandwidth_gb_s"),
-            "off the notch" * bool(fit.periods),
-        ),
+        ("bandwidth", bandwidth, "off the notch" if fit.periods else ""),
         ("cost of a call", text(fit.call_us, "{:,.0f} µs", "call_us"), ""),
     ]
     if fit.periods:
         choices = lane_text(*fit.periods).replace(" and ", " or ")
-        period = (choices, "per lane") if fit.period_bytes else (UNTOLD, f"{choices} per lane")
+        period = (choices, "per lane") if fit.period_bytes else (_UNKNOWN, f"{choices} per lane")
         speed = fit.notch_bandwidth_gb_s
+        lap = text(fit.lap_us, "{:,.0f} µs", "lap_us")
         recovery = text(fit.recovery_us_per_line, "{:.2f} µs", "recovery_us_per_line")
         rows += [
             ("period", *period),
-            (
-                "time per lap",
-                text(fit.lap_us, "{:,.0f} µs", "lap_us"),
-                f"{speed:.1f} GB/s on the notch" if speed else "",
-            ),
+            ("time per lap", lap, f"{speed:.1f} GB/s on the notch" if speed else ""),
             ("recovery per line", recovery, ""),
         ]
     if fit.step:
         after = fit.step.after_us
         where = f"to tasks from about {after:,.0f} µs" if after else "partway through the run"
-        remark = f"added {where}; not a dip"
-        rows.append(("step", f"{fit.step.added_us:,.0f} µs", remark))
+        rows.append(("step", f"{fit.step.added_us:,.0f} µs", f"added {where}; not a dip"))
     if fit.median_error is not None:
         rows.append(("median error", f"{fit.median_error:.1%}", ""))
     return rows
@@ -65,7 +58,7 @@ def left_out(fit: Fit) -> list[tuple[str, str]]:
     for row in fit.left_out:
         lines[row.reason].append(row.line)
     return [
-        (f"line{'s' * (len(numbers) > 1)} {wording.ranges(numbers, 8)}", reason)
+        (f"{'lines' if len(numbers) > 1 else 'line'} {wording.ranges(numbers, 8)}", reason)
         for reason, numbers in lines.items()
     ]
 
@@ -77,6 +70,10 @@ def advice(fit: Fit) -> tuple[str, str]:
         f"To learn {purposes}, time these input channels with {OUT_CHANNELS} outputs:",
         f"tdtools bench --sweep {','.join(map(str, fit.next_in_channels))}",
     )
+
+
+def written_text(fit: Fit, profile: Path) -> str:
+    return f"Wrote {profile}; pass it to --chip. {fit.assumption}"
 
 
 def fit_text(fit: Fit, profile: Path | None = None) -> Iterator[Line]:
@@ -95,7 +92,7 @@ def fit_text(fit: Fit, profile: Path | None = None) -> Iterator[Line]:
         yield from ["", *paragraph(sentence), f"  {command}"]
     if profile:
         yield ""
-        yield from paragraph(f"Wrote {profile}; pass it to --chip. {fit.assumption}")
+        yield from paragraph(written_text(fit, profile))
 
 
 def fit_json(fit: Fit, profile: Path | None = None) -> dict[str, Any]:
@@ -116,10 +113,10 @@ def fit_json(fit: Fit, profile: Path | None = None) -> dict[str, Any]:
             "lap_us": fit.lap_us and fit.errors["lap_us"],
             "recovery_us_per_line": fit.errors.get("recovery_us_per_line"),
         },
-        "step": fit.step and {"added_us": fit.step.added_us, "after_us": fit.step.after_us},
+        "step": fit.step and fit.step._asdict(),
         "median_error": fit.median_error,
         "points": fit.points,
-        "left_out": ({"line": row.line, "reason": row.reason} for row in fit.left_out),
+        "left_out": (row._asdict() for row in fit.left_out),
         "time_next": (
             {"in_channels": size, "out_channels": OUT_CHANNELS} for size in fit.next_in_channels
         ),

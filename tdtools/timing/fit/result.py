@@ -15,7 +15,7 @@ Role = Literal["clear", "near", "on", "left out"]
 
 
 class Measurement(NamedTuple):
-    """The median time of one shape in one series, and where it stands to the fitted notch."""
+    """The median time of one shape in one series, and its position relative to the notch."""
 
     series: str
     in_channels: int
@@ -27,7 +27,7 @@ class Measurement(NamedTuple):
 
 
 class Suggestion(NamedTuple):
-    """Input channels to time with OUT_CHANNELS outputs, and what they would tell."""
+    """InputSpec channels to time with OUT_CHANNELS outputs, and what they would determine."""
 
     purpose: str
     in_channels: Sequence[int]
@@ -42,11 +42,11 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Fit:
-    """A chip's verdict and figures. A figure is None if the sizes cannot tell it.
+    """A chip's verdict and figures. A figure is None if the sizes do not determine it.
 
     `periods` are those that fit equally well, and `points` counts the rows that were used. `curve`
     holds pairs of a lane's bytes and the fitted time. `errors` has the standard error of each known
-    figure, as a share of it.
+    figure, as a fraction of it.
     """
 
     path: str
@@ -56,7 +56,7 @@ class Fit:
     points: int
     left_out: Sequence[LeftOut]
     measurements: Sequence[Measurement]
-    suggestions: Sequence[Suggestion]
+    suggestions: Sequence[Suggestion] = ()
     periods: Sequence[int] = ()
     bandwidth_gb_s: float | None = None
     notch_bandwidth_gb_s: float | None = None
@@ -84,7 +84,7 @@ class Fit:
         """A sentence that says which period a profile assumes, or "" if it assumes none."""
         if len(self.periods) < 2:
             return ""
-        period = lane_text(likeliest(self.periods))
+        period = lane_text(likeliest_period(self.periods))
         return f"The profile assumes a period of {period}, which the sizes allow but do not prove."
 
     def profile(self) -> Profile | None:
@@ -97,10 +97,10 @@ class Fit:
         if self.verdict == "no dip":
             note = f"{note}." if any(figures.values()) else ""
             return make_profile(self.chip, "reported unaffected", self.evidence, note, **figures)
-        period = likeliest(self.periods)
-        is_borrowed = self.period_bytes is None and period == M3.period_bytes
+        period = likeliest_period(self.periods)
+        is_default = self.period_bytes is None and period == M3.period_bytes
         figures |= {
-            "period_bytes": None if is_borrowed else period,
+            "period_bytes": None if is_default else period,
             "lap_us": self._lap_us(period),
             "recovery_us_per_line": self.recovery_us_per_line,
         }
@@ -113,7 +113,7 @@ class Fit:
         return speed and round(CORES * period / speed / 1000, 1)
 
 
-def likeliest(periods: Sequence[int]) -> int:
+def likeliest_period(periods: Sequence[int]) -> int:
     """Return the M3's period if it is among these, or else the longest."""
     return M3.period_bytes if M3.period_bytes in periods else max(periods)
 

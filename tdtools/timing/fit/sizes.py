@@ -1,6 +1,6 @@
-"""Merges the rows of each size, and judges each size against its neighbours.
+"""Merges the rows of each size, and compares each size with its neighbours.
 
-These judgements use no curve, so drift, a step or another series cannot bend them.
+The comparisons use no curve, so drift, a step or another series cannot bias them.
 """
 
 from collections import defaultdict
@@ -16,19 +16,19 @@ from numpy.typing import NDArray
 from tdtools.errors import FormatError
 from tdtools.notch import CORES, LINE_BYTES
 from tdtools.notch.profiles import NOTCH_LINES
-from tdtools.timing.table import LeftOut, Sample, Table
+from tdtools.timing.table import LeftOut, Sample, TimingTable
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 MIB = 1 << 20
-SMALL_BYTES, AMPLE_BYTES = 8_000_000, 16_000_000
+SMALL_BYTES, _BANDWIDTH_BOUND_BYTES = 8_000_000, 16_000_000
 # A time is slow from this multiple of what it should be. The mildest published dip is 1.55.
 SLOW = 1.3
 # "No dip" rules out a notch in which weights take this many times as long to stream.
-MILDEST_NOTCH = 1.5
-MAX_SIZES = 10_000
-MAX_SERIES = 50
+_MILDEST_NOTCH = 1.5
+_MAX_SIZES = 10_000
+_MAX_SERIES = 50
 
 # The most that others report for the cost of a call, and for the step in long tasks.
 _MAX_CALL_US = 250
@@ -68,9 +68,9 @@ class Sizes:
         return self.lane * CORES >= SMALL_BYTES
 
     @cached_property
-    def is_ample(self) -> Mask:
+    def is_bandwidth_bound(self) -> Mask:
         """Whether a size spends most of its time on streaming weights."""
-        return self.lane * CORES >= AMPLE_BYTES
+        return self.lane * CORES >= _BANDWIDTH_BOUND_BYTES
 
     @cached_property
     def row_progress(self) -> list[Floats]:
@@ -92,7 +92,7 @@ class Sizes:
     def count_rows(self, chosen: Mask) -> int:
         return sum(map(len, compress(self.rows, chosen)))
 
-    def place(self, period: float) -> tuple[Floats, Floats]:
+    def position(self, period: float) -> tuple[Floats, Floats]:
         """Return each size's nearest lap, and its distance in lines: infinite if it was split."""
         laps = np.maximum(np.rint(self.lane / period), 1)
         return laps, np.where(self.is_split, np.inf, abs(self.lane - laps * period) / LINE_BYTES)
@@ -100,8 +100,8 @@ class Sizes:
     @cached_property
     def excess(self) -> Floats:
         """Each time as a multiple of the most that its neighbours allow, or 0 if it has none."""
-        most: Floats = np.array([self._most_time(index) for index in range(len(self))])
-        return self.time / most
+        longest: Floats = np.array([self._max_time(index) for index in range(len(self))])
+        return self.time / longest
 
     @cached_property
     def is_slow(self) -> Mask:
@@ -110,7 +110,7 @@ class Sizes:
     @cached_property
     def is_clear(self) -> Mask:
         """Whether a size is off the notch for periods of 0.5, 1 and 2 MiB alike, and not slow."""
-        return self.is_large & ~self.is_slow & (self.place(MIB / 2)[1] >= NOTCH_LINES)
+        return self.is_large & ~self.is_slow & (self.position(MIB / 2)[1] >= NOTCH_LINES)
 
     @cached_property
     def is_fast(self) -> Mask:
@@ -123,10 +123,10 @@ class Sizes:
             for nearest in (below, above):
                 other = clear[nearest.clip(0, len(clear) - 1)]
                 growth, time = self.lane[own] / self.lane[other], self.time[other]
-                # The call's share is unknown: up to half of a like size, or all of a half size.
+                # The call may cost half of a similar size's time, or all of a half size's.
                 call = np.minimum(_MAX_CALL_US, time * np.minimum(growth / 2, 1))
                 bound = np.minimum(
-                    MILDEST_NOTCH * growth * time, call + MILDEST_NOTCH * growth * (time - call)
+                    _MILDEST_NOTCH * growth * time, call + _MILDEST_NOTCH * growth * (time - call)
                 )
                 least[own] = np.maximum(least[own], np.where(other == own, 0, bound))
         return self.is_large & ~self.is_slow & (self.time < least)
@@ -145,7 +145,7 @@ class Sizes:
             ]
         )
 
-    def _most_time(self, index: int) -> float:
+    def _max_time(self, index: int) -> float:
         """Return the longest that a size could take off the notch, given the sizes around it."""
         lane, time, size = self.lane, self.time, self.lane[index]
         own = self.series == self.series[index]
@@ -166,14 +166,14 @@ class Sizes:
         return float(np.concatenate(bounds).min(initial=np.inf))
 
 
-def merge_rows(table: Table) -> tuple[Sizes, list[LeftOut]]:
+def merge_rows(table: TimingTable) -> tuple[Sizes, list[LeftOut]]:
     """Return a table's sizes, without the rows that are slow beside others of the same size."""
     groups = defaultdict(list)
     for sample in table.samples:
         shape = sample.in_channels, sample.out_channels, sample.is_split
         groups[sample.lane_bytes, sample.series, shape].append(sample)
-    _check_limit(groups, MAX_SIZES, "sizes", table)
-    _check_limit((sample.series for sample in table.samples), MAX_SERIES, "series", table)
+    _check_limit(groups, _MAX_SIZES, "sizes", table)
+    _check_limit((sample.series for sample in table.samples), _MAX_SERIES, "series", table)
     kept, left_out = [], []
     for _, rows in sorted(groups.items()):
         limit = SLOW * median_low(row.time_us for row in rows)
@@ -186,6 +186,6 @@ def merge_rows(table: Table) -> tuple[Sizes, list[LeftOut]]:
     return Sizes(kept), left_out
 
 
-def _check_limit(items: Iterable[object], most: int, noun: str, table: Table) -> None:
-    if (number := len(set(items))) > most:
-        raise FormatError(f"it has {number:,} {noun}, and the limit is {most:,}", path=table.path)
+def _check_limit(items: Iterable[object], limit: int, noun: str, table: TimingTable) -> None:
+    if (number := len(set(items))) > limit:
+        raise FormatError(f"it has {number:,} {noun}, and the limit is {limit:,}", path=table.path)

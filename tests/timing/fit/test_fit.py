@@ -13,7 +13,7 @@ import pytest
 from fixtures.timings.simulate import MIB, as_csv, sweep, task_us
 from tdtools import notch
 from tdtools.timing.fit import fit as fit_csv
-from tdtools.timing.shapes import shapes_of
+from tdtools.timing.shapes import sweep_shapes
 
 ROOT = Path(__file__).parents[3]
 SIMULATED = "fixtures/timings/simulated.csv"
@@ -251,7 +251,7 @@ def test_the_suggested_sizes_tell_the_rest(period):
 
 @pytest.mark.parametrize("mib", [0.5, 1, 2])
 def test_the_usual_sizes_of_bench_tell_the_period(mib):
-    sizes = [shape.inputs for shape in shapes_of(None, 4096)] * 40
+    sizes = [shape.inputs for shape in sweep_shapes(None, 4096)] * 40
     found = fit(sweep(sizes, period=int(mib * MIB), lap=866 * mib, recovery=3.18 * mib))
     assert (found.period_bytes, found.lap_us) == (mib * MIB, pytest.approx(866 * mib, rel=0.1))
 
