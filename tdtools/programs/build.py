@@ -7,15 +7,15 @@ from construct import ConstructError
 from tdtools.errors import BuildError, FormatError
 from tdtools.programs.containers.contents import Tensor
 from tdtools.programs.containers.hwx.write import WEIGHT_SLOT, StreamPlan, write_container
-from tdtools.programs.descriptors.encoding import Values, encode_task
+from tdtools.programs.descriptors.encoding import FieldValues, encode_task
 from tdtools.programs.descriptors.framing import TaskSection
 from tdtools.programs.descriptors.generations import Schema, schema
 from tdtools.programs.operations import active_lanes, weight_source
 
-Tasks = Sequence[Values | bytes]
+Tasks = Sequence[FieldValues | bytes]
 
 
-def build_task(target: str | Schema, values: Values) -> bytes:
+def build_task(target: str | Schema, values: FieldValues) -> bytes:
     """Return the bytes of a task that writes each register that `values` names.
 
     Those registers' other fields take their default, or else 0. Raises BuildError for an unknown
@@ -45,7 +45,7 @@ def build_file(
     if not procedures:
         raise BuildError("a file needs a procedure")
     streams = [StreamPlan(name, _encode(generation, each)) for name, each in procedures.items()]
-    needed = max((_reach(generation, task) for s in streams for task in s.tasks), default=0)
+    needed = max((_weights_end(generation, task) for s in streams for task in s.tasks), default=0)
     try:
         size = needed if weight_bytes is None else weight_bytes
         return write_container(
@@ -93,7 +93,7 @@ def _by_procedure(
     return named
 
 
-def _reach(generation: Schema, task: bytes) -> int:
+def _weights_end(generation: Schema, task: bytes) -> int:
     """Return how far into the weights a task reads. Decoding it also checks given bytes."""
     section = TaskSection(generation, task, 0)
     try:

@@ -24,7 +24,60 @@ from tdtools.programs.program import (
     check_map_fits,
     tasks_of,
 )
-from tdtools.programs.registers.catalog import Overlays
+from tdtools.programs.registers.catalog import Overlays, overlay_paths
+
+
+def load(source: Source, *, raw: str | None = None, schema: Overlays = ()) -> Program:
+    """Decode a .hwx, .anec or .ane from a path, bytes or a binary file. Its weights are not read.
+
+    `raw` names the target of a bare task stream. `schema` is a TOML file, or several, to lay over
+    the shipped register maps. Raises FormatError; IncompleteError if some tasks were found.
+    """
+    return require_complete(load_partial(source, raw=raw, schema=schema))
+
+
+def strip(source: Source, output: str | os.PathLike[str], *, schema: Overlays = ()) -> None:
+    """Write a copy of a program without its weights. It diffs and lints as the original does."""
+    overlays = overlay_paths(schema)
+    with reading_program(source) as file:
+        require_complete(decode(file, schema=overlays))
+        with writing(Path(output), [file, *overlays]) as copy:
+            containers.container_of(file).copy_without_weights(file, copy)
+
+
+def require_complete(program: Program) -> Program:
+    """Return the program, or raise IncompleteError if it has errors."""
+    if program.errors:
+        first = program.errors[0]
+        error = IncompleteError(first.cause, first.offset, program.path)
+        error.program = program
+        raise error
+    return program
+
+
+def load_partial(
+    source: Source, *, raw: str | None = None, schema: Overlays = (), raw_if_bare: bool = False
+) -> Program:
+    """Decode as much of a file as can be decoded. The caller must look at the program's errors.
+
+    With `raw_if_bare`, a container is read as such, and `raw` applies only to other files.
+    """
+    with reopenable(source, reading_program(source)) as (file, reopen):
+        if raw_if_bare and containers.recognise(file):
+            raw = None
+        return replace(decode(file, raw=raw, schema=schema), reopen=reopen)
+
+
+def decode(file: Input, *, raw: str | None = None, schema: Overlays = ()) -> Program:
+    """Decode as much of an open file as can be decoded."""
+    known = checked_catalog(schema)
+    program = _program_of(file.name, containers.read(file, known, raw))
+    amended = {target: overlay for overlay, target in known.amendments()}
+    if amended and program.target not in amended:
+        unused = ", ".join(f"{overlay.path} is for {target}" for target, overlay in amended.items())
+        warning = f"no schema file amends its target, {program.target}: {unused}"
+        program = replace(program, warnings=(*program.warnings, warning))
+    return program
 
 
 @contextmanager
@@ -74,64 +127,6 @@ def _stamp(path: Path) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def load(source: Source, *, raw: str | None = None, schema: Overlays = ()) -> Program:
-    """Decode a .hwx, .anec or .ane from a path, bytes or a binary file. Its weights are not read.
-
-    `raw` names the target of a bare task stream. `schema` is a TOML file, or several, to lay over
-    the shipped register maps. Raises FormatError; IncompleteError if some tasks were found.
-    """
-    return require_complete(load_partial(source, raw=raw, schema=schema))
-
-
-def strip(source: Source, output: str | os.PathLike[str], *, schema: Overlays = ()) -> None:
-    """Write a copy of a program without its weights. It diffs and lints as the original does."""
-    overlays = overlay_paths(schema)
-    with reading_program(source) as file:
-        require_complete(decode(file, schema=overlays))
-        with writing(Path(output), [file, *overlays]) as copy:
-            containers.container_of(file).copy_without_weights(file, copy)
-
-
-def overlay_paths(schema: Overlays) -> list[str | os.PathLike[str]]:
-    """Return the files that a `schema` argument names."""
-    return [schema] if isinstance(schema, str | os.PathLike) else list(schema)
-
-
-def require_complete(program: Program) -> Program:
-    """Return the program, or raise IncompleteError if it has errors."""
-    if program.errors:
-        first = program.errors[0]
-        error = IncompleteError(first.cause, first.offset, program.path)
-        error.program = program
-        raise error
-    return program
-
-
-def load_partial(
-    source: Source, *, raw: str | None = None, schema: Overlays = (), raw_if_bare: bool = False
-) -> Program:
-    """Decode as much of a file as can be decoded. The caller must look at the program's errors.
-
-    With `raw_if_bare`, a container is read as such, and `raw` applies only to other files.
-    """
-    with reopenable(source, reading_program(source)) as (file, reopen):
-        if raw_if_bare and containers.recognise(file):
-            raw = None
-        return replace(decode(file, raw=raw, schema=schema), reopen=reopen)
-
-
-def decode(file: Input, *, raw: str | None = None, schema: Overlays = ()) -> Program:
-    """Decode as much of an open file as can be decoded."""
-    known = checked_catalog(schema)
-    program = _assemble(file.name, containers.read(file, known, raw))
-    amended = {target: overlay for overlay, target in known.amendments()}
-    if amended and program.target not in amended:
-        unused = ", ".join(f"{overlay.path} is for {target}" for target, overlay in amended.items())
-        warning = f"no schema file amends its target, {program.target}: {unused}"
-        program = replace(program, warnings=(*program.warnings, warning))
-    return program
-
-
 def symbols_of(file: Input, program: Program) -> SymbolTables:
     """Return the symbols and relocations of the file that `program` was decoded from."""
     if program.container != "hwx":
@@ -149,7 +144,7 @@ def reading_program(source: Source) -> AbstractContextManager[Input]:
     return reading(source)
 
 
-def _assemble(path: str, contents: Contents) -> Program:
+def _program_of(path: str, contents: Contents) -> Program:
     decoded = contents.decoded
     tasks: list[Task] = []
     by_name: dict[str, list[Task]] = {}  # a long procedure may take several streams

@@ -29,7 +29,7 @@ from tdtools.programs.registers.fields import WORD_BYTES
 
 SUFFIXES: tuple[str, ...] = (".anec", ".ane")
 
-_REFUSAL = "not an .anec or .ane file of Asahi Linux, or a damaged one"
+_NOT_ANEC = "not an .anec or .ane file of Asahi Linux, or a damaged one"
 _TARGET = "h13"
 _SLOT_COUNT = 32
 _TASK_SLOT, _WEIGHT_SLOT, _FIRST_TENSOR_SLOT = 0, 1, 4
@@ -104,7 +104,7 @@ def copy_without_weights(file: Input, output: IO[bytes]) -> None:
 def _read_header(file: Input) -> Any:
     data = file.read(0, _HEADER.sizeof())
     if len(data) < _HEADER.sizeof():
-        raise FormatError(f"{_REFUSAL}: it is shorter than the header", len(data))
+        raise FormatError(f"{_NOT_ANEC}: it is shorter than the header", len(data))
     header = _HEADER.parse(data)
     padded_tasks = header.task_bytes + -header.task_bytes % _WEIGHT_ALIGNMENT
     tiles = -(-header.body_bytes // _TILE_BYTES)
@@ -123,7 +123,7 @@ def _read_header(file: Input) -> Any:
         cause = f"it counts {tensor_count} inputs and outputs, more than there are slots for"
     else:
         return header
-    raise FormatError(f"{_REFUSAL}: {cause}", 0)
+    raise FormatError(f"{_NOT_ANEC}: {cause}", 0)
 
 
 def _body_offset(file: Input) -> int:

@@ -32,8 +32,8 @@ _ROUND_BYTES = 64
 def read(file: Input, known: Catalog, raw: str) -> Contents:
     """Decode a stream of the target that `raw` names."""
     schema, first_words = parse_raw(known, raw)
-    if mistake := filetypes.by_content(file):
-        raise FormatError(mistake, 0)
+    if other_type := filetypes.by_content(file):
+        raise FormatError(other_type, 0)
     if file.size(MAX_TASK_BYTES + 1) > MAX_TASK_BYTES:
         raise FormatError(f"a stream may have at most {MAX_TASK_BYTES >> 30} GiB", MAX_TASK_BYTES)
     section = TaskSection(schema, file.read(0, MAX_TASK_BYTES), 0)
@@ -101,23 +101,21 @@ def _read_packed(section: TaskSection) -> DecodedStreams:
 
 
 def _check_target(schema: Schema, decoded: DecodedStreams) -> None:
-    """Refuse a stream of another generation, which often frames well but writes to nowhere."""
-    doubt = f"; is {schema.target} the right target?"
+    """Refuse a stream of another generation, which often parses but writes unknown addresses."""
+    hint = f"; is {schema.target} the right target?"
     layouts = Counter(task.layout for task in decoded.streams[0].tasks)
     written = sum(
         n * (len(layout.positions) - layout.header_words) for layout, n in layouts.items()
     )
     unknown = sum(n * len(layout.unknown_addresses) for layout, n in layouts.items())
     if 2 * unknown > written:
-        raise FormatError(f"{unknown} of the {written} written addresses are unknown{doubt}", 0)
+        raise FormatError(f"{unknown} of the {written} written addresses are unknown{hint}", 0)
     for fault in decoded.faults:
-        fault.cause += doubt
+        fault.cause += hint
     # The packed generations are so alike that this is the only sign of a near miss.
     odd = any(head.odd_bits for layout in layouts for head in layout.heads)
     if schema.framing == "packed" and (unknown or odd):
         what = "unknown registers" if unknown else "packet heads with unknown bits"
-        decoded.warnings.append(
-            f"it has {what}, which no real {schema.target} task seen has{doubt}"
-        )
+        decoded.warnings.append(f"it has {what}, which no real {schema.target} task seen has{hint}")
     if not written:
-        raise (decoded.faults or [FormatError(f"no task writes any register{doubt}", 0)])[0]
+        raise (decoded.faults or [FormatError(f"no task writes any register{hint}", 0)])[0]

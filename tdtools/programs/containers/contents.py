@@ -11,6 +11,12 @@ from tdtools.programs.descriptors.generations import Schema
 
 BufferPlace = Literal["input", "output", "scratch", "weights", "tasks"]
 
+MAX_TASK_BYTES = 2 << 30
+MAX_TASKS = 1 << 24
+# A generation has about 300 registers, and each unknown address takes memory to describe.
+MAX_ADDRESSES = 1 << 16
+UNNAMED_STREAM = "main"
+
 # The usual segment and section of each place.
 SECTION_NAMES: dict[BufferPlace, tuple[str, str]] = {
     "tasks": ("__TEXT", "__text"),
@@ -76,13 +82,6 @@ class Buffer(NamedTuple):
     name: str | None
     section: Section
     offset: int
-
-
-MAX_TASK_BYTES = 2 << 30
-MAX_TASKS = 1 << 24
-# A generation has about 300 registers, and each unknown address takes memory to describe.
-MAX_ADDRESSES = 1 << 16
-UNNAMED_STREAM = "main"
 
 
 @dataclass

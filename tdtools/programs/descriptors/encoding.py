@@ -8,13 +8,13 @@ from tdtools.programs.descriptors.generations import Schema
 from tdtools.programs.descriptors.packets import SLOT_LSB, Write
 from tdtools.programs.registers.fields import HEAD_BITS, SLOT, WORD_BYTES, FieldRef, Word
 
-Values = Mapping[str, int | str]
+FieldValues = Mapping[str, int | str]
 
 _ODD_BITS = 1 << 30 | 3 << 21
 _SLOT_BITS = SLOT.mask << SLOT_LSB
 
 
-def encode_task(schema: Schema, values: Values) -> bytes:
+def encode_task(schema: Schema, values: FieldValues) -> bytes:
     """Return a task that writes the named values' registers, with blocks in the order named."""
     by_word: dict[Word, dict[FieldRef, int]] = {}
     for name, given in values.items():

@@ -16,6 +16,21 @@ from tdtools.programs.descriptors.generations import Schema
 from tdtools.programs.descriptors.packets import Layout
 from tdtools.programs.registers.fields import WORD_BYTES
 
+FRAME_WORDS = 4
+OPENER: bytes = Int32ul[FRAME_WORDS].build([1, 0, 0, 0])
+LINK_ALIGNMENT = 0x100
+
+# Every real h13 task begins with a packet of 62 or 18 kernel DMA registers, and ends with one of
+# the 7 registers of its result's DMA.
+_OPENING_HEADS = 0xF401F800, 0x4401F800
+CLOSING_HEAD = 0x18017800
+_BLOCK_BYTES = 0x800
+_LINE_WORDS = 16  # weights come in lines of 64 bytes
+
+ZEROED = "part of the file seems to be zeroed, as by an interrupted download"
+
+# Streams that share a section without procedure commands begin on such boundaries.
+_PAGE_BYTES = 0x4000
 _NON_ZERO = re.compile(rb"[^\0]")
 
 
@@ -87,10 +102,6 @@ class TaskSection:
         return self.fault(position, "non-zero bytes that no task accounts for")
 
 
-FRAME_WORDS = 4
-OPENER: bytes = Int32ul[FRAME_WORDS].build([1, 0, 0, 0])
-
-
 def opens_at(section: TaskSection, position: int) -> bool:
     """Return whether a stream's opener is at this position."""
     return section.data.startswith(OPENER, position * WORD_BYTES)
@@ -119,21 +130,15 @@ def join_packed(tasks: Sequence[bytes]) -> bytes:
     return bytes(stream)
 
 
-ZEROED = "part of the file seems to be zeroed, as by an interrupted download"
-
-# Streams that share a section without procedure commands begin on such boundaries.
-_PAGE_BYTES = 0x4000
-
-
 def check_task(task: Descriptor, section_offset: int) -> None:
     """Raise FormatError if a task has packets that are nothing but two zero words.
 
-    One such packet may be meant, unless it ends a task that has already written its shape, which
-    address 0 is written with.
+    One such packet is a valid write to address 0, unless it ends a task that has already written
+    its shape, since real tasks write address 0 together with the shape.
     """
     empty = [position for position in task.layout.zero_heads if not task.words[position + 1]]
-    is_late = empty == [task.layout.size - 2] and task.get("common.in_channels")
-    if len(empty) > 1 or is_late:
+    is_last_packet = empty == [task.layout.size - 2] and task.get("common.in_channels")
+    if len(empty) > 1 or is_last_packet:
         offset = section_offset + (task.start + empty[0]) * WORD_BYTES
         raise FormatError(f"a task has zeros in place of its packets: {ZEROED}", offset)
 
@@ -141,7 +146,7 @@ def check_task(task: Descriptor, section_offset: int) -> None:
 def lost_between(
     section: TaskSection, tasks: Sequence[Descriptor], *, named: bool
 ) -> Iterator[FormatError]:
-    """Yield a fault for the first gap in packed streams that is no padding, if there is one.
+    """Yield a fault for the first gap in packed streams that is not padding, if there is one.
 
     `named` says that symbols mark the streams, so that a lost first stream is noticed anyway.
     """
@@ -150,15 +155,16 @@ def lost_between(
     for task in tasks:
         if task.start - end >= section.schema.header_words:
             next_id = 0 if previous is None else (previous.read(ids) or 0) + 1
-            for opener in _openers(section, end, task.start):
+            for opener in openers(section, end, task.start):
                 gap = (opener - end) * WORD_BYTES
-                if gap > _PAGE_BYTES if end else gap >= _PAGE_BYTES and not named:
-                    yield _lost(section, end, gap)
+                hides_first_stream = not end and not named and gap >= _PAGE_BYTES
+                if hides_first_stream or (end and gap > _PAGE_BYTES):
+                    yield _zeroed_fault(section, end, gap)
                     return
                 end, next_id = opener + FRAME_WORDS, 0
             skips = task.read(ids) != next_id % len(ids.field.values)
             if skips and task.start - end >= section.schema.header_words:
-                yield _lost(section, end, (task.start - end) * WORD_BYTES)
+                yield _zeroed_fault(section, end, (task.start - end) * WORD_BYTES)
                 return
         end, previous = task.start + task.layout.size, task
 
@@ -166,35 +172,26 @@ def lost_between(
 def lost_at_end(section: TaskSection, end: int) -> Iterator[FormatError]:
     """Yield a fault if more zeros follow the last task, which ends at `end`, than padding needs."""
     if section.schema.framing == "packed":
-        openers = _openers(section, end, len(section.words))
-        end = max((opener + FRAME_WORDS for opener in openers), default=end)
+        found = openers(section, end, len(section.words))
+        end = max((opener + FRAME_WORDS for opener in found), default=end)
     size = len(section.data)
     alignment = min(size & -size, _PAGE_BYTES)  # the largest that the size may be rounded up to
     gap = size - end * WORD_BYTES
     could_be_a_task = gap > section.schema.header_words * WORD_BYTES
     all_zeros = section.first_non_zero(end, len(section.words)) is None
     if could_be_a_task and gap >= alignment and all_zeros:
-        yield _lost(section, end, gap)
+        yield _zeroed_fault(section, end, gap)
 
 
-def _openers(section: TaskSection, start: int, end: int) -> Iterator[int]:
+def openers(section: TaskSection, start: int, end: int) -> Iterator[int]:
+    """Yield the positions of the openers in a gap between tasks."""
     while (position := section.first_non_zero(start, end)) is not None:
         yield position
         start = position + FRAME_WORDS
 
 
-def _lost(section: TaskSection, position: int, size: int) -> FormatError:
+def _zeroed_fault(section: TaskSection, position: int, size: int) -> FormatError:
     return section.fault(position, f"there are {size} zero bytes where tasks belong: {ZEROED}")
-
-
-LINK_ALIGNMENT = 0x100
-
-# Every real h13 task begins with a packet of 62 or 18 kernel DMA registers, and ends with one of
-# the 7 registers of its result's DMA.
-_OPENING_HEADS = 0xF401F800, 0x4401F800
-CLOSING_HEAD = 0x18017800
-_BLOCK_BYTES = 0x800
-_LINE_WORDS = 16  # weights come in lines of 64 bytes
 
 
 def largest_task(schema: Schema) -> int:
@@ -207,7 +204,7 @@ def walk_linked(
 ) -> Iterator[Descriptor]:
     """Yield the tasks of the stream at `origin`. `size` is the first one's, if it is known."""
     start = origin
-    size = _measure(section, origin, limit) if size is None else size
+    size = _first_task_size(section, origin, limit) if size is None else size
     while True:
         task = section.task(start, size, limit)
         yield task
@@ -225,7 +222,7 @@ def walk_linked(
         start, size = following, (task.get("header.next_size") or 0) + 1
 
 
-def _measure(section: TaskSection, origin: int, limit: int) -> int:
+def _first_task_size(section: TaskSection, origin: int, limit: int) -> int:
     """Return a first task's size: its whole packets, up to the next task or a zero head word."""
     schema, words = section.schema, section.words
     first = position = origin + section.header_size(origin, limit)
@@ -238,7 +235,7 @@ def _measure(section: TaskSection, origin: int, limit: int) -> int:
         addresses = schema.packets.read_head(head).addresses
         after = position + section.span(position)
         weights_fit = is_last and closed and end - closed >= _LINE_WORDS
-        if weights_fit and (after > end or not _may_be_meant(schema, addresses)):
+        if weights_fit and (after > end or not _is_plausible_packet(schema, addresses)):
             return closed - origin  # weights follow directly, and may begin as a packet would
         is_added = closed == position and all(schema.word_at(at).known for at in addresses)
         if is_added or head == CLOSING_HEAD:
@@ -251,7 +248,7 @@ def _measure(section: TaskSection, origin: int, limit: int) -> int:
     return position - origin
 
 
-def _may_be_meant(schema: Schema, addresses: Sequence[int]) -> bool:
+def _is_plausible_packet(schema: Schema, addresses: Sequence[int]) -> bool:
     """Return whether a packet starts in a block, and has only known or only unknown registers."""
     blocks = (range(b.base, b.base + _BLOCK_BYTES, WORD_BYTES) for b in schema.blocks.values())
     is_mixed = len({schema.word_at(address).known for address in addresses}) > 1

@@ -37,7 +37,7 @@ class Schema(RegisterMap):
             key(optional.name) / If(is_extended, optional.register.struct),
         )
         packets = GreedyRange(self.packets.struct)
-        # Terminated, because GreedyRange drops a cut-off packet without a word.
+        # Terminated, because GreedyRange drops a cut-off packet silently.
         return Struct("header" / header, "packets" / packets, Terminated)
 
     @cached_property
@@ -68,9 +68,8 @@ def all_schemas(overlays: Overlays = ()) -> list[Schema]:
 def checked_catalog(overlays: Overlays) -> Catalog:
     """Return the catalog with these overlays, all checked, even those that no file will need."""
     known = catalog(overlays)
-    shipped = catalog()
     for target, file in known.targets.items():
-        if file not in shipped.files:
+        if file.by_user:
             schema_in(known, target)
     for _, target in known.amendments():
         schema_in(known, target)

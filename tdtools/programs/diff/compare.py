@@ -1,11 +1,9 @@
 """The diff of two or more programs: the values of paired tasks, compared by name."""
 
 import os
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
-from itertools import compress
 from typing import NamedTuple, TypeVar
 
 from tdtools import notch
@@ -68,22 +66,6 @@ class RowComparer:
         schemas = [task.layout.schema for task in tasks]
         fixed = (c for c in self.own_changes(row) if not _is_positional(c.name, schemas))
         return (*fixed, *_widened(tuple(self._positional.changes(tasks)), row))
-
-
-def without_repeats(changes: tuple[ValueChange, ...], row: Row) -> tuple[ValueChange, ...]:
-    """Return the changes, but for those of `unnamed` bits that the others also give by name."""
-    schema = descriptor_of(next(filter(None, row))).layout.schema
-    named: Counter[str] = Counter()
-    for name, _ in changes:
-        value = schema.find(name)
-        if value and value.field.also_unnamed:
-            named[value.word.unnamed.name] |= value.field.mask
-
-    def is_repeat(name: str, values: tuple[int | None, ...]) -> bool:
-        rest = (None if v is None else v & ~named[name] for v in compress(values, row))
-        return name in named and len(set(rest)) == 1
-
-    return tuple(change for change in changes if not is_repeat(*change))
 
 
 def _is_positional(name: str, schemas: Sequence[RegisterMap]) -> bool:
@@ -432,8 +414,6 @@ def _summarise(diff: Diff) -> Summary:
         (entry for entry in entries if entry.changes or None in entry.tasks),
         lambda entry: (tuple(map(_outline, entry.tasks)), entry.changes, entry.one_sided),
     )
-    for group in task_groups:
-        group[0] = group[0]._replace(changes=without_repeats(group[0].changes, group[0].tasks))
     split_groups = _grouped(
         splits, lambda s: (diff.file_of(s.whole), *map(_outline, (s.whole, *s.pieces)))
     )

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -18,19 +17,25 @@ from tdtools.programs.descriptors.packets import SLOT_LSB
 from tdtools.programs.lint.engine import lint
 from tdtools.programs.lint.rule import Finding
 from tdtools.programs.lint.rules.weights import kernel_dma_out_of_bounds
-from tdtools.programs.load import decode, overlay_paths, reading_program, require_complete
+from tdtools.programs.load import decode, reading_program, require_complete
 from tdtools.programs.program import Program, Task, descriptor_of
-from tdtools.programs.registers.catalog import Overlays
-from tdtools.programs.registers.fields import HEAD_BITS, SLOT, WORD_BYTES, Field, FieldRef
+from tdtools.programs.registers.catalog import Overlays, overlay_paths
+from tdtools.programs.registers.fields import (
+    FLOAT_FORMATS,
+    HEAD_BITS,
+    SLOT,
+    WORD_BYTES,
+    Field,
+    FieldRef,
+)
+from tdtools.programs.registers.maps import INDEX_RANGE, expand_range
 from tdtools.programs.selection import tasks_in
 
-Values = Mapping[str, int | float | str]
+Assignments = Mapping[str, int | float | str]
 
 _FRAMING = tuple(
     f"header.{name}" for name in ("task_size", "next_size", "next_pointer", "dependency_enable")
 )
-_FLOAT_FORMATS = {"fp16": "<e", "fp32": "<f"}
-_ELEMENT_RANGE = re.compile(r"(.*)\[([0-9]{1,3})-([0-9]{1,3})\]")
 
 
 class Edit(NamedTuple):
@@ -59,7 +64,7 @@ class Patched:
 def patch(
     source: Source,
     output: str | os.PathLike[str],
-    values: Mapping[int, Values],
+    values: Mapping[int, Assignments],
     *,
     raw: str | None = None,
     schema: Overlays = (),
@@ -110,7 +115,7 @@ def _write_copy(
     file: Input,
     original: Program,
     output: Path,
-    values: Mapping[int, Values],
+    values: Mapping[int, Assignments],
     raw: str | None,
     overlays: Sequence[str | os.PathLike[str]],
 ) -> Patched:
@@ -134,7 +139,7 @@ def _validity_findings(program: Program) -> dict[tuple[str, int | None, str], Fi
     return {(finding.rule, finding.task, finding.message): finding for finding in findings}
 
 
-def _edits(program: Program, index: int, values: Values) -> Iterator[Edit]:
+def _edits(program: Program, index: int, values: Assignments) -> Iterator[Edit]:
     if not isinstance(index, int) or not 0 <= index < len(program.tasks):
         last = len(program.tasks) - 1
         raise UsageError(f"{program.path}: there is no task {index!r}; the last is {last}")
@@ -157,11 +162,10 @@ def _edits(program: Program, index: int, values: Values) -> Iterator[Edit]:
 
 def _refs(schema: Schema, name: str) -> list[FieldRef]:
     """Return the fields that a name stands for. It may have a range, and leave out its block."""
-    if match := _ELEMENT_RANGE.fullmatch(name):
+    if match := INDEX_RANGE.fullmatch(name):
         if int(match[2]) > int(match[3]):
             raise BuildError(f"{name}: give the lower index first")
-        indices = range(int(match[2]), int(match[3]) + 1)
-        return [ref for index in indices for ref in _refs(schema, f"{match[1]}[{index}]")]
+        return [ref for element in expand_range(name) for ref in _refs(schema, element)]
     found = _matches(schema, name)
     if len(found) > 1:
         raise BuildError(f"{name} is ambiguous; write {' or '.join(ref.name for ref in found)}")
@@ -187,17 +191,17 @@ def _number(field: Field, given: int | float | str) -> int:
         given = _parse_number(field, given)
     if not isinstance(given, float):
         return field.number(given)
-    if field.unit not in _FLOAT_FORMATS:
+    if field.unit not in FLOAT_FORMATS:
         raise BuildError(f"{field.name} holds an integer, not {given}")
     with suppress(OverflowError):
-        data = struct.pack(_FLOAT_FORMATS[field.unit], given)
-        if not given or struct.unpack(_FLOAT_FORMATS[field.unit], data) != (0,):
+        data = struct.pack(FLOAT_FORMATS[field.unit], given)
+        if not given or struct.unpack(FLOAT_FORMATS[field.unit], data) != (0,):
             return field.number(int.from_bytes(data, "little"))
     raise BuildError(f"{given} does not fit {field.name}, which holds an {field.unit} number")
 
 
 def _parse_number(field: Field, text: str) -> int | float | str:
-    is_float = field.unit in _FLOAT_FORMATS
+    is_float = field.unit in FLOAT_FORMATS
     if is_float and text.isdecimal() and text.strip("0"):
         raise BuildError(f"{field.name} is a float: write {text}.0, or give its bits in hex")
     if not (is_float and text.startswith("-")):

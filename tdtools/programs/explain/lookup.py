@@ -14,7 +14,7 @@ from tdtools.programs.registers.fields import UNKNOWN, WORD_BYTES, Field, Regist
 from tdtools.programs.registers.maps import name_matcher
 
 # The generation to draw when none is asked for: that of the chip on which the notch was found.
-USUAL_TARGET = "h15"
+DEFAULT_TARGET = "h15"
 
 _NUMBER = r"(0x[0-9a-f]{1,8}|[0-9]{1,10})"
 _PROGRAM_SUFFIXES = (".hwx", ".anec", ".ane", ".bin")
@@ -54,7 +54,7 @@ class ChipTable(NamedTuple):
     profiles: list[Profile]
 
 
-Entry = Rule | RegisterEntry | HeadEntry | Profile | ChipTable
+Explanation = Rule | RegisterEntry | HeadEntry | Profile | ChipTable
 
 
 def explain(
@@ -63,7 +63,7 @@ def explain(
     rules: Sequence[Rule],
     chosen: Schema | None,
     task: Task | None,
-) -> list[Entry]:
+) -> list[Explanation]:
     """Return what `what` stands for, in the generation `chosen` or else in any.
 
     An offset needs a `task`. A rule, register or field comes before a chip of the same name.
@@ -75,7 +75,7 @@ def explain(
     if match := re.fullmatch(rf"(?:@|{UNKNOWN}\.)?{_NUMBER}", what.lower()):
         if chosen is None:
             raise UsageError(
-                f"addresses differ by generation; add one, as in --target {USUAL_TARGET}"
+                f"addresses differ by generation; add one, as in --target {DEFAULT_TARGET}"
             )
         return [_entry(chosen, _at_address(chosen, _integer(match[1])), None, schemas, task)]
     if match := re.fullmatch(r"(.+)\.(slot|head_bits|unnamed)(\[.*\])?", what):
@@ -88,11 +88,11 @@ def explain(
         ]
     if any(what in schema.blocks for schema in schemas):
         what += ".*"
-    usual_first = sorted(schemas, key=lambda each: (each.target != USUAL_TARGET, -each.subtype))
+    default_first = sorted(schemas, key=lambda each: (each.target != DEFAULT_TARGET, -each.subtype))
     matches = name_matcher([what])
-    entries: list[Entry] = [rule for rule in rules if matches(rule.name)]
-    entries += _by_name(what, [chosen] if chosen else usual_first, schemas, task)
-    return entries or [_chip(what, schemas) or _refuse(what, schemas, rules, chosen)]
+    entries: list[Explanation] = [rule for rule in rules if matches(rule.name)]
+    entries += _by_name(what, [chosen] if chosen else default_first, schemas, task)
+    return entries or [_chip(what, schemas) or _raise_not_found(what, schemas, rules, chosen)]
 
 
 def _chip(what: str, schemas: Sequence[Schema]) -> Profile | ChipTable | None:
@@ -109,7 +109,7 @@ def _integer(text: str) -> int:
     return int(text, 16 if text.startswith("0x") else 10)
 
 
-def _at_offset(task: Task, offset: int, schemas: Sequence[Schema]) -> Entry:
+def _at_offset(task: Task, offset: int, schemas: Sequence[Schema]) -> Explanation:
     if offset >= task.size or offset % WORD_BYTES:
         last = f"TD+{task.size - WORD_BYTES:#x}"
         raise UsageError(f"task {task.index} has a word every 4 bytes from TD+0x0 to {last}")
@@ -173,7 +173,7 @@ def _locations(schema: Schema, like: Register, field: Field | None) -> Iterator[
                 yield Location(schema.target, register, each)
 
 
-def _refuse(
+def _raise_not_found(
     what: str, schemas: Sequence[Schema], rules: Sequence[Rule], chosen: Schema | None
 ) -> NoReturn:
     if others := [each.target for each in schemas if any(_by_name(what, [each], [], None))]:

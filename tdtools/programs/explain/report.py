@@ -8,13 +8,19 @@ from tdtools import wording
 from tdtools.notch import Profile
 from tdtools.notch.report import chip_json, chip_text, chips_text
 from tdtools.output.terminal import Line, Span, Styled, headings, paragraph, table
-from tdtools.programs.explain.lookup import ChipTable, Entry, HeadEntry, Location, RegisterEntry
+from tdtools.programs.explain.lookup import (
+    ChipTable,
+    Explanation,
+    HeadEntry,
+    Location,
+    RegisterEntry,
+)
 from tdtools.programs.lint.report import rule_heading, rule_json
 from tdtools.programs.lint.rule import Rule
 from tdtools.programs.program import Task
 from tdtools.programs.registers.fields import WORD_BITS, Field
 from tdtools.programs.registers.report import (
-    EVIDENCE,
+    EVIDENCE_MEANINGS,
     address_text,
     bits_json,
     enum_text,
@@ -31,7 +37,9 @@ _MAX_IN_FULL = 4
 _KEYS = "abcdefghijklmnopqrstuvwxyzABCDEF"
 
 
-def explain_text(entries: Sequence[Entry], task: Task | None, path: str | None) -> Iterator[Line]:
+def explain_text(
+    entries: Sequence[Explanation], task: Task | None, path: str | None
+) -> Iterator[Line]:
     """Yield each entry in full, or an index of them if there are many."""
     if task and any(isinstance(entry, RegisterEntry | HeadEntry) for entry in entries):
         yield from (f"In task {task.index} of {path}:", "")
@@ -55,7 +63,7 @@ def explain_text(entries: Sequence[Entry], task: Task | None, path: str | None) 
             yield from _register(entry)
 
 
-def _index_rows(entry: Entry) -> Iterator[list[Span]]:
+def _index_rows(entry: Explanation) -> Iterator[list[Span]]:
     if isinstance(entry, Rule):
         yield [entry.name, "rule", entry.summary]
     elif isinstance(entry, RegisterEntry):
@@ -96,7 +104,9 @@ def _register(entry: RegisterEntry) -> Iterator[Line]:
     used = {f.evidence for f in register.fields} | {
         p.field.evidence for p in entry.locations if p.field
     }
-    legend = "; ".join(f"{level}: {text}" for level, text in EVIDENCE.items() if level in used)
+    legend = "; ".join(
+        f"{level}: {text}" for level, text in EVIDENCE_MEANINGS.items() if level in used
+    )
     if entry.word.named:
         yield ""
         yield from (Styled(line, "dim") for line in paragraph(f"Evidence. {legend}.", indent="  "))
@@ -156,7 +166,7 @@ def _locations(locations: Sequence[Location]) -> Iterator[Line]:
     yield from table([headings(*names), *body], indent="  ")
 
 
-def explain_json(entries: Sequence[Entry]) -> dict[str, Any]:
+def explain_json(entries: Sequence[Explanation]) -> dict[str, Any]:
     """Return the document, with one list per kind of entry."""
     profiles = [entry for entry in entries if isinstance(entry, Profile)]
     profiles += [each for e in entries if isinstance(e, ChipTable) for each in e.profiles]

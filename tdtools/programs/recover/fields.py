@@ -7,17 +7,17 @@ from tdtools.programs.recover.accessors import Accessor
 from tdtools.programs.recover.arm64 import bits
 from tdtools.programs.recover.arm64.bits import (
     Bit,
-    Computed,
     Copy,
     Merge,
     ObjectMemory,
+    Opaque,
     TracedValue,
 )
 from tdtools.programs.recover.arm64.instructions import (
     CannotFollowError,
     Code,
+    CpuRegister,
     Instruction,
-    Register,
 )
 from tdtools.programs.recover.arm64.machine import Machine
 from tdtools.programs.recover.arm64.paths import Ending, endings
@@ -44,7 +44,7 @@ class _Access(NamedTuple):
 
     field: ObjectField
     value: TracedValue
-    deciders: frozenset[Copy]
+    branch_inputs: frozenset[Copy]
     instruction: Instruction
 
 
@@ -94,7 +94,7 @@ def _writes(path: Ending) -> list[_Access]:
         raise CannotFollowError("sets bits without clearing them first", store)
     field, value = _field(replaced, store), tuple(replaced.values())
     if bits.as_number(value) is None:
-        given = _unwidened(value)
+        given = _without_extension(value)
         if (
             0 in given
             or 1 in given
@@ -103,10 +103,10 @@ def _writes(path: Ending) -> list[_Access]:
             raise CannotFollowError("stores more than one value", store)
     elif overhang:
         raise CannotFollowError("sets bits without clearing them first", store)
-    return [_Access(field, value, machine.deciders, store)]
+    return [_Access(field, value, machine.branch_inputs, store)]
 
 
-def _unwidened(value: TracedValue) -> TracedValue:
+def _without_extension(value: TracedValue) -> TracedValue:
     """Return a value without the filling that a type narrower than its field leaves above it.
 
     Zeros above a masked value stay, as they may be a neighbouring field that is cleared.
@@ -121,8 +121,8 @@ def _unwidened(value: TracedValue) -> TracedValue:
 def _check_constants(accesses: Sequence[_Access]) -> None:
     """Refuse constants unless one input chooses among them, as only then do they show edges."""
     first, values = accesses[0], {bits.as_number(access.value) for access in accesses}
-    choosers = {bit.origin for access in accesses for bit in access.deciders}
-    if first.field.width > 1 and None not in values and (len(values) < 2 or len(choosers) > 1):
+    selectors = {bit.origin for access in accesses for bit in access.branch_inputs}
+    if first.field.width > 1 and None not in values and (len(values) < 2 or len(selectors) > 1):
         raise CannotFollowError("stores constants that may span fields", first.instruction)
 
 
@@ -137,25 +137,30 @@ def _reads(path: Ending) -> list[_Access]:
         unsigned = _without_sign(value)
         leads = [bits.lead(bit) for bit in unsigned if not isinstance(bit, int)]
         for origin, _ in leads:
-            if isinstance(origin, Computed):
+            if isinstance(origin, Opaque):
                 raise CannotFollowError("computes its result", origin.instruction)
         pure = used == bits.inputs(value) and leads[0].position == min(b.position for b in used)
         if not pure or not _in_order(dict(enumerate(unsigned))):
             raise CannotFollowError("returns more than one value", last)
-        if bits.object_inputs(machine.deciders) - used:
+        if bits.object_inputs(machine.branch_inputs) - used:
             raise CannotFollowError("its result also depends on other bits", last)
-        accesses.append(_Access(_getter_field(used, last), value, machine.deciders, last))
+        accesses.append(_Access(_getter_field(used, last), value, machine.branch_inputs, last))
     return accesses
 
 
 def _flag_reads(paths: Sequence[Ending]) -> list[_Access]:
     """Return the one bit by which a getter chooses among constants, if it does."""
-    results = {bits.as_number(path.machine.read(Register("x0", WORD_BITS))) for path in paths}
-    deciders = frozenset().union(*(path.machine.deciders for path in paths))
-    if None in results or len(results) < 2 or len(deciders) > 1 or not bits.object_inputs(deciders):
+    results = {bits.as_number(path.machine.read(CpuRegister("x0", WORD_BITS))) for path in paths}
+    branch_inputs = frozenset().union(*(path.machine.branch_inputs for path in paths))
+    if (
+        None in results
+        or len(results) < 2
+        or len(branch_inputs) > 1
+        or not bits.object_inputs(branch_inputs)
+    ):
         return []
     last = paths[0].instruction
-    return [_Access(_getter_field(deciders, last), (), deciders, last)]
+    return [_Access(_getter_field(branch_inputs, last), (), branch_inputs, last)]
 
 
 def _without_sign(value: TracedValue) -> TracedValue:

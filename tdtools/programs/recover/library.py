@@ -10,7 +10,7 @@ import lief
 from tdtools import filetypes, wording
 from tdtools.errors import FormatError
 from tdtools.files import Input, reading
-from tdtools.programs.containers.hwx.structs import text
+from tdtools.programs.containers.hwx.symbols import lief_name
 from tdtools.programs.recover.accessors import Accessor, accessor
 from tdtools.programs.recover.arm64.instructions import Code
 
@@ -100,7 +100,7 @@ def _text_segment(binary: lief.MachO.Binary, file: Input) -> lief.MachO.SegmentC
 def _accessors(binary: lief.MachO.Binary, edges: set[int]) -> list[Accessor]:
     """Return the accessors. Each ends at the next symbol, or at the next of `edges`."""
     symbols = {
-        (name if isinstance(name := symbol.name, str) else text(name), symbol.value)
+        (lief_name(symbol.name), symbol.value)
         for symbol in binary.symbols
         if symbol.raw_type & _SYMBOL_KIND == _DEFINED_IN_SECTION
     }

@@ -11,8 +11,8 @@ from tdtools.programs.recover.fields import ObjectField
 from tdtools.programs.recover.readings import Agreement, Placement, field_name
 from tdtools.programs.recover.recovery import Recovery, VersionReadings
 from tdtools.programs.registers.fields import UNKNOWN, UNNAMED
+from tdtools.programs.registers.keys import FIELD_KEYS, REGISTER_KEYS
 from tdtools.programs.registers.maps import RegisterMap
-from tdtools.programs.registers.overlays import FIELD_KEYS, REGISTER_KEYS
 
 _RESERVED = {UNKNOWN, UNNAMED, *FIELD_KEYS, *REGISTER_KEYS}
 
@@ -36,12 +36,12 @@ class Addition(NamedTuple):
 
 
 class Overlay(NamedTuple):
-    """The new fields of one version. `contested` names accessors left out for overlapping."""
+    """The new fields of one version. `overlapping` names accessors left out for overlapping."""
 
     target: str
     version: VersionReadings
     additions: Sequence[Addition]
-    contested: Sequence[str]
+    overlapping: Sequence[str]
 
 
 class _Claim(NamedTuple):
@@ -65,13 +65,13 @@ def overlay_of(recovery: Recovery) -> Overlay:
             " give td_version, and each block's object_offset, in a --schema file"
         )
     names = _Names(schema)
-    additions, contested = [], []
+    additions, overlapping = [], []
     for claims in _claims_by_register(version):
         by_mask = defaultdict(list)
         for claim in claims:
             mask = claim.field.mask
             if any(other.field.mask & mask and other.field.mask != mask for other in claims):
-                contested.append(claim.accessor.name)
+                overlapping.append(claim.accessor.name)
             else:
                 by_mask[mask].append(claim)
         if by_mask:
@@ -80,7 +80,7 @@ def overlay_of(recovery: Recovery) -> Overlay:
             fields = [_new_field(same, names) for same in by_mask.values()]
             at = None if word else address - block.base
             additions.append(Addition(block.name, register, at, fields))
-    return Overlay(schema.target, version, additions, contested)
+    return Overlay(schema.target, version, additions, overlapping)
 
 
 def _claims_by_register(version: VersionReadings) -> Iterable[list[_Claim]]:
@@ -104,8 +104,8 @@ class _Names:
             fields = chain(*((field.name, *field.aliases) for field in register.fields))
             self._taken[register.block] |= {register.name, *fields}
 
-    def take(self, block: str, wish: str) -> str:
-        stem = wish if wish[:1].isalpha() else f"field_{wish}".rstrip("_")
+    def take(self, block: str, preferred: str) -> str:
+        stem = preferred if preferred[:1].isalpha() else f"field_{preferred}".rstrip("_")
         choices = chain([stem], (f"{stem}_{number}" for number in count(2)))
         name = next(choice for choice in choices if choice not in self._taken[block])
         self._taken[block].add(name)

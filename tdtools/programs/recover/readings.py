@@ -11,7 +11,7 @@ from tdtools.programs.recover.accessors import Accessor
 from tdtools.programs.recover.arm64.instructions import CannotFollowError, Code
 from tdtools.programs.recover.fields import ObjectField, field_of
 from tdtools.programs.registers.fields import HEADER, WORD_BYTES, FieldRef, Word
-from tdtools.programs.registers.maps import Block, RegisterMap
+from tdtools.programs.registers.maps import RegisterBlock, RegisterMap
 
 _WORDS = re.compile(r"[A-Z]+[0-9]*(?![a-z])|[A-Z]?[a-z]+[0-9]*|[0-9]+")
 
@@ -32,7 +32,7 @@ class Placement(NamedTuple):
     An extrapolated one lies past the block's last known register, so it may not exist.
     """
 
-    block: Block
+    block: RegisterBlock
     address: int
     word: Word | None
     extrapolated: bool
@@ -63,7 +63,7 @@ def blocks_without_offset(schema: RegisterMap) -> list[str]:
     return [block.name for block in blocks if block.object_offset is None and block.name != HEADER]
 
 
-def _located(schema: RegisterMap) -> dict[int, Block]:
+def _located(schema: RegisterMap) -> dict[int, RegisterBlock]:
     pairs = [(b.object_offset, b) for b in schema.blocks.values() if b.object_offset is not None]
     pairs.sort(key=lambda pair: pair[0])
     for (start, block), (next_start, other) in pairwise(pairs):
@@ -100,12 +100,14 @@ def read_accessor(accessor: Accessor, code: Code, schema: RegisterMap | None) ->
     ]
     # A field that a new chip has moved may land on unnamed bits, or exactly on another field.
     name = f"{placement.block.name}.{field_name(accessor, placement.block.name)}"
-    namesake = schema.values.get(name)
-    schema_fields = tuple(dict.fromkeys([namesake, *there] if namesake else there))
-    same = all(value in there and value.field.mask == field.mask for value in schema_fields)
-    verdict = (
-        Agreement.NEW if not schema_fields else Agreement.AGREES if same else Agreement.DIFFERS
-    )
+    same_name = schema.values.get(name)
+    schema_fields = tuple(dict.fromkeys([same_name, *there] if same_name else there))
+    if not schema_fields:
+        verdict = Agreement.NEW
+    elif all(value in there and value.field.mask == field.mask for value in schema_fields):
+        verdict = Agreement.AGREES
+    else:
+        verdict = Agreement.DIFFERS
     return Reading(accessor, verdict, field, placement, schema_fields)
 
 

@@ -133,7 +133,7 @@ def overlay_toml(overlay: Overlay) -> Iterator[str]:
     """Yield the lines of a schema file that adds the new fields."""
     yield f"# New fields of version {overlay.version.number}, from tdtools recover (experimental)."
     yield f"# {_summary(overlay.version)}."
-    for name in overlay.contested:
+    for name in overlay.overlapping:
         yield f"# Left out, as its bits overlap another new field's: {name}"
     yield f"extends = {_string(overlay.target)}"
     for addition in overlay.additions:

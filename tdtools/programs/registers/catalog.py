@@ -9,13 +9,15 @@ from pathlib import Path
 
 from tdtools.documents import faults_in, parse_toml, toml_text
 from tdtools.errors import SchemaError
-from tdtools.programs.registers.overlays import TOP_KEYS, Draft, Map, Table, build_map, split_table
+from tdtools.programs.registers.overlays import Draft, Map, TomlTable, build_map, split_table
 
 _SHIPPED = Path(__file__).parents[2] / "schemas"
 if _SHIPPED.is_file():  # a clone without symlinks, as on Windows, has a file in place of the link
     _SHIPPED = _SHIPPED.parents[1] / "schemas"
 
 Overlays = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+_parse = cache(parse_toml)
 
 
 @dataclass(frozen=True)
@@ -24,13 +26,14 @@ class SchemaFile:
 
     path: Path
     text: str = field(repr=False)
+    by_user: bool = False
 
     @cached_property
-    def settings(self) -> Table:
+    def settings(self) -> TomlTable:
         """The keys before the first table. Finding a generation need not parse every map."""
         with faults_in(self.path, SchemaError):
             top = re.split(r"^\s*\[\w", self.text, maxsplit=1, flags=re.MULTILINE)[0]
-            return split_table(_parse(top), TOP_KEYS, "")[0]
+            return split_table(_parse(top))[0]
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Catalog:
         return {f.path.stem.lower(): f for f in sorted(defining, key=_subtype)}
 
     def target_of(self, subtype: int) -> str | None:
-        """Return a subtype's target. The last file wins, so a user's map outlives a shipped one."""
+        """Return a subtype's target. The last file wins: a user's map overrides a shipped one."""
         return {_subtype(file): name for name, file in self.targets.items()}.get(subtype)
 
     def resolve(self, name: str) -> str:
@@ -82,7 +85,7 @@ class Catalog:
         lineage += [file for file, amended in self.amendments() if amended == target]
         for file in lineage:
             with faults_in(file.path, SchemaError):
-                draft.lay(_parse(file.text))
+                draft.lay(_parse(file.text), by_user=file.by_user)
         with faults_in(lineage[-1].path, SchemaError):
             return build_map(target, draft, map_class)
 
@@ -91,19 +94,31 @@ class Catalog:
             return self.resolve(file.settings["extends"])
 
 
+def overlay_paths(overlays: Overlays) -> list[str | os.PathLike[str]]:
+    """Return the files that a `schema` argument names."""
+    return [overlays] if isinstance(overlays, str | os.PathLike) else list(overlays)
+
+
 def catalog(overlays: Overlays = ()) -> Catalog:
     """Return the catalog of the shipped files, followed by the user's."""
-    paths = [overlays] if isinstance(overlays, str | os.PathLike) else overlays
-    result = _shipped()
-    for file in map(_read, map(Path, paths)):
-        if "extends" not in file.settings:
-            raise SchemaError(f'{file.path}: must begin with its target, as in extends = "h15"')
-        result = Catalog((*result.files, file))
-    return result
+    files = [_read_overlay(Path(path)) for path in overlay_paths(overlays)]
+    return Catalog((*_shipped().files, *files)) if files else _shipped()
+
+
+def _read_overlay(path: Path) -> SchemaFile:
+    from tdtools.programs.registers.keys import check_keys
+
+    file = _read(path, by_user=True)
+    with faults_in(path, SchemaError):
+        check_keys(_parse(file.text))
+    if "extends" not in file.settings:
+        raise SchemaError(f'{path}: must begin with its target, as in extends = "h15"')
+    return file
 
 
 @cache
 def _shipped() -> Catalog:
+    """Return the shipped files. A test checks their keys, so that each run need not."""
     files = {path.stem: _read(path) for path in sorted(_SHIPPED.glob("*.toml"))}
     parents = {file.settings["extends"] for file in files.values() if "extends" in file.settings}
     if not files or not parents <= files.keys():
@@ -118,9 +133,6 @@ def _subtype(file: SchemaFile) -> int:
     return int(file.settings["subtype"])
 
 
-def _read(path: Path) -> SchemaFile:
+def _read(path: Path, *, by_user: bool = False) -> SchemaFile:
     with faults_in(path, SchemaError):
-        return SchemaFile(path, toml_text(path))
-
-
-_parse = cache(parse_toml)
+        return SchemaFile(path, toml_text(path), by_user)

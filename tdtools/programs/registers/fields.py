@@ -17,7 +17,11 @@ WORD_BYTES = 4
 WORD_BITS = 32
 WORD_MASK = (1 << WORD_BITS) - 1
 HEADER = "header"
+UNKNOWN = "unknown"
 UNNAMED = "unnamed"
+FLOAT_FORMATS = {"fp16": "<e", "fp32": "<f"}  # by unit, for the struct module
+
+Evidence = Literal["file", "reported", "inferred", "disputed"]
 
 
 def bit_mask(lsb: int, width: int) -> int:
@@ -38,7 +42,6 @@ class Field:
     description: str = ""
     positional: bool | Literal["common part"] = False
     aliases: tuple[str, ...] = ()
-    also_unnamed: bool = False
 
     @property
     def lsb(self) -> int:
@@ -83,6 +86,11 @@ class Field:
         return int(value)
 
 
+# What the head of a packet says about each register that it writes.
+SLOT = Field("slot", bit_mask(0, 6), description="Base slot that is added at load time")
+HEAD_BITS = Field("head_bits", WORD_MASK, description="Bits of the packet's head with no known use")
+
+
 @dataclass(frozen=True, eq=False)
 class Register:
     """A word of fields, or an array of them. In the header, `address` is the offset in the task."""
@@ -102,20 +110,10 @@ class Register:
         return f"{self.block}.{self.name}"
 
     @cached_property
-    def named_mask(self) -> int:
-        """The bits that some field names."""
-        return sum(field.mask for field in self.fields)
-
-    @cached_property
     def unnamed(self) -> Field:
-        """The bits that no field names, as a field whose value is those bits in place.
-
-        Scripts read and write such bits by this name, so a bit that was named after its map was
-        released (`also_unnamed`) is still part of it.
-        """
-        mask = WORD_MASK & ~sum(field.mask for field in self.fields if not field.also_unnamed)
-        late = "".join(f", and {field.name}" for field in self.fields if field.also_unnamed)
-        return Field(UNNAMED, mask, description=f"The bits that no field names{late}, in place")
+        """The bits that no field names, as a field whose value is those bits in place."""
+        mask = WORD_MASK & ~sum(field.mask for field in self.fields)
+        return Field(UNNAMED, mask, description="The bits that no field names, in place")
 
     @cached_property
     def struct(self) -> Construct[Any, Any]:
@@ -127,7 +125,6 @@ class Register:
         named = {field.lsb: field for field in self.fields}
         widths = {lsb: end - lsb for lsb, end in pairwise(sorted(edges))}
         gaps = [lsb for lsb in widths if lsb not in named]
-        unnamed_mask = self.unnamed.mask
         bits = BitStruct(
             *(
                 f"bit{lsb}" / BitsInteger(width, signed=lsb in named and named[lsb].signed)
@@ -137,12 +134,11 @@ class Register:
 
         def decode(pieces: Mapping[str, int], _context: object) -> Container[int]:
             values = {f.name: pieces[f"bit{lsb}"] * f.scale for lsb, f in named.items()}
-            word = sum(pieces[f"bit{lsb}"] << lsb & bit_mask(lsb, n) for lsb, n in widths.items())
-            values[UNNAMED] = word & unnamed_mask
+            values[UNNAMED] = sum(pieces[f"bit{lsb}"] << lsb for lsb in gaps)
             return Container(values)
 
         def encode(given: Mapping[str, int | str], _context: object) -> dict[str, int]:
-            values = self._completed(given)
+            values = self._with_defaults(given)
             pieces = {f"bit{lsb}": values[f.name] // f.scale for lsb, f in named.items()}
             for lsb in gaps:
                 pieces[f"bit{lsb}"] = values[UNNAMED] >> lsb & bit_mask(0, widths[lsb])
@@ -177,34 +173,16 @@ class Register:
     def _parse(self) -> Callable[[int], Mapping[str, int]]:
         return cache(lambda word: self.struct.parse(word.to_bytes(WORD_BYTES, "little")))
 
-    def _completed(self, given: Mapping[str, int | str]) -> dict[str, int]:
+    def _with_defaults(self, given: Mapping[str, int | str]) -> dict[str, int]:
         fields = {field.name: field for field in (*self.fields, self.unnamed)}
         for name in given:
             if name not in fields:
                 hint = did_you_mean(name, fields)
-                raise BuildError(f"{self.block}.{self.name} has no field {name}{hint}")
-        values = {
+                raise BuildError(f"{self.full_name} has no field {name}{hint}")
+        return {
             name: field.number(given[name]) if name in given else self.default(field) or 0
             for name, field in fields.items()
         }
-        for field in self.fields:
-            if field.also_unnamed and UNNAMED in given:
-                value = self.reader(field)(values[UNNAMED])
-                if field.name in given and values[field.name] != value:
-                    raise BuildError(
-                        f"{self.block}.{field.name} is also part of"
-                        f" {self.block}.{self.name}.{UNNAMED}, and the two disagree;"
-                        " change both, or give only one"
-                    )
-                values[field.name] = value
-        return values
-
-
-UNKNOWN = "unknown"
-
-# What the head of a packet says about each register that it writes.
-SLOT = Field("slot", bit_mask(0, 6), description="Base slot that is added at load time")
-HEAD_BITS = Field("head_bits", WORD_MASK, description="Bits of the packet's head with no known use")
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,10 +13,11 @@ from tdtools.errors import did_you_mean
 from tdtools.programs.registers.fields import HEADER, UNKNOWN, WORD_BYTES, FieldRef, Register, Word
 
 _UNKNOWN_NAME = re.compile(rf"{UNKNOWN}\.(0x[0-9a-f]{{1,8}})")
+INDEX_RANGE = re.compile(r"(.*)\[([0-9]{1,3})-([0-9]{1,3})\]")
 
 
 @dataclass(frozen=True)
-class Block:
+class RegisterBlock:
     """A unit of the engine. `object_offset` is where Apple's compiler keeps its registers."""
 
     name: str
@@ -36,7 +37,7 @@ class RegisterMap:
     header_words: int
     procedure_commands: bool
     td_version: int | None
-    blocks: Mapping[str, Block]
+    blocks: Mapping[str, RegisterBlock]
     registers: Mapping[str, Register]
 
     def __repr__(self) -> str:
@@ -114,7 +115,7 @@ class RegisterMap:
 
 def name_matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
     """Return a test of whether a name matches a pattern, which may leave out block or index."""
-    expanded = (each for pattern in patterns for each in _elements(pattern))
+    expanded = (each for pattern in patterns for each in expand_range(pattern))
     regex = re.compile("|".join(translate(p.replace("[", "[[]")) for p in expanded) or "(?!)")
 
     def matches(name: str) -> bool:
@@ -144,9 +145,9 @@ def matcher(patterns: Sequence[str]) -> Callable[[FieldRef], bool]:
     return wanted
 
 
-def _elements(pattern: str) -> list[str]:
+def expand_range(pattern: str) -> list[str]:
     """Return one pattern per element for a range such as `coeff_size[0-15]`."""
-    match = re.fullmatch(r"(.*)\[([0-9]{1,3})-([0-9]{1,3})\]", pattern)
+    match = INDEX_RANGE.fullmatch(pattern)
     if not match:
         return [pattern]
     return [f"{match[1]}[{index}]" for index in range(int(match[2]), int(match[3]) + 1)]

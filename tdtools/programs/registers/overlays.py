@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import re
-import reprlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+import struct
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any, TypeVar
 
 from tdtools.errors import BuildError, SchemaError, did_you_mean
 from tdtools.programs.registers.fields import (
+    FLOAT_FORMATS,
     HEADER,
-    UNKNOWN,
-    UNNAMED,
     WORD_BITS,
     WORD_BYTES,
     WORD_MASK,
@@ -20,170 +19,47 @@ from tdtools.programs.registers.fields import (
     Register,
     bit_mask,
 )
-from tdtools.programs.registers.maps import Block, RegisterMap
+from tdtools.programs.registers.maps import RegisterBlock, RegisterMap
 
-FORMAT_VERSION = 1
-EVIDENCE = ("file", "reported", "inferred", "disputed")
+TomlTable = dict[str, Any]
+Map = TypeVar("Map", bound=RegisterMap)
 
-Table = dict[str, Any]
-
-
-class Constraint(NamedTuple):
-    """A test of a key's value, with the words for what it wants."""
-
-    wanted: str
-    accepts: Callable[[Any], bool]
-
-
-def _integer(lowest: int, highest: int, step: int = 1) -> Constraint:
-    what = "an integer" if step == 1 else f"a multiple of {step}"
-    return Constraint(
-        f"{what} from {lowest} to {highest:#x}",
-        lambda value: type(value) is int and value in range(lowest, highest + 1, step),
-    )
-
-
-def _one_of(*choices: object) -> Constraint:
-    wanted = " or ".join(f'"{c}"' if isinstance(c, str) else str(c).lower() for c in choices)
-    return Constraint(
-        wanted, lambda value: any(type(value) is type(c) and value == c for c in choices)
-    )
-
-
-def _list_of(constraint: Constraint, wanted: str) -> Constraint:
-    return Constraint(
-        wanted, lambda value: isinstance(value, list) and all(map(constraint.accepts, value))
-    )
-
-
-def _table_of(keys: Constraint, values: Constraint, wanted: str) -> Constraint:
-    return Constraint(
-        wanted,
-        lambda table: (
-            isinstance(table, dict)
-            and all(keys.accepts(key) and values.accepts(value) for key, value in table.items())
-        ),
-    )
-
-
-def _or_unknown(constraint: Constraint) -> Constraint:
-    return Constraint(
-        f'{constraint.wanted}, or "unknown"', lambda v: v == "unknown" or constraint.accepts(v)
-    )
-
-
-def parse_bits(bits: object) -> int:
-    """Return the mask of "6-31" or "7", or 0 if that is not a range of a word's bits."""
-    match = re.fullmatch(r"([0-9]{1,2})(?:-([0-9]{1,2}))?", bits) if isinstance(bits, str) else None
-    if not match:
-        return 0
-    low, high = int(match[1]), int(match[2] or match[1])
-    return bit_mask(low, high - low + 1) if low <= high < WORD_BITS else 0
-
-
-_IDENTIFIER = re.compile(r"[a-z][a-z0-9_]*")
-_NAME = Constraint(
-    f"a name in lower case, other than {UNKNOWN} and {UNNAMED}",
-    lambda v: isinstance(v, str) and bool(_IDENTIFIER.fullmatch(v)) and v not in (UNKNOWN, UNNAMED),
-)
-_TEXT = Constraint("text", lambda value: isinstance(value, str))
-_NAMES = _list_of(_NAME, "a list of names")
-_FLAG = _one_of(True, False)
-_ADDRESS = _integer(0, 0x3FFFFFC, WORD_BYTES)
-_NUMBER = Constraint("an integer", lambda value: type(value) is int)
-
-TOP_KEYS = {
-    "format_version": Constraint(
-        f"{FORMAT_VERSION}; a later format needs a later tdtools", _one_of(FORMAT_VERSION).accepts
-    ),
-    "extends": _TEXT,
-    "subtype": _integer(0, WORD_MASK),
-    "chips": _list_of(_TEXT, "a list of text"),
-    "aliases": _NAMES,
-    "framing": _one_of("linked", "packed"),
-    "header_words": _integer(1, 64),
-    "procedure_commands": _FLAG,
-    "keep_evidence": _FLAG,
-    "td_version": _integer(0, 0xFFFF),
+_FRAMING_FIELDS = {
+    "linked": ("task_id", "dependency_enable", "next_size", "next_pointer"),
+    "packed": ("task_id", "dependency_enable", "task_size"),
 }
-BLOCK_KEYS = {
-    "base": _ADDRESS,
-    "object_offset": _ADDRESS,
-    "remove": _NAMES,
-    "reserved": _list_of(_ADDRESS, "a list of offsets from the base"),
-    "evidence": _table_of(_one_of(*EVIDENCE), _NAMES, "lists of fields by evidence level"),
-}
-REGISTER_KEYS = {
-    "at": _ADDRESS,
-    "count": _integer(1, 256),
-    "stride": _integer(WORD_BYTES, 0x10000, WORD_BYTES),
-    "default_word": _or_unknown(_integer(0, WORD_MASK)),
-}
-FIELD_KEYS = {
-    "bits": Constraint(
-        'a bit or a range within 0-31, such as "7" or "6-31"', lambda v: parse_bits(v) > 0
-    ),
-    "scale": _integer(1, 1 << 32),
-    "unit": _TEXT,
-    "enum": _table_of(_TEXT, _NUMBER, "a table of names and numbers"),
-    "default": _or_unknown(_NUMBER),
-    "evidence": _one_of(*EVIDENCE),
-    "description": _TEXT,
-    "positional": _one_of(True, False, "common part"),
-    "also_unnamed": _FLAG,
-    "aliases": _NAMES,
-}
-
-
-def split_table(
-    table: Table, keys: Mapping[str, Constraint], where: str, *, nested: bool = True
-) -> tuple[Table, dict[str, Table]]:
-    """Check a table, and return its own settings and the named tables inside it."""
-    settings, children = {}, {}
-    for key, value in table.items():
-        entry = f"{where}.{key}" if where else key
-        # pe.scale is a field, and scale is also a setting: only the field is a table.
-        if nested and isinstance(value, dict) and not (key in keys and keys[key].accepts({})):
-            if not _NAME.accepts(key):
-                raise SchemaError(f"{entry}: must be {_NAME.wanted}")
-            children[key] = value
-        elif key not in keys:
-            hint = did_you_mean(key, keys) or f"; the keys here are {', '.join(keys)}"
-            raise SchemaError(f"{entry}: unknown key{hint}")
-        elif not keys[key].accepts(value):
-            raise SchemaError(f"{entry}: must be {keys[key].wanted}, not {reprlib.repr(value)}")
-        else:
-            settings[key] = value
-    return settings, children
-
-
+_ADDRESS_LIMIT = {"linked": 1 << 26, "packed": WORD_BYTES << 15}
+_LANE_FIELDS = ("coeff_enable", "coeff_base", "coeff_size")
 _INHERITED = ("framing", "header_words", "procedure_commands")
+_PLACEMENT_KEYS = ("at", "count", "stride")
 
 
 @dataclass
 class BlockDraft:
     """A block while files are laid over it. Its fields are kept by name, so that one can move."""
 
-    settings: Table = field(default_factory=dict)
-    registers: dict[str, Table] = field(default_factory=dict)
-    fields: dict[str, Table] = field(default_factory=dict)
+    settings: TomlTable = field(default_factory=dict)
+    registers: dict[str, TomlTable] = field(default_factory=dict)
+    fields: dict[str, TomlTable] = field(default_factory=dict)
+    user_registers: set[str] = field(default_factory=set)  # those that a user's file places
+    user_fields: dict[str, TomlTable] = field(default_factory=dict)  # the settings that it gives
 
 
 @dataclass
 class Draft:
     """A map while files are laid over it."""
 
-    settings: Table = field(default_factory=dict)
+    settings: TomlTable = field(default_factory=dict)
     blocks: dict[str, BlockDraft] = field(default_factory=dict)
 
-    def lay(self, document: Table) -> None:
+    def lay(self, document: TomlTable, *, by_user: bool) -> None:
         """Apply a file. One that gives a subtype is a new generation; any other amends this one."""
-        settings, blocks = split_table(document, TOP_KEYS, "")
+        settings, blocks = split_table(document)
         if "subtype" in settings:
             self._descend(keep_evidence=settings.get("keep_evidence", False))
         self.settings |= settings
         for name, table in blocks.items():
-            _lay_block(self.blocks.setdefault(name, BlockDraft()), table, name)
+            _lay_block(self.blocks.setdefault(name, BlockDraft()), table, name, by_user)
 
     def _descend(self, keep_evidence: bool) -> None:
         self.settings = {key: self.settings[key] for key in _INHERITED if key in self.settings}
@@ -194,77 +70,81 @@ class Draft:
                     entry["evidence"] = "inferred"
 
 
-def _lay_block(block: BlockDraft, table: Table, where: str) -> None:
-    settings, entries = split_table(table, BLOCK_KEYS, where)
+def split_table(
+    table: TomlTable, table_setting: str | None = None
+) -> tuple[TomlTable, dict[str, TomlTable]]:
+    """Return a table's settings, and the tables inside it other than the setting `table_setting`.
+
+    Keys alone cannot tell them apart: `scale` is a setting, and `pe.scale` is a field.
+    """
+    children = {k: v for k, v in table.items() if isinstance(v, dict) and k != table_setting}
+    return {key: value for key, value in table.items() if key not in children}, children
+
+
+def parse_bits(bits: str) -> int:
+    """Return the mask of "6-31" or "7", or 0 if that is not a range of a word's bits."""
+    match = re.fullmatch(r"([0-9]{1,2})(?:-([0-9]{1,2}))?", bits)
+    if not match:
+        return 0
+    low, high = int(match[1]), int(match[2] or match[1])
+    return bit_mask(low, high - low + 1) if low <= high < WORD_BITS else 0
+
+
+def _lay_block(block: BlockDraft, table: TomlTable, where: str, by_user: bool) -> None:
+    settings, entries = split_table(table, "evidence")
     for name in settings.pop("remove", ()):
         _remove(block, name, f"{where}.remove")
     evidence = settings.pop("evidence", {})
     block.settings |= settings
     for name, entry in entries.items():
-        _lay_entry(block, name, entry, f"{where}.{name}")
+        _lay_entry(block, name, entry, f"{where}.{name}", by_user)
     for level, names in evidence.items():
         for name in names:
             if name not in block.fields:
                 hint = did_you_mean(name, block.fields)
                 raise SchemaError(f"{where}.evidence.{level}: there is no field {name}{hint}")
             block.fields[name]["evidence"] = level
-    _withdraw_late_names(block)
     in_use = {entry["register"] for entry in block.fields.values()}
     block.registers = {name: entry for name, entry in block.registers.items() if name in in_use}
 
 
-def _withdraw_late_names(block: BlockDraft) -> None:
-    """Drop each `also_unnamed` field whose bits a file has named, or whose register it has emptied.
-
-    Such a file may have been written before the field existed, and must mean what it meant then.
-    """
-    taken: dict[str, int] = {}
-    for entry in block.fields.values():
-        if not entry.get("also_unnamed"):
-            taken[entry["register"]] = taken.get(entry["register"], 0) | parse_bits(entry["bits"])
-    block.fields = {
-        name: entry
-        for name, entry in block.fields.items()
-        if not entry.get("also_unnamed")
-        or not taken.get(entry["register"], WORD_MASK) & parse_bits(entry["bits"])
-    }
-
-
 def _remove(block: BlockDraft, name: str, where: str) -> None:
     in_register = [key for key, entry in block.fields.items() if entry["register"] == name]
-    doomed = [name] if name in block.fields else in_register
-    if not doomed:
+    removed = [name] if name in block.fields else in_register
+    if not removed:
         hint = did_you_mean(name, block.fields | block.registers)
         raise SchemaError(f"{where}: there is no field or register {name}{hint}")
-    for key in doomed:
+    for key in removed:
         del block.fields[key]
+        block.user_fields.pop(key, None)
 
 
-def _lay_entry(block: BlockDraft, name: str, table: Table, where: str) -> None:
+def _lay_entry(block: BlockDraft, name: str, table: TomlTable, where: str, by_user: bool) -> None:
     """Apply a register's entry. Field settings directly in it are for a field of its name."""
-    settings, fields = split_table(table, REGISTER_KEYS | FIELD_KEYS, where)
-    placement = {key: settings.pop(key) for key in REGISTER_KEYS if key in settings}
+    settings, fields = split_table(table, "enum")
+    placement = {k: settings.pop(k) for k in (*_PLACEMENT_KEYS, "default_word") if k in settings}
     is_new = name not in block.registers
     if is_new and "at" not in placement:
         if name not in block.fields or placement or fields:
             hint = did_you_mean(name, block.fields | block.registers)
             raise SchemaError(f'{where}: a new register needs "at"{hint}')
-        _lay_field(block, name, block.fields[name]["register"], settings, where)
+        _lay_field(block, name, block.fields[name]["register"], settings, where, by_user)
         return
     block.registers[name] = block.registers.get(name, {}) | placement
+    if by_user and placement.keys() & _PLACEMENT_KEYS:
+        block.user_registers.add(name)
     if is_new and not fields and name not in block.fields:
         settings.setdefault("bits", "0-31")
     if settings or (is_new and not fields):
-        _lay_field(block, name, name, settings, where)
+        _lay_field(block, name, name, settings, where, by_user)
     for key, entry in fields.items():
-        checked, _ = split_table(entry, FIELD_KEYS, f"{where}.{key}", nested=False)
-        _lay_field(block, key, name, checked, f"{where}.{key}")
+        _lay_field(block, key, name, entry, f"{where}.{key}", by_user)
 
 
-def _lay_field(block: BlockDraft, name: str, register: str, settings: Table, where: str) -> None:
+def _lay_field(
+    block: BlockDraft, name: str, register: str, settings: TomlTable, where: str, by_user: bool
+) -> None:
     before = block.fields.get(name, {})
-    if before.get("also_unnamed") and "bits" in settings:
-        before = {}  # the file has a field of its own by this name
     after = before | settings | {"register": register}
     if "bits" not in after:
         raise SchemaError(f'{where}: a new field needs "bits"{did_you_mean(name, block.fields)}')
@@ -272,17 +152,8 @@ def _lay_field(block: BlockDraft, name: str, register: str, settings: Table, whe
     if moved and "evidence" not in settings:
         after["evidence"] = "inferred"  # the old evidence was for other bits
     block.fields[name] = after
-
-
-Map = TypeVar("Map", bound=RegisterMap)
-
-_FRAMING_FIELDS = {
-    "linked": ("task_id", "dependency_enable", "next_size", "next_pointer"),
-    "packed": ("task_id", "dependency_enable", "task_size"),
-}
-_ADDRESS_LIMIT = {"linked": 1 << 26, "packed": WORD_BYTES << 15}
-_LANE_FIELDS = ("coeff_enable", "coeff_base", "coeff_size")
-_FLOAT_BITS = {"fp16": 16, "fp32": 32}
+    if by_user:
+        block.user_fields[name] = block.user_fields.get(name, {}) | settings
 
 
 def build_map(target: str, draft: Draft, map_class: type[Map]) -> Map:
@@ -294,6 +165,9 @@ def build_map(target: str, draft: Draft, map_class: type[Map]) -> Map:
         for block_name, block in draft.blocks.items()
         for name in block.registers
     ]
+    registers = _without_replaced(registers, draft)
+    for register in registers:
+        _check_overlap(register)
     registers.sort(key=lambda register: (register.block != HEADER, register.address))
     result = map_class(
         target=target,
@@ -313,38 +187,41 @@ def build_map(target: str, draft: Draft, map_class: type[Map]) -> Map:
     return result
 
 
-def _block(name: str, draft: BlockDraft) -> Block:
+def _block(name: str, draft: BlockDraft) -> RegisterBlock:
     if "base" not in draft.settings:
         raise SchemaError(f'{name}: a new block needs "base"')
     settings = draft.settings
     reserved = tuple(settings.get("reserved", ()))
-    return Block(name, settings["base"], settings.get("object_offset"), reserved)
+    return RegisterBlock(name, settings["base"], settings.get("object_offset"), reserved)
 
 
-def _register(block: Block, name: str, draft: BlockDraft) -> Register:
-    where = f"{block.name}.{name}"
-    fields = [_field(k, e, block.name) for k, e in draft.fields.items() if e["register"] == name]
+def _register(block: RegisterBlock, name: str, draft: BlockDraft) -> Register:
+    fields = [
+        _field(key, entry, draft.user_fields.get(key, {}), block.name)
+        for key, entry in draft.fields.items()
+        if entry["register"] == name
+    ]
     fields.sort(key=lambda field: field.lsb)
-    for position, each in enumerate(fields):
-        for other in fields[:position]:
-            if each.mask & other.mask:
-                raise SchemaError(f"{where}: fields {other.name} and {each.name} overlap")
     placement = _known(draft.registers[name])
     return Register(block.name, name, block.base + placement.pop("at"), tuple(fields), **placement)
 
 
-def _field(name: str, entry: Table, block: str) -> Field:
-    settings = _known(entry)
-    del settings["register"]
+def _field(name: str, entry: TomlTable, by_user: TomlTable, block: str) -> Field:
+    settings = {k: v for k, v in _known(entry).items() if k in Field.__dataclass_fields__}
     if settings.get("scale", 1) > 1:
         settings.setdefault("unit", "bytes")
     settings["aliases"] = tuple(settings.get("aliases", ()))
-    field = Field(name, parse_bits(settings.pop("bits")), **settings)
-    if _FLOAT_BITS.get(field.unit, field.width) != field.width or (
-        field.unit in _FLOAT_BITS and field.scale > 1
-    ):
-        wanted = f"{_FLOAT_BITS[field.unit]} bits and no scale"
-        raise SchemaError(f"{block}.{name}: the unit {field.unit} needs {wanted}")
+    field = Field(name, parse_bits(entry["bits"]), **settings)
+    if field.unit in FLOAT_FORMATS:
+        width = 8 * struct.calcsize(FLOAT_FORMATS[field.unit])
+        if field.width != width or field.scale > 1:
+            cause = f"the unit {field.unit} needs {width} bits and no scale"
+            raise SchemaError(f"{block}.{name}: {cause}")
+    if "bits" in by_user:  # shipped values that do not fit the user's bits are dropped
+        if "enum" not in by_user:
+            field = replace(field, enum={k: v for k, v in field.enum.items() if v in field.values})
+        if "default" not in by_user and (field.default or 0) not in field.values:
+            field = replace(field, default=None)
     for value in (*field.enum.values(), field.default or 0):
         try:
             field.number(value)
@@ -353,10 +230,52 @@ def _field(name: str, entry: Table, block: str) -> Field:
     return field
 
 
-def _known(entry: Table) -> Table:
+def _without_replaced(registers: list[Register], draft: Draft) -> list[Register]:
+    """Drop each shipped field whose bits, address or name a user's file takes.
+
+    Shipped maps keep gaining names, and a file that was written before then must still open.
+    """
+    if not any(block.user_fields or block.user_registers for block in draft.blocks.values()):
+        return registers
+
+    def addresses(register: Register) -> set[tuple[bool, int]]:
+        offsets = range(0, register.count * register.stride, register.stride)
+        return {(register.block == HEADER, register.address + offset) for offset in offsets}
+
+    def names(register: Register, field: Field) -> set[tuple[str, str]]:
+        return {(register.block, name) for name in (field.name, *field.aliases)}
+
+    own = {
+        r: [f for f in r.fields if f.name in draft.blocks[r.block].user_fields] for r in registers
+    }
+    placed = {r for r in registers if r.name in draft.blocks[r.block].user_registers}
+    taken_addresses = {address for register in placed for address in addresses(register)}
+    taken_names = {name for r in registers for field in own[r] for name in names(r, field)}
+    kept = []
+    for register in registers:
+        is_covered = register not in placed and addresses(register) & taken_addresses
+        taken_bits = WORD_MASK if is_covered else sum(field.mask for field in own[register])
+        fields = tuple(
+            field
+            for field in register.fields
+            if field in own[register]
+            or not (field.mask & taken_bits or names(register, field) & taken_names)
+        )
+        if fields:
+            kept.append(replace(register, fields=fields))
+    return kept
+
+
+def _known(entry: TomlTable) -> TomlTable:
     """Return an entry without the defaults that a child has taken back."""
     unknown = [key for key in ("default", "default_word") if entry.get(key) == "unknown"]
     return {key: value for key, value in entry.items() if key not in unknown}
+
+
+def _check_overlap(register: Register) -> None:
+    for low, high in pairwise(register.fields):
+        if low.mask & high.mask:
+            raise SchemaError(f"{register.full_name}: fields {low.name} and {high.name} overlap")
 
 
 def _check_addresses(result: RegisterMap) -> None:

@@ -5,25 +5,36 @@ text, so all text in it passes through `_comment` or `_identifier`.
 """
 
 import re
+import struct
 from collections.abc import Iterator
 from typing import Any
-
-from construct import Float16l, Float32l
 
 from tdtools import wording
 from tdtools.errors import SchemaError
 from tdtools.output.terminal import Line, Styled, paragraph, printable
-from tdtools.programs.registers.fields import HEADER, Field, Register
+from tdtools.programs.registers.fields import FLOAT_FORMATS, HEADER, Field, Register
 from tdtools.programs.registers.maps import RegisterMap
 from tdtools.wording import bit_range, number_text
 
-EVIDENCE = {
+EVIDENCE_MEANINGS = {
     "file": "real values fit it",
     "reported": "a public source says so",
     "inferred": "taken from a neighbouring generation",
     "disputed": "sources disagree",
 }
-_FLOATS = {"fp16": Float16l, "fp32": Float32l}
+_C_LEGEND = """\
+/*
+ * Written by `tdtools schema --format c`. Apple does not document these registers; each field's
+ * comment gives the evidence for it.
+ *
+ *   REG_BLOCK_REGISTER        its byte address; in the header block, its offset in the task
+ *   REG_BLOCK_REGISTER(i)     the same for element i of an array, which also has a _COUNT
+ *   BLOCK_FIELD_SHIFT, _MASK  where the field is in its register's word
+ *   BLOCK_FIELD_GET(word)     its value, scaled and signed as tdtools shows it
+ *   BLOCK_FIELD_PACK(value)   its bits in place; a value that does not fit is cut short
+ *   BLOCK_FIELD_DEFAULT       its value in a task that does not write it, where that is known
+ *   ENUM_BLOCK_FIELD_NAME     a named value
+ */"""
 
 
 def schema_text(schema: RegisterMap) -> Iterator[Line]:
@@ -48,7 +59,7 @@ def schema_text(schema: RegisterMap) -> Iterator[Line]:
         yield Styled("Written by real tasks, with no known meaning", "heading")
         yield from (f"  {schema.word_at(address).name}" for address in schema.reserved)
     yield ""
-    legend = "; ".join(f"{level}: {text}" for level, text in EVIDENCE.items())
+    legend = "; ".join(f"{level}: {text}" for level, text in EVIDENCE_MEANINGS.items())
     yield from (Styled(line, "dim") for line in paragraph(f"Evidence. {legend}."))
 
 
@@ -74,6 +85,21 @@ def enum_text(field: Field) -> str:
     return ", ".join(f"{number} = {name}" for name, number in field.enum.items())
 
 
+def meaning(field: Field, number: int) -> str | None:
+    """Return what hex does not show: an enum's name, a float, or a count in decimal."""
+    if code := FLOAT_FORMATS.get(field.unit):
+        return f"{struct.unpack(code, number.to_bytes(struct.calcsize(code), 'little'))[0]:.6g}"
+    if field.unit in ("elements", "words") and number >= 10:
+        return str(number)
+    return field.label(number)
+
+
+def value_text(field: Field, number: int) -> str:
+    """Return a field's value with its meaning, as in "2 (fp16)"."""
+    explained = meaning(field, number)
+    return f"{number_text(number)} ({explained})" if explained else number_text(number)
+
+
 def field_notes(register: Register, field: Field) -> str:
     """Return what a map says of a field beyond its name, bits and evidence, on one line."""
     default = register.default(field)
@@ -84,7 +110,6 @@ def field_notes(register: Register, field: Field) -> str:
         "positional" if field.positional is True else "",
         "its common part is positional" if field.positional == "common part" else "",
         *(f"also called {alias}" for alias in field.aliases),
-        "also part of unnamed" if field.also_unnamed else "",
     ]
     facts = "; ".join(filter(None, notes))
     return " ".join(filter(None, [field.description, facts and f"[{facts}]"]))
@@ -143,27 +168,12 @@ def field_json(register: Register, field: Field) -> dict[str, Any]:
     }
 
 
-_LEGEND = """\
-/*
- * Written by `tdtools schema --format c`. Apple does not document these registers; each field's
- * comment gives the evidence for it.
- *
- *   REG_BLOCK_REGISTER        its byte address; in the header block, its offset in the task
- *   REG_BLOCK_REGISTER(i)     the same for element i of an array, which also has a _COUNT
- *   BLOCK_FIELD_SHIFT, _MASK  where the field is in its register's word
- *   BLOCK_FIELD_GET(word)     its value, scaled and signed as tdtools shows it
- *   BLOCK_FIELD_PACK(value)   its bits in place; a value that does not fit is cut short
- *   BLOCK_FIELD_DEFAULT       its value in a task that does not write it, where that is known
- *   ENUM_BLOCK_FIELD_NAME     a named value
- */"""
-
-
 def c_header(schema: RegisterMap) -> str:
     """Return the header. Raises SchemaError if two of the map's names give one C name."""
     header = _Header(_identifier(f"ane_{schema.target}"))
     guard = f"{header.prefix}_REGISTERS_H"
     header.lines += [_comment(f"The Apple Neural Engine's registers: {target_title(schema)}")]
-    header.lines += [_LEGEND, f"#ifndef {guard}", f"#define {guard}", ""]
+    header.lines += [_C_LEGEND, f"#ifndef {guard}", f"#define {guard}", ""]
     header.define("subtype", schema.subtype)
     header.define(f"framing_{schema.framing}", 1)
     header.define("header_words", schema.header_words)
@@ -233,7 +243,9 @@ def _getter(field: Field) -> str:
 
 
 def _literal(number: int) -> str:
-    return f"({number})" if number < 0 else str(number) if number < 256 else hex(number)
+    if number < 0:
+        return f"({number})"
+    return str(number) if number < 256 else hex(number)
 
 
 def _identifier(text: str) -> str:
@@ -243,19 +255,3 @@ def _identifier(text: str) -> str:
 def _comment(text: str) -> str:
     """Return a one-line comment that the text can neither end nor nest another in."""
     return f"/* {re.sub(r'(?<=[*])(?=/)|(?<=/)(?=[*])|(?<=[?])(?=[?])', ' ', printable(text))} */"
-
-
-def meaning(field: Field, number: int) -> str | None:
-    """Return what hex does not show: an enum's name, a float, or a count in decimal."""
-    if field.unit in _FLOATS:
-        struct = _FLOATS[field.unit]
-        return f"{struct.parse(number.to_bytes(struct.sizeof(), 'little')):.6g}"
-    if field.unit in ("elements", "words") and number >= 10:
-        return str(number)
-    return field.label(number)
-
-
-def value_text(field: Field, number: int) -> str:
-    """Return a field's value with its meaning, as in "2 (fp16)"."""
-    explained = meaning(field, number)
-    return f"{number_text(number)} ({explained})" if explained else number_text(number)

@@ -200,9 +200,7 @@ class _Tables:
         return _Rows(rows, self.colour)
 
     def _values(self, word: Word, raw: int) -> list[tuple[FieldRef, int]]:
-        # A row for `unnamed` would only repeat others if all its set bits have a name by now.
-        other_bits = word.register.unnamed.mask if self.wanted else ~word.register.named_mask
-        values = (*word.fields, word.unnamed) if raw & other_bits else word.fields
+        values = (*word.fields, word.unnamed) if raw & word.register.unnamed.mask else word.fields
         return [(value, value.read(raw)) for value in filter(self.wanted, values)]
 
 

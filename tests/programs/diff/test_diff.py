@@ -232,13 +232,3 @@ def test_one_sided_values_alone_are_a_difference():
 )
 def test_labels(paths, labels):
     assert file_labels(paths) == labels
-
-
-@pytest.mark.parametrize(("bits", "is_shown"), [(2, False), (3, True)])
-def test_a_bit_with_two_names_is_shown_once(bits, is_shown, cli, save):
-    name = "common.task_config.unnamed"
-    paths = [save(tdtools.build_file("h13", [{name: n}]), f"{n}.hwx") for n in (0, bits)]
-    text = cli("diff", *paths).out
-    assert ("common.src2_dma_enable" in text, name in text) == (True, is_shown)
-    assert name in cli("diff", *paths, "--field", name).out
-    assert name in cli("diff", *paths, "--format=json").out

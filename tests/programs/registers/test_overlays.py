@@ -1,11 +1,15 @@
 import csv
 import shutil
+import subprocess
+import sys
+import tomllib
 
 import pytest
 
 import tdtools
 from fixtures.build import TARGETS, dense
 from tdtools.programs.registers import catalog
+from tdtools.programs.registers.keys import check_keys
 
 SCALES = {"16B": 16, "64B lines": 64, "4GiB": 1 << 32}
 HAS_LANES = "kernel_dma.master_has_lanes"
@@ -80,19 +84,31 @@ def test_a_later_generation_does_not_inherit_reserved_addresses():
     assert built("h14", {"unknown.0x1160": 1}).unknown_addresses == (0x1160,)
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_shipped_map_has_valid_keys(target):
+    document = tomllib.loads((catalog._SHIPPED / f"{target}.toml").read_text("utf-8"))
+    check_keys(document)
+    with pytest.raises(tdtools.Error, match="subtyp: unknown key; did you mean subtype"):
+        check_keys(document | {"subtyp": 1})
+
+
+def test_shipped_maps_load_without_msgspec():
+    code = "import sys, tdtools; tdtools.schema('h19'); print('msgspec' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
 @pytest.mark.parametrize(
-    ("target", "name", "unnamed", "bits"),
+    ("text", "replaced"),
     [
-        ("h13", SRC2_DMA, "common.task_config.unnamed", 2),
-        ("h15", HAS_LANES, "kernel_dma.master_config.unnamed", 0x200),
+        ('[ne.mac_config]\nmine = { bits = "2" }', {"ne.op_mode"}),
+        ('[ne]\nmine = { at = 0x80, aliases = ["op_mode"] }', {"ne.op_mode"}),
+        ('[ne]\nop_mode = { bits = "0" }', set()),
+        ("[common]\nmine = { at = 0 }", {"common.in_width", "common.in_height"}),
     ],
 )
-def test_a_bit_named_later_has_both_names(target, name, unnamed, bits):
-    task = built(target, {unnamed: bits})
-    assert (task[name], task[unnamed], task.fields[unnamed]) == (1, bits, bits)
-    assert task.raw == built(target, {name: 1}).raw == built(target, task.fields).raw
-    with pytest.raises(tdtools.BuildError, match="the two disagree"):
-        built(target, task.fields | {name: 0})
+def test_an_overlay_replaces_only_the_shipped_fields_in_its_way(save, text, replaced):
+    schema = tdtools.schema("h15", save(f'extends = "h15"\n{text}\n', "mine.toml"))
+    assert tdtools.schema("h15").values.keys() - schema.values.keys() == replaced
 
 
 @pytest.mark.parametrize(
@@ -107,7 +123,7 @@ def test_a_bit_named_later_has_both_names(target, name, unnamed, bits):
 )
 def test_an_overlay_may_name_a_reserved_address_or_a_bit_named_later(save, text, name, value):
     overlay = save(f'extends = "h13"\n{text}\n', "mine.toml")
-    values = {"unknown.0x13840": 0x100, "common.task_config.unnamed": 3}
+    values = {"unknown.0x13840": 0x100, "common.task_config.unnamed": 1, SRC2_DMA: 1}
     assert built("h13", values, schema=overlay)[name] == value
 
 
@@ -146,11 +162,11 @@ def test_a_register_struct_parses_and_builds():
     ("text", "message"),
     [
         (
-            '[ne.mac_config]\nmine = { bits = "2-3" }',
+            '[ne.mac_config]\nmine = { bits = "2-3" }\nop_mode = { bits = "0-2" }',
             "ne.mac_config: fields op_mode and mine overlap",
         ),
-        ("[ne]\nmine = { at = 4 }", "shares the address 0x4904 with ne.mac_config"),
-        ("[kernel_dma]\ncoeff_size = { count = 17 }", "shares the address 0x55e0"),
+        ("[ne]\na = { at = 4 }\nb = { at = 4 }", "ne.b: shares the address 0x4904 with ne.a"),
+        ("[kernel_dma]\ncoeff_size = { count = 17 }", "as arrays of one length"),
         ('[ne]\nmine = { at = 0x80, bitz = "1" }', "ne.mine.bitz: unknown key; did you mean bits"),
         ('[ne]\nmine = { at = 0x80, bits = "9-3" }', "ne.mine.bits: must be a bit or a range"),
         ("[ne]\nmine = { at = 0x81 }", "ne.mine.at: must be a multiple of 4"),
@@ -161,7 +177,7 @@ def test_a_register_struct_parses_and_builds():
         ("[ne]\nop_mode = { default = 8 }", "ne.op_mode: its default or enum: 8 does not fit"),
         ('[ne]\nop_mode = { evidence = "sure" }', "ne.op_mode.evidence: must be"),
         ('[ne]\nop_mode = { unit = "fp16" }', "ne.op_mode: the unit fp16 needs 16 bits"),
-        ('[ne]\nop_mode = { aliases = ["kernel_mode"] }', "its alias ne.kernel_mode is taken"),
+        ('[ne]\nop_mode.aliases = ["b"]\nb.at = 0x80', "its alias ne.b is taken"),
         ('[ne]\nremove = ["nothing"]', "ne.remove: there is no field or register nothing"),
         ("[mine]\nx = { at = 0 }", 'mine: a new block needs "base"'),
         ('[header]\nremove = ["task_size"]', "header.task_size: packed framing needs it"),
@@ -229,7 +245,7 @@ def test_an_overlay_adds_corrects_and_renames(save):
     assert tdtools.load(data).tasks[0]["unknown.0x4980"] == 0xF1
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_every_decoding_command_takes_an_overlay(save, cli, encoding):
     overlay = save(OVERLAY.replace("\n", "\r\n").encode(encoding), "mine.toml")
     a, b = (save(tdtools.build_file("h15", [{"unknown.0x4980": n}]), f"{n}.hwx") for n in (16, 32))
@@ -237,6 +253,11 @@ def test_every_decoding_command_takes_an_overlay(save, cli, encoding):
         assert "ne.mystery" in cli(*command, "--schema", overlay).out
     for command in (["info"], ["tasks"], ["lint", "--select", "unknown-register"]):
         assert cli(*command, a, "--schema", overlay).status == 0
+
+
+def test_a_utf16_overlay_is_refused(save):
+    with pytest.raises(tdtools.SchemaError, match="save the file as UTF-8"):
+        tdtools.schema("h15", save(OVERLAY.encode("utf-16"), "mine.toml"))
 
 
 def test_an_overlay_for_another_target_is_mentioned(save, cli):

@@ -73,14 +73,6 @@ def test_the_rows_of_interleaved_arrays_are_in_the_order_of_their_words(cli, sav
     assert (len(offsets), offsets) == (16, sorted(offsets))
 
 
-def test_a_bit_with_two_names_has_one_row_unless_both_are_asked_for(cli, save):
-    path = save(tdtools.build_file("h15", [{"kernel_dma.master_has_lanes": 1}]))
-    unnamed = "kernel_dma.master_config.unnamed"
-    assert unnamed not in cli("dump", path).out
-    assert table_rows(cli("dump", path, "--field", unnamed).out) == {unnamed: ["0x200"]}
-    assert dumped(cli, path)[0]["fields"][unnamed] == 0x200
-
-
 def test_a_slot_of_a_real_header_names_its_buffer(cli, corpus):
     path = corpus / "hwx/h13_concat.hwx"
     sources = [task["buffers"]["header.src1_slot"] for task in dumped(cli, path)]

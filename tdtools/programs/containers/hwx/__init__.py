@@ -7,8 +7,8 @@ from tdtools.programs.containers.contents import Contents
 from tdtools.programs.containers.hwx.read import (
     read_buffers,
     read_compiler,
+    read_io_tensors,
     read_sections,
-    read_tensors,
 )
 from tdtools.programs.containers.hwx.structs import read_commands
 from tdtools.programs.containers.hwx.symbols import check_symbol_table, read_layers
@@ -43,7 +43,7 @@ def read(file: Input, known: Catalog) -> Contents:
     decoded = read_sections(schema, commands, file)
     decoded.check_weights_present(sections, file.size())
     compiler, flags = read_compiler(commands)
-    tensors = read_tensors(commands, file, decoded.warnings.append)
+    tensors = read_io_tensors(commands, file, decoded.warnings.append)
     read_buffers(commands, decoded.streams, tensors, decoded.warnings.append)
     read_layers(commands, file, decoded)
     return Contents("hwx", schema, decoded, sections, tensors, compiler, flags)

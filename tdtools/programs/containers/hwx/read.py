@@ -21,7 +21,7 @@ from tdtools.programs.containers.hwx.structs import (
     BINDINGS,
     DIRECTIONS,
     ELEMENT_TYPES,
-    HEADER,
+    MACH_HEADER,
     OUTPUT_SUFFIX,
     PROCEDURES,
     TENSOR,
@@ -32,10 +32,10 @@ from tdtools.programs.containers.hwx.structs import (
 from tdtools.programs.containers.hwx.symbols import element_types, stream_names
 from tdtools.programs.descriptors.descriptor import Descriptor
 from tdtools.programs.descriptors.framing import (
-    FRAME_WORDS,
     TaskSection,
     lost_at_end,
     lost_between,
+    openers,
     opens_at,
     walk_linked,
     walk_packed,
@@ -51,7 +51,7 @@ def read_sections(schema: Schema, commands: LoadCommands, file: Input) -> Decode
     """Return the streams of all the task sections."""
     sections = [(section, entry) for section, entry in commands.sections if section.holds_tasks]
     if not sections:
-        raise FormatError("there is no __TEXT,__text section, so no tasks", HEADER.sizeof())
+        raise FormatError("there is no __TEXT,__text section, so no tasks", MACH_HEADER.sizeof())
     if (total := sum(section.size for section, _ in sections)) > MAX_TASK_BYTES:
         limit = f"the limit is {MAX_TASK_BYTES >> 30} GiB"
         raise FormatError(f"the task sections claim {total} bytes; {limit}", sections[0][1].offset)
@@ -161,9 +161,8 @@ def _split_at_openers(whole: Stream, tasks: TaskSection, names: dict[int, str]) 
     parts: list[Stream] = []
     end = 0
     for task in whole.tasks:
-        opener = None  # the last one before this task: an empty stream may come first
-        while (found := tasks.first_non_zero(end, task.start)) is not None:
-            opener, end = found, found + FRAME_WORDS
+        # Take the last one before this task, since an empty stream may come first.
+        opener = max(openers(tasks, end, task.start), default=None)
         if opener is not None or not parts:
             unnamed = f"{whole.name}.{len(parts)}" if parts else whole.name
             parts.append(Stream(names.get(opener or 0, unnamed), whole.offset))
@@ -172,7 +171,7 @@ def _split_at_openers(whole: Stream, tasks: TaskSection, names: dict[int, str]) 
     return parts
 
 
-def read_tensors(
+def read_io_tensors(
     commands: LoadCommands, file: Input, warn: Callable[[str], None]
 ) -> tuple[Tensor, ...]:
     """Return the inputs and outputs. One that cannot be read is only a warning."""

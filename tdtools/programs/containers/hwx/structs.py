@@ -21,7 +21,6 @@ from construct import (
     Struct,
 )
 
-from tdtools import filetypes
 from tdtools.errors import FormatError
 from tdtools.files import Input
 from tdtools.filetypes import HWX_MAGIC, not_a_program
@@ -34,6 +33,9 @@ LINKED_PROCEDURE_FLAVOR, TENSOR_FLAVOR, PACKED_PROCEDURE_FLAVOR = 1, 3, 4
 NAME_BYTES = 16
 SLOT_COUNTS = {"linked": 256, "packed": 128}
 STREAM_SYMBOL = "text_section_start_for_"
+MAX_COMMAND_BYTES = 64 << 20
+MAX_COMMANDS = 1 << 16
+MAX_SECTIONS = 1 << 14
 
 DIRECTIONS = {1: "input", 2: "output"}
 # These are the same in every compiler seen. Later numbers are looked up in the file's symbols.
@@ -41,7 +43,7 @@ ELEMENT_TYPES = {2: "int8", 3: "uint8", 4: "int16", 5: "float16", 6: "float"}
 
 _OPTIONAL = Default(Int32ul, 0)
 
-HEADER = Struct(
+MACH_HEADER = Struct(
     "magic" / Const(HWX_MAGIC),
     "cpu_type" / Default(Int32ul, CPU_TYPE),
     "subtype" / Int32ul,
@@ -134,17 +136,6 @@ PROCEDURES: dict[str, tuple[int, Construct[Any, Any]]] = {
 }
 
 
-def text(data: bytes, start: int = 0) -> str:
-    """Return the NUL-terminated string at `start`, whatever its bytes."""
-    end = data.find(0, start)
-    return data[start : None if end < 0 else end].decode(errors="backslashreplace")
-
-
-MAX_COMMAND_BYTES = 64 << 20
-MAX_COMMANDS = 1 << 16
-MAX_SECTIONS = 1 << 14
-
-
 class Record(NamedTuple):
     """A parsed struct, and the file offset that it came from."""
 
@@ -178,7 +169,7 @@ class Command:
         """Return the name at byte `start` of the command."""
         if not 0 < start < len(self.data):
             raise FormatError(f"a name's offset, {start:#x}, is outside its command", self.offset)
-        return text(self.data, start)
+        return c_string(self.data, start)
 
 
 @dataclass
@@ -206,15 +197,21 @@ class LoadCommands:
         ]
 
 
+def c_string(data: bytes, start: int = 0) -> str:
+    """Return the NUL-terminated string at `start`, whatever its bytes."""
+    end = data.find(0, start)
+    return data[start : None if end < 0 else end].decode(errors="backslashreplace")
+
+
 def read_commands(file: Input) -> LoadCommands:
     """Return a file's load commands, sorted by kind."""
-    size = HEADER.sizeof()
+    size = MACH_HEADER.sizeof()
     start = file.read(0, size)
-    if not start.startswith(filetypes.HWX_MAGIC):
+    if not start.startswith(HWX_MAGIC):
         raise not_a_program(file)
     if len(start) < size:
         raise FormatError("the file is cut off inside its header", len(start))
-    header = HEADER.parse(start)
+    header = MACH_HEADER.parse(start)
     if header.cpu_type != CPU_TYPE:
         raise FormatError(f"CPU type {header.cpu_type:#x} is not the Neural Engine's", 4)
     commands = LoadCommands(header.subtype, size + header.command_bytes)
@@ -229,13 +226,13 @@ def read_commands(file: Input) -> LoadCommands:
         elif command.kind == LC_SYMTAB:
             commands.symbol_table = command.parse(SYMBOL_TABLE)
         elif command.kind == LC_IDENT:
-            commands.identity += text(command.data, COMMAND.sizeof()) + "\n"
+            commands.identity += c_string(command.data, COMMAND.sizeof()) + "\n"
     _check_sections_apart(commands)
     return commands
 
 
 def _commands(file: Input, count: int, total: int) -> Iterator[Command]:
-    base, smallest = HEADER.sizeof(), COMMAND.sizeof()
+    base, smallest = MACH_HEADER.sizeof(), COMMAND.sizeof()
     if count > MAX_COMMANDS or total > MAX_COMMAND_BYTES:
         limits = f"{MAX_COMMANDS} in {MAX_COMMAND_BYTES >> 20} MiB"
         raise FormatError(f"{count} load commands in {total} bytes; the limit is {limits}", 0x10)
@@ -271,7 +268,7 @@ def _add_segment(commands: LoadCommands, command: Command) -> None:
         implied = segment.offset + raw.address - segment.address
         wrapped = segment.file_size and implied > 0 and implied & 0xFFFFFFFF == raw.offset
         offset = implied if wrapped else raw.offset
-        section = Section(text(raw.segment), text(raw.name), raw.address, raw.size, offset)
+        section = Section(c_string(raw.segment), c_string(raw.name), raw.address, raw.size, offset)
         commands.sections.append((section, entry))
 
 

@@ -20,8 +20,8 @@ from tdtools.programs.containers.hwx.structs import (
     STREAM_SYMBOL,
     SYMBOL,
     LoadCommands,
+    c_string,
     read_commands,
-    text,
 )
 from tdtools.programs.descriptors.descriptor import words_of
 
@@ -32,6 +32,24 @@ MAX_SYMBOL_BYTES = 1 << 30
 _MAX_NAMES = 1 << 10
 _STREAM_NAME = re.compile(rb"(?<![^\0])_?" + STREAM_SYMBOL.encode() + rb"([^\0]{0,1024})")
 _TYPE_NAME = re.compile(rb"(?<![^\0])(\w{1,32}):t(\d{1,9})=(?!ar)")
+
+
+# The layer names of a procedure's tasks, by their number in the procedure.
+TaskLayers = Mapping[int, Sequence[str]]
+_Layers = dict[str, dict[int, tuple[str, ...]]]
+
+DEBUG_SECTION = "__DEBUG", "__debug_info"
+MAX_DEBUG_BYTES = 64 << 20
+MAX_LAYER_NAMES = 1 << 24  # summed over all tasks
+
+_UNIT, _PROCEDURE, _LAYER, _TASK, _STRINGS, _GROUP = 0, 1, 3, 5, 8, 9
+_FIRST_ATTRIBUTE = 0x800
+_NAME, _NUMBER, _TEXT, _VERSION = 0x800, 0x802, 0x803, 0x80D
+_LATEST_VERSION = 1
+_MAX_PADDING = 64
+
+# There are about ten records per task and no two are alike, which is too many for Construct.
+_RECORD, _U64 = Struct("<II"), Struct("<Q")
 
 
 class Symbol(NamedTuple):
@@ -71,7 +89,7 @@ def check_symbol_table(commands: LoadCommands, file: Input) -> None:
 def stream_names(commands: LoadCommands, file: Input) -> dict[int, str]:
     """Return the names that symbols give to task streams, by address."""
     found = islice(_STREAM_NAME.finditer(_strings(commands, file)), _MAX_NAMES)
-    names = {match.start(): text(match[1]) for match in found}
+    names = {match.start(): c_string(match[1]) for match in found}
     if not names or commands.symbol_table is None:
         return {}
     table, size = commands.symbol_table.fields, SYMBOL.sizeof()
@@ -111,7 +129,7 @@ def read_symbols(file: Input) -> SymbolTables:
         raise FormatError("LIEF cannot read its symbols", 0)
     sections = dict(enumerate((str(section) for section, _ in commands.sections), 1))
     symbols = [
-        Symbol(_text(symbol.name), symbol.value, sections.get(symbol.numberof_sections))
+        Symbol(lief_name(symbol.name), symbol.value, sections.get(symbol.numberof_sections))
         for symbol in binary.symbols
     ]
     relocations = [
@@ -140,38 +158,23 @@ def _tables_end(commands: LoadCommands, file: Input) -> int:
 
 def _relocation(section: str, entry: lief.MachO.Relocation) -> Relocation:
     kind = getattr(entry.type, "value", entry.type)  # LIEF has enums for the CPUs that it knows
-    symbol = _text(entry.symbol.name) if entry.symbol else None
+    symbol = lief_name(entry.symbol.name) if entry.symbol else None
     return Relocation(section, entry.address, cast(int, kind), symbol)
 
 
-def _text(name: str | bytes) -> str:
-    return name if isinstance(name, str) else text(name)
-
-
-# The layer names of a procedure's tasks, by their number in the procedure.
-TaskLayers = Mapping[int, Sequence[str]]
-_Layers = dict[str, dict[int, tuple[str, ...]]]
-
-SECTION_NAME = "__DEBUG", "__debug_info"
-MAX_DEBUG_BYTES = 64 << 20
-MAX_LAYER_NAMES = 1 << 24  # summed over all tasks
-
-_UNIT, _PROCEDURE, _LAYER, _TASK, _STRINGS, _GROUP = 0, 1, 3, 5, 8, 9
-_FIRST_ATTRIBUTE = 0x800
-_NAME, _NUMBER, _TEXT, _VERSION = 0x800, 0x802, 0x803, 0x80D
-_LATEST_VERSION = 1
-_MAX_PADDING = 64
-
-# There are about ten records per task and no two are alike, which is too many for Construct.
-_RECORD, _U64 = Struct("<II"), Struct("<Q")
+def lief_name(name: str | bytes) -> str:
+    """Return a symbol's name as text. LIEF gives bytes for one that is not UTF-8."""
+    return name if isinstance(name, str) else c_string(name)
 
 
 def read_layers(commands: LoadCommands, file: Input, decoded: DecodedStreams) -> None:
     """Give the streams their layer names. No task depends on them, so damage is only a warning."""
     for section, _ in commands.sections:
-        if (section.segment, section.name) == SECTION_NAME and section.offset:
+        if (section.segment, section.name) == DEBUG_SECTION and section.offset:
             try:
-                _assign(_decode(_section_bytes(section, file), section.offset), decoded)
+                _assign_layers(
+                    _decode_layers(_section_bytes(section, file), section.offset), decoded
+                )
             except FormatError as error:
                 decoded.warnings.append(f"its layer names are left out: {error.message}")
             return
@@ -198,7 +201,7 @@ def _records(data: bytes, offset: int) -> Iterator[tuple[int, int, bytes]]:
         start += size
 
 
-def _decode(data: bytes, offset: int) -> _Layers:
+def _decode_layers(data: bytes, offset: int) -> _Layers:
     layers: _Layers = {}
     strings: list[bytes] = []
     tasks: dict[int, tuple[str, ...]] | None = None
@@ -213,7 +216,7 @@ def _decode(data: bytes, offset: int) -> _Layers:
     def name() -> str:
         if number() >= len(strings):
             raise FormatError(f"the debug info has no string {number()}", at)
-        return text(strings[number()])
+        return c_string(strings[number()])
 
     for at, kind, payload in _records(data, offset):
         if kind < _FIRST_ATTRIBUTE:
@@ -241,7 +244,7 @@ def _decode(data: bytes, offset: int) -> _Layers:
     return layers
 
 
-def _assign(layers: _Layers, decoded: DecodedStreams) -> None:
+def _assign_layers(layers: _Layers, decoded: DecodedStreams) -> None:
     counts = Counter[str]()
     firsts: list[tuple[Stream, int]] = []  # a long procedure may take several streams
     for stream in decoded.streams:
@@ -258,7 +261,7 @@ def _assign(layers: _Layers, decoded: DecodedStreams) -> None:
         stream.layers = {at: tasks[first + at] for at in positions if first + at in tasks}
 
 
-def encode(layers: Mapping[str, TaskLayers]) -> bytes:
+def encode_layers(layers: Mapping[str, TaskLayers]) -> bytes:
     """Return the debug info for the layer names of each procedure's tasks."""
     strings: dict[str, int] = {}
 

@@ -16,12 +16,12 @@ from tdtools.programs.containers.hwx.structs import (
     COMMAND,
     DIRECTIONS,
     ELEMENT_TYPES,
-    HEADER,
     LC_BINDING_64,
     LC_IDENT,
     LC_SEGMENT,
     LC_SYMTAB,
     LC_THREAD,
+    MACH_HEADER,
     NAME_BYTES,
     PROCEDURES,
     RELOCATION_BYTES,
@@ -38,7 +38,7 @@ from tdtools.programs.containers.hwx.structs import (
     Record,
     read_commands,
 )
-from tdtools.programs.containers.hwx.symbols import SECTION_NAME, TaskLayers, encode
+from tdtools.programs.containers.hwx.symbols import DEBUG_SECTION, TaskLayers, encode_layers
 from tdtools.programs.descriptors.framing import (
     FRAME_WORDS,
     LINK_ALIGNMENT,
@@ -100,8 +100,8 @@ def write_container(
     bound = [(tensor, _tensor_region(tensor)) for tensor in tensors]
     stored = list(texts.values())
     if layers:
-        records = encode(layers)
-        stored.append(_Region(*SECTION_NAME, len(records), records))
+        records = encode_layers(layers)
+        stored.append(_Region(*DEBUG_SECTION, len(records), records))
     regions = [
         *stored,
         weights,
@@ -140,7 +140,7 @@ def write_container(
         commands = [*map(_segment, regions), *fixed]
         commands.append(_command(LC_SYMTAB, SYMBOL_TABLE.build(table)))
         counts = {"command_count": len(commands), "command_bytes": sum(map(len, commands))}
-        return HEADER.build({"subtype": schema.subtype, **counts}) + b"".join(commands)
+        return MACH_HEADER.build({"subtype": schema.subtype, **counts}) + b"".join(commands)
 
     # Offsets do not change the commands' length, so a first pass tells where the rest begins.
     symbols_at = len(head(0))

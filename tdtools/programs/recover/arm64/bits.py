@@ -29,14 +29,14 @@ class ObjectMemory(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Computed:
+class Opaque:
     """A value that one step made, and whose bits are not traced to single bits before it."""
 
     instruction: Instruction
 
 
 # A string names a register, and means what it held on entry.
-Provenance = str | Pointer | ObjectMemory | Computed
+Provenance = str | Pointer | ObjectMemory | Opaque
 
 
 class Copy(NamedTuple):
@@ -76,7 +76,7 @@ def copy_of(origin: Provenance, width: int, start: int = 0) -> TracedValue:
 
 def computed(instruction: Instruction, width: int, operands: Iterable[Bit]) -> TracedValue:
     """Return a value of which any bit may depend on any bit of `operands`."""
-    result, used = Computed(instruction), inputs(operands)
+    result, used = Opaque(instruction), inputs(operands)
     return tuple(Blend(Copy(result, position), used) for position in range(width))
 
 
@@ -115,7 +115,9 @@ def pointers_in(bits: Iterable[Bit]) -> set[Pointer]:
 
 def lead(bit: Unknown) -> Copy:
     """Return the original bit whose place a bit takes."""
-    return bit if isinstance(bit, Copy) else bit.lead if isinstance(bit, Blend) else bit.kept
+    if isinstance(bit, Copy):
+        return bit
+    return bit.lead if isinstance(bit, Blend) else bit.kept
 
 
 def extended(bits: TracedValue, width: int, *, signed: bool = False) -> TracedValue:
@@ -143,7 +145,7 @@ def inverted(bits: TracedValue) -> TracedValue:
 def bitwise(
     gate: Gate, left: TracedValue, right: TracedValue, instruction: Instruction
 ) -> TracedValue:
-    result = Computed(instruction)
+    result = Opaque(instruction)
     pairs = enumerate(zip(left, right, strict=True))
     return tuple(gate(a, b, Copy(result, position)) for position, (a, b) in pairs)
 
@@ -151,7 +153,9 @@ def bitwise(
 def and_gate(a: Bit, b: Bit, own: Copy) -> Bit:
     if a == 0 or b == 0:
         return 0
-    return b if a == 1 else a if b == 1 else Blend(own, inputs((a, b)))
+    if a == 1:
+        return b
+    return a if b == 1 else Blend(own, inputs((a, b)))
 
 
 def or_gate(a: Bit, b: Bit, own: Copy) -> Bit:
@@ -185,7 +189,7 @@ def added(
         offset = pointer.offset + (-distance if subtract else distance)
         half = 1 << POINTER_BITS - 1
         return copy_of(Pointer(pointer.base, (offset + half) % (2 * half) - half), POINTER_BITS)
-    result = Computed(instruction)
+    result = Opaque(instruction)
     by_constant = distance is not None or as_number(left) is not None
     total: list[Bit] = []
     carry: Bit = int(subtract)

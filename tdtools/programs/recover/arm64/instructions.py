@@ -27,7 +27,7 @@ def _names(prefix: str) -> dict[int, str]:
 _SHIFTS, _EXTENSIONS, _CONDITIONS = map(_names, ("ARM64_SFT_", "ARM64_EXT_", "ARM64_CC_"))
 
 
-class Register(NamedTuple):
+class CpuRegister(NamedTuple):
     """The low `width` bits of x0-x30, v0-v31, sp or xzr; as an input, extended and then shifted."""
 
     name: str
@@ -47,8 +47,8 @@ class Immediate(NamedTuple):
 
 
 class Address(NamedTuple):
-    base: Register
-    offset: Register | Immediate
+    base: CpuRegister
+    offset: CpuRegister | Immediate
 
 
 @dataclass(frozen=True)
@@ -124,11 +124,11 @@ def _instruction(found: Any) -> Instruction:
     )
 
 
-def _operand(found: Any, operand: Any) -> Register | Immediate | Address | None:
-    def register(number: int) -> Register | None:
+def _operand(found: Any, operand: Any) -> CpuRegister | Immediate | Address | None:
+    def register(number: int) -> CpuRegister | None:
         return _register(found.reg_name(number))
 
-    def modified(plain: Register | None) -> Register | None:
+    def modified(plain: CpuRegister | None) -> CpuRegister | None:
         return plain and plain._replace(
             extension=_EXTENSIONS.get(operand.ext),
             shift=_SHIFTS.get(operand.shift.type),
@@ -146,11 +146,11 @@ def _operand(found: Any, operand: Any) -> Register | Immediate | Address | None:
     return None
 
 
-def _register(name: str) -> Register | None:
+def _register(name: str) -> CpuRegister | None:
     if name == STACK_POINTER:
-        return Register(name, 64)
+        return CpuRegister(name, 64)
     name = _SYNONYMS.get(name, name)
     kind, number = name[0], name[1:]
     if kind not in _WIDTHS or not (number.isdigit() or number == "zr"):
         return None
-    return Register(("x" if kind in "xw" else "v") + number, _WIDTHS[kind])
+    return CpuRegister(("x" if kind in "xw" else "v") + number, _WIDTHS[kind])

@@ -10,9 +10,9 @@ from tdtools.programs.recover.arm64 import bits
 from tdtools.programs.recover.arm64.bits import (
     POINTER_BITS,
     Bit,
-    Computed,
     Copy,
     ObjectMemory,
+    Opaque,
     Pointer,
     TracedValue,
 )
@@ -21,9 +21,9 @@ from tdtools.programs.recover.arm64.instructions import (
     ZERO_REGISTER,
     CannotFollowError,
     Code,
+    CpuRegister,
     Immediate,
     Instruction,
-    Register,
 )
 
 EXTENSION_BITS = {"b": 8, "h": 16, "w": 32, "x": 64}
@@ -31,9 +31,7 @@ EXTENSION_BITS = {"b": 8, "h": 16, "w": 32, "x": 64}
 _WIDEST = 128
 _LARGEST_SWITCH = 64
 _ARGUMENTS = [f"{bank}{number}" for bank in "xv" for number in range(8)]
-_LOST_IN_CALLS = [f"x{n}" for n in (*range(18), 30)] + [
-    f"v{n}" for n in (*range(8), *range(16, 32))
-]
+_CALLER_SAVED = [f"x{n}" for n in (*range(18), 30)] + [f"v{n}" for n in (*range(8), *range(16, 32))]
 _PAIRS = {"eq": "ne", "hs": "lo", "mi": "pl", "vs": "vc", "hi": "ls", "ge": "lt", "gt": "le"}
 _OPPOSITE = _PAIRS | {second: first for first, second in _PAIRS.items()}
 
@@ -49,7 +47,7 @@ class Machine:
     compared: frozenset[Copy] = frozenset()  # what the flags depend on
     limit: tuple[TracedValue, int] | None = None  # the value and the constant, if they compare such
     conditions: dict[str, bool] = field(default_factory=dict)  # the flags, as this path has them
-    deciders: frozenset[Copy] = frozenset()  # all that chose this path
+    branch_inputs: frozenset[Copy] = frozenset()  # all that chose this path
 
     @classmethod
     def on_entry(cls, code: Code, object_registers: Iterable[str]) -> Machine:
@@ -57,7 +55,7 @@ class Machine:
         names = (*object_registers, STACK_POINTER)
         return cls(code, {name: bits.copy_of(Pointer(name), POINTER_BITS) for name in names})
 
-    def read(self, operand: Register | Immediate, width: int | None = None) -> TracedValue:
+    def read(self, operand: CpuRegister | Immediate, width: int | None = None) -> TracedValue:
         """Return the operand's value at `width`, or by default at its own."""
         if isinstance(operand, Immediate):
             return bits.constant(operand.value, width or POINTER_BITS)
@@ -71,7 +69,7 @@ class Machine:
         value = bits.extended(value, width or operand.width, signed=signed)
         return bits.shifted(value, operand.shift, operand.amount) if operand.shift else value
 
-    def write(self, register: Register, value: TracedValue) -> None:
+    def write(self, register: CpuRegister, value: TracedValue) -> None:
         self.registers[register.name] = bits.extended(value, register.width)
 
     def load(self, address: TracedValue, size: int, instruction: Instruction) -> TracedValue:
@@ -82,7 +80,7 @@ class Machine:
         start = bits.as_pointer(address)
         if start is None and bits.pointers_in(address):
             raise CannotFollowError("loads from a computed address", instruction)
-        foreign = bits.copy_of(Computed(instruction), 8 * size)  # of a table or an argument, say
+        foreign = bits.copy_of(Opaque(instruction), 8 * size)  # of a table or an argument, say
         if start is None:
             return foreign
         before = bits.copy_of(ObjectMemory(start.base), 8 * size, 8 * start.offset)
@@ -112,7 +110,7 @@ class Machine:
         if pointers:  # it may rewrite any local variable
             for byte in self.memory.keys() - self.stores.keys():
                 self.memory[byte] = bits.computed(instruction, 8, given)
-        for name in _LOST_IN_CALLS:
+        for name in _CALLER_SAVED:
             self.registers[name] = bits.computed(instruction, _WIDEST, given)
         self.compare(given)
 
@@ -131,32 +129,32 @@ class Machine:
             machine.conditions |= {condition: holds, _OPPOSITE[condition]: not holds}
         return outcomes
 
-    def cases(self, index: Register) -> list[Machine]:
+    def cases(self, index: CpuRegister) -> list[Machine]:
         """Return one machine per value of `index`, if a check has just shown that it is small."""
         if self.limit is None or not (self.conditions.get("ls") or self.conditions.get("lo")):
             return [self]
         checked, limit = self.limit
         count = limit if self.conditions.get("lo") else limit + 1
-        value = self.read(Register(index.name, index.width))
+        value = self.read(CpuRegister(index.name, index.width))
         if value != bits.extended(checked, index.width) or not 0 < count <= _LARGEST_SWITCH:
             return [self]
-        cases = [self._twin(self.compared) for _ in range(count)]
+        cases = [self._copy(self.compared) for _ in range(count)]
         for number, case in enumerate(cases):
             case.write(index, bits.constant(number, index.width))
         return cases
 
-    def fork(self, deciders: frozenset[Copy]) -> list[tuple[bool, Machine]]:
-        """Return one copy of the machine for each side of a branch that `deciders` choose."""
-        return [(True, self._twin(deciders)), (False, self._twin(deciders))]
+    def fork(self, branch_inputs: frozenset[Copy]) -> list[tuple[bool, Machine]]:
+        """Return one copy of the machine for each side of a branch that `branch_inputs` choose."""
+        return [(True, self._copy(branch_inputs)), (False, self._copy(branch_inputs))]
 
-    def _twin(self, deciders: frozenset[Copy]) -> Machine:
+    def _copy(self, branch_inputs: frozenset[Copy]) -> Machine:
         return replace(
             self,
             registers=dict(self.registers),
             memory=dict(self.memory),
             stores=dict(self.stores),
             conditions=dict(self.conditions),
-            deciders=self.deciders | deciders,
+            branch_inputs=self.branch_inputs | branch_inputs,
         )
 
 

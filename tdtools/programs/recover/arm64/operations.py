@@ -10,29 +10,29 @@ from tdtools.programs.recover.arm64.bits import POINTER_BITS, TracedValue
 from tdtools.programs.recover.arm64.instructions import (
     Address,
     CannotFollowError,
+    CpuRegister,
     Immediate,
     Instruction,
-    Register,
 )
 from tdtools.programs.recover.arm64.machine import EXTENSION_BITS, Machine
 
-Operand = Register | Immediate
-Operation = Callable[..., list[Machine] | None]
+Operand = CpuRegister | Immediate
+Handler = Callable[..., list[Machine] | None]
 
-_OPERATIONS: dict[re.Pattern[str], Operation] = {}
+_HANDLERS: dict[re.Pattern[str], Handler] = {}
 
 
-def execute(machine: Machine, instruction: Instruction) -> list[Machine]:
+def emulate(machine: Machine, instruction: Instruction) -> list[Machine]:
     """Return the machine after `instruction`, or one per choice after a conditional select."""
     if instruction.operands is not None:
-        for pattern, operation in _OPERATIONS.items():
+        for pattern, operation in _HANDLERS.items():
             if pattern.fullmatch(instruction.mnemonic):
                 return operation(machine, instruction, *instruction.operands) or [machine]
     raise CannotFollowError("this instruction is not modelled", instruction)
 
 
-def _models(mnemonics: str) -> Callable[[Operation], Operation]:
-    return lambda operation: _OPERATIONS.setdefault(re.compile(mnemonics), operation)
+def _models(mnemonics: str) -> Callable[[Handler], Handler]:
+    return lambda operation: _HANDLERS.setdefault(re.compile(mnemonics), operation)
 
 
 @_models("nop|(pac|aut)i[ab](sp|z)|xpaclri")
@@ -41,31 +41,33 @@ def _nothing(machine: Machine, step: Instruction) -> None:
 
 
 @_models("(pac|aut)[id]z?[ab]|xpac[id]")
-def _authenticate(machine: Machine, step: Instruction, to: Register, *salt: Register) -> None:
+def _authenticate(machine: Machine, step: Instruction, to: CpuRegister, *salt: CpuRegister) -> None:
     """Sign or check a pointer. The salt, usually sp, says nothing of where it leads."""
     _compute(machine, step, to, to)
 
 
 @_models("f?mov|movz|movn|mvn|adrp?")
-def _move(machine: Machine, step: Instruction, to: Register, source: Operand) -> None:
+def _move(machine: Machine, step: Instruction, to: CpuRegister, source: Operand) -> None:
     value = machine.read(source, to.width)
     machine.write(to, bits.inverted(value) if step.mnemonic in ("movn", "mvn") else value)
 
 
 @_models("movk")
-def _move_and_keep(machine: Machine, step: Instruction, to: Register, piece: Immediate) -> None:
+def _move_and_keep(machine: Machine, step: Instruction, to: CpuRegister, piece: Immediate) -> None:
     machine.write(
         to, bits.inserted(machine.read(to), piece.amount, bits.constant(piece.number, 16))
     )
 
 
 @_models("[su]xt[bhw]")
-def _extend(machine: Machine, step: Instruction, to: Register, source: Register) -> None:
+def _extend(machine: Machine, step: Instruction, to: CpuRegister, source: CpuRegister) -> None:
     machine.write(to, machine.read(source._replace(extension=step.mnemonic), to.width))
 
 
 @_models("ands?|bics?|or[rn]|eo[rn]")
-def _logic(machine: Machine, step: Instruction, to: Register, a: Register, b: Operand) -> None:
+def _logic(
+    machine: Machine, step: Instruction, to: CpuRegister, a: CpuRegister, b: Operand
+) -> None:
     gate = {"o": bits.or_gate, "e": bits.xor_gate}.get(step.mnemonic[0], bits.and_gate)
     right = machine.read(b, to.width)
     if step.mnemonic in ("bic", "bics", "orn", "eon"):
@@ -74,17 +76,17 @@ def _logic(machine: Machine, step: Instruction, to: Register, a: Register, b: Op
 
 
 @_models("adds?|subs?")
-def _add(machine: Machine, step: Instruction, to: Register, a: Operand, b: Operand) -> None:
+def _add(machine: Machine, step: Instruction, to: CpuRegister, a: Operand, b: Operand) -> None:
     left, right = machine.read(a, to.width), machine.read(b, to.width)
     _finish(machine, step, to, bits.added(left, right, step, subtract=step.mnemonic[0] != "a"))
 
 
 @_models("negs?")
-def _negate(machine: Machine, step: Instruction, to: Register, source: Register) -> None:
+def _negate(machine: Machine, step: Instruction, to: CpuRegister, source: CpuRegister) -> None:
     _add(machine, step, to, Immediate(0), source)
 
 
-def _finish(machine: Machine, step: Instruction, to: Register, value: TracedValue) -> None:
+def _finish(machine: Machine, step: Instruction, to: CpuRegister, value: TracedValue) -> None:
     machine.write(to, value)
     if step.mnemonic.endswith("s"):
         machine.compare(value)
@@ -92,7 +94,7 @@ def _finish(machine: Machine, step: Instruction, to: Register, value: TracedValu
 
 @_models("lsl|lsr|asr|ror")
 def _shift(
-    machine: Machine, step: Instruction, to: Register, source: Register, by: Operand
+    machine: Machine, step: Instruction, to: CpuRegister, source: CpuRegister, by: Operand
 ) -> None:
     amount = bits.as_number(machine.read(by))
     if amount is None:
@@ -103,7 +105,12 @@ def _shift(
 
 @_models("extr")
 def _extract(
-    machine: Machine, step: Instruction, to: Register, high: Register, low: Register, lsb: Immediate
+    machine: Machine,
+    step: Instruction,
+    to: CpuRegister,
+    high: CpuRegister,
+    low: CpuRegister,
+    lsb: Immediate,
 ) -> None:
     machine.write(to, (machine.read(low) + machine.read(high))[lsb.value :])
 
@@ -112,7 +119,7 @@ def _extract(
 def _move_field(
     machine: Machine,
     step: Instruction,
-    to: Register,
+    to: CpuRegister,
     source: Operand,
     lsb: Immediate,
     width: Immediate,
@@ -127,7 +134,7 @@ def _move_field(
 
 
 @_models("bfc")
-def _clear_field(machine: Machine, step: Instruction, to: Register, *at: Immediate) -> None:
+def _clear_field(machine: Machine, step: Instruction, to: CpuRegister, *at: Immediate) -> None:
     _move_field(machine, step, to, Immediate(0), *at)
 
 
@@ -135,12 +142,12 @@ def _clear_field(machine: Machine, step: Instruction, to: Register, *at: Immedia
     "mul|madd|msub|mneg|[su](mul[lh]|maddl|msubl|div|cvtf)|cl[sz]|rbit|rev(16|32)?"
     "|f(add|sub|mul|div|neg|abs|cvt([ampnz][su])?|rint[aimnpxz]|(min|max)(nm)?)"
 )
-def _compute(machine: Machine, step: Instruction, to: Register, *sources: Operand) -> None:
+def _compute(machine: Machine, step: Instruction, to: CpuRegister, *sources: Operand) -> None:
     machine.write(to, bits.computed(step, to.width, chain(*map(machine.read, sources))))
 
 
 @_models("cmp")
-def _compare(machine: Machine, step: Instruction, a: Register, b: Operand) -> None:
+def _compare(machine: Machine, step: Instruction, a: CpuRegister, b: Operand) -> None:
     left, right = machine.read(a), machine.read(b)
     limit = bits.as_number(right)
     machine.compare(left + right, None if limit is None else (left, limit))
@@ -153,12 +160,14 @@ def _compare_otherwise(machine: Machine, step: Instruction, *operands: Operand) 
 
 
 @_models("tst")
-def _test(machine: Machine, step: Instruction, a: Register, b: Operand) -> None:
+def _test(machine: Machine, step: Instruction, a: CpuRegister, b: Operand) -> None:
     machine.compare(bits.bitwise(bits.and_gate, machine.read(a), machine.read(b, a.width), step))
 
 
 @_models("f?csel|cs?(inc|inv|neg)|csetm?")
-def _select(machine: Machine, step: Instruction, to: Register, *sources: Operand) -> list[Machine]:
+def _select(
+    machine: Machine, step: Instruction, to: CpuRegister, *sources: Operand
+) -> list[Machine]:
     first, second = (*sources, *sources, Immediate(0), Immediate(0))[:2]
     kept, changed = machine.read(first, to.width), machine.read(second, to.width)
     if step.mnemonic.endswith(("inv", "neg", "setm")):
@@ -178,7 +187,7 @@ def _look_up(machine: Machine, step: Instruction, *operands: Any) -> list[Machin
     """Load a value or, from a switch's table of jumps, take one path per entry."""
     address = operands[1]
     cases = [machine]
-    indexed = isinstance(address, Address) and isinstance(address.offset, Register)
+    indexed = isinstance(address, Address) and isinstance(address.offset, CpuRegister)
     if indexed and bits.as_number(machine.read(address.base)) is not None:
         cases = machine.cases(address.offset)
     for case in cases:

@@ -9,13 +9,13 @@ from typing import NamedTuple
 from tdtools.programs.recover.arm64 import bits
 from tdtools.programs.recover.arm64.instructions import CannotFollowError, Code, Instruction
 from tdtools.programs.recover.arm64.machine import Machine
-from tdtools.programs.recover.arm64.operations import execute
+from tdtools.programs.recover.arm64.operations import emulate
 
 _MAX_STEPS = 5000  # over all of an accessor's paths
 _LONGEST_HELPER = 32
 
 
-class Flow(Enum):
+class ControlFlow(Enum):
     """Where control goes, with the mnemonics that send it there."""
 
     RETURN = "ret(a[ab])?"
@@ -27,6 +27,9 @@ class Flow(Enum):
     INDIRECT_JUMP = "br(a[ab]z?)?"
     LANDING = "bti"
     ONWARD = ".*"
+
+
+_CALLS = ControlFlow.CALL, ControlFlow.INDIRECT_CALL
 
 
 class Ending(NamedTuple):
@@ -70,46 +73,49 @@ def _advance(
     """Yield each machine after `step`, its next address (None at the end) and its open calls."""
     code, flow = machine.code, _flow(step.mnemonic)
     returned = machine, callers[-1] if callers else None, callers[:-1]
-    if flow is Flow.RETURN:
+    if flow is ControlFlow.RETURN:
         yield returned
-    elif flow is Flow.TRAP:
+    elif flow is ControlFlow.TRAP:
         return
-    elif flow is Flow.INDIRECT_JUMP:
+    elif flow is ControlFlow.INDIRECT_JUMP:
         case = bits.as_number(machine.read(step.operands[0])) if step.operands else None
         if case is None or case not in extent:
             raise CannotFollowError("jumps to a computed address", step)
         if _may_return(code, extent, case):
             yield machine, case, callers
-    elif flow is Flow.BRANCH:
+    elif flow is ControlFlow.BRANCH:
         for taken, after in _decide(machine, step):
             onward = step.target if taken else step.next
             if onward not in extent:
                 raise CannotFollowError("branches out of the function", step)
             if _may_return(code, extent, onward):
                 yield after, onward, callers
-    elif flow is Flow.JUMP:
+    elif flow is ControlFlow.JUMP:
         if step.target in extent or _is_helper(code, step.target):
             yield machine, step.target, callers
         else:
             machine.call(step)
             yield returned
     elif step.next == extent.stop and step.address in extent:
-        if flow not in (Flow.CALL, Flow.INDIRECT_CALL):  # a call that is last never returns
-            execute(machine, step)
+        if flow not in (
+            ControlFlow.CALL,
+            ControlFlow.INDIRECT_CALL,
+        ):  # a call that is last never returns
+            emulate(machine, step)
             raise CannotFollowError("runs past the function's end", step)
-    elif flow is Flow.CALL and _is_helper(code, step.target):
+    elif flow is ControlFlow.CALL and _is_helper(code, step.target):
         yield machine, step.target, (*callers, step.next)
-    elif flow in (Flow.CALL, Flow.INDIRECT_CALL):
+    elif flow in _CALLS:
         machine.call(step)
         yield machine, step.next, callers
     else:
-        for after in [machine] if flow is Flow.LANDING else execute(machine, step):
+        for after in [machine] if flow is ControlFlow.LANDING else emulate(machine, step):
             yield after, step.next, callers
 
 
 @cache
-def _flow(mnemonic: str) -> Flow:
-    return next(flow for flow in Flow if re.fullmatch(flow.value, mnemonic))
+def _flow(mnemonic: str) -> ControlFlow:
+    return next(flow for flow in ControlFlow if re.fullmatch(flow.value, mnemonic))
 
 
 def _decide(machine: Machine, branch: Instruction) -> list[tuple[bool, Machine]]:
@@ -135,13 +141,13 @@ def _may_return(code: Code, extent: range, start: int) -> bool:
         seen.add(address)
         step = code.at(address)
         flow = _flow(step.mnemonic)
-        unknowable = address not in extent or not step.mnemonic or len(seen) > _MAX_STEPS
-        if unknowable or flow in (Flow.RETURN, Flow.INDIRECT_JUMP):
+        is_unknown = address not in extent or not step.mnemonic or len(seen) > _MAX_STEPS
+        if is_unknown or flow in (ControlFlow.RETURN, ControlFlow.INDIRECT_JUMP):
             return True
-        if flow in (Flow.JUMP, Flow.BRANCH):
+        if flow in (ControlFlow.JUMP, ControlFlow.BRANCH):
             pending.append(step.target)
-        final_call = flow in (Flow.CALL, Flow.INDIRECT_CALL) and step.next not in extent
-        if flow not in (Flow.JUMP, Flow.TRAP) and not final_call:
+        final_call = flow in _CALLS and step.next not in extent
+        if flow not in (ControlFlow.JUMP, ControlFlow.TRAP) and not final_call:
             pending.append(step.next)
     return False
 
@@ -154,7 +160,7 @@ def _is_helper(code: Code, address: int) -> bool:
     for _ in range(_LONGEST_HELPER):
         step = code.at(address)
         flow = _flow(step.mnemonic)
-        if flow not in (Flow.ONWARD, Flow.LANDING):
-            return flow in (Flow.RETURN, Flow.JUMP)
+        if flow not in (ControlFlow.ONWARD, ControlFlow.LANDING):
+            return flow in (ControlFlow.RETURN, ControlFlow.JUMP)
         address = step.next
     return False
