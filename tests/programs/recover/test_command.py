@@ -251,7 +251,7 @@ def test_two_blocks_cannot_share_an_offset(cli, save):
 
 def test_the_help_says_experimental_and_loads_nothing_heavy():
     script = (
-        "import sys; from tdtools.cli.dispatch import run; run(['-h']); run(['recover', '-h']);"
+        "import sys; from tdtools.cli.main import run; run(['-h']); run(['recover', '-h']);"
         "sys.exit(bool({'lief', 'capstone', 'tdtools.programs.recover'} & set(sys.modules)))"
     )
     done = subprocess.run(
