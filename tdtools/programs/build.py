@@ -10,7 +10,7 @@ from tdtools.programs.containers.hwx.write import WEIGHT_SLOT, StreamPlan, write
 from tdtools.programs.descriptors.encoding import FieldValues, encode_task
 from tdtools.programs.descriptors.framing import TaskSection
 from tdtools.programs.descriptors.generations import Schema, schema
-from tdtools.programs.operations import active_lanes, weight_source
+from tdtools.programs.operations import active_lanes, lane_span, weight_source
 
 Tasks = Sequence[FieldValues | bytes]
 
@@ -103,5 +103,5 @@ def _weights_end(generation: Schema, task: bytes) -> int:
     if descriptor.get("header.task_size") not in (None, len(section.words)) or len(task) % 4:
         raise BuildError(f"a task of {len(task)} bytes is not as long as its header says")
     slot, offset = weight_source(descriptor) or (WEIGHT_SLOT, 0)
-    ends = [offset + lane.base + lane.size for lane in active_lanes(descriptor)]
-    return max(ends, default=0) if slot == WEIGHT_SLOT else 0
+    lanes = active_lanes(descriptor)
+    return offset + lane_span(lanes)[1] if lanes and slot == WEIGHT_SLOT else 0

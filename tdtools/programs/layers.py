@@ -17,11 +17,9 @@ def suggest_split(task: Task, profile: notch.Profile = notch.M3) -> tuple[int, .
     """
     layer = _layer_of(descriptor_of(task))
     extra = max((lane.size for lane in task.lanes), default=0) - layer.lane_bytes
-    pieces = (
-        split_layer(layer, profile=profile)
-        if layer.lane_bytes and 0 <= extra <= EXTRA_BYTES
-        else None
-    )
+    if not layer.lane_bytes or not 0 <= extra <= EXTRA_BYTES:
+        return None
+    pieces = split_layer(layer, profile=profile)
     return pieces if pieces and len(pieces) > 1 else None
 
 

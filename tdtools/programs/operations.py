@@ -16,13 +16,9 @@ _FLOAT_CODES = {"fp16": "<e", "fp32": "<f"}
 
 _SIZES = {side: tuple(f"common.{side}_{axis}" for axis in _AXES) for side in ("in", "out")}
 
-SHAPE_FIELDS = (
-    *_SIZES["in"],
-    *_SIZES["out"],
-    "common.task_type",
-    "common.upsample_x",
-    "common.upsample_y",
-)
+SIZE_FIELDS = (*_SIZES["in"], *_SIZES["out"])
+UPSAMPLE_FIELDS = ("common.upsample_x", "common.upsample_y")
+SHAPE_FIELDS = (*SIZE_FIELDS, *UPSAMPLE_FIELDS, "common.task_type")
 _OPERATION_FIELDS = (
     "common.task_type",
     "common.kernel_width",
@@ -44,6 +40,14 @@ _OPERATION_FIELDS = (
     "pe.pre_scale",
     "pe.final_scale",
 )
+
+
+class Lane(NamedTuple):
+    """One core's weight transfer, in bytes. `base` counts from the task's weight location."""
+
+    core: int
+    base: int
+    size: int
 
 
 class Shape(NamedTuple):
@@ -80,16 +84,21 @@ class Signature(NamedTuple):
 def signature_of(task: Descriptor) -> Signature:
     """Return what a task does."""
     groups = task.get("common.num_groups")
-    return Signature(*_operation(task), *shapes_of(task), _weight_format(task), groups)
+    return Signature(*_operation(task), *task_shapes(task), _weight_format(task), groups)
 
 
-def shapes_of(task: Descriptor) -> tuple[Shape, Shape]:
+def task_shapes(task: Descriptor) -> tuple[Shape, Shape]:
     """Return the shapes that go in and come out, after any upsampling or reduction."""
     channels, depth, height, width = _shape(task, "out")
     height = height and height * (task.get("common.upsample_y") or 1)
     width = width and width * (task.get("common.upsample_x") or 1)
     reduces = (task.label("common.task_type") or "").startswith("reduce")
     return _shape(task, "in"), Shape(channels, depth, height, 1 if reduces else width)
+
+
+def upsamples(task: Descriptor) -> bool:
+    """Return whether a task upsamples its rows or columns."""
+    return any((task.get(name) or 1) > 1 for name in UPSAMPLE_FIELDS)
 
 
 def _shape(task: Descriptor, side: str) -> Shape:
@@ -176,7 +185,7 @@ def _finishing_steps(task: Descriptor, scale: float) -> list[str]:
     scale *= _float(task, "pe.final_scale", 1)
     steps = (
         _option(task, "pe.condition"),
-        None if scale == 1 else "negate" if scale == -1 else "scale",
+        {1.0: None, -1.0: "negate"}.get(scale, "scale"),
         "bias" if _float(task, "pe.bias", 0) else None,
     )
     return [step for step in steps if step]
@@ -193,12 +202,11 @@ def _weight_format(task: Descriptor) -> str:
     return f"sparse {name}" if task.get("ne.sparse_enable") else name
 
 
-class Lane(NamedTuple):
-    """One core's weight transfer, in bytes. `base` counts from the task's weight location."""
-
-    core: int
-    base: int
-    size: int
+@depends_on(["kernel_dma.coeff_enable"])
+def lane_cores(task: Descriptor) -> tuple[int, ...]:
+    """Return the cores whose lanes are enabled."""
+    cores = range(task.layout.schema.lane_count)
+    return tuple(core for core in cores if task.get(f"kernel_dma.coeff_enable[{core}]"))
 
 
 @depends_on(f"kernel_dma.coeff_{name}" for name in ("enable", "base", "size"))
@@ -208,8 +216,7 @@ def active_lanes(task: Descriptor) -> tuple[Lane, ...]:
     def read(name: str, core: int) -> int:
         return task.get(f"kernel_dma.coeff_{name}[{core}]") or 0
 
-    cores = range(task.layout.schema.lane_count)
-    return tuple(Lane(i, read("base", i), read("size", i)) for i in cores if read("enable", i))
+    return tuple(Lane(core, read("base", core), read("size", core)) for core in lane_cores(task))
 
 
 @lru_cache(1 << 12)

@@ -1,9 +1,9 @@
 """What library users hold: a Program, its Procedures and their Tasks."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -11,11 +11,14 @@ from tdtools import wording
 from tdtools.errors import FormatError
 from tdtools.files import Reopen
 from tdtools.programs.containers.contents import Buffer, Section, Stream, Tensor
-from tdtools.programs.descriptors.descriptor import Descriptor, read_fields
+from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
 from tdtools.programs.descriptors.generations import Schema
-from tdtools.programs.flow.trace import Access, Flow, StreamFlow
+from tdtools.programs.flow.trace import Access, ProcedureFlow, StreamFlow
 from tdtools.programs.operations import Lane, Shape, active_lanes, signature_of, weight_source
 from tdtools.programs.registers.fields import WORD_BYTES
+
+# The enable words of 16 lanes could hide among this many. Real tasks have at most ten.
+_MANY_UNKNOWN = 16
 
 
 class RegisterWrite(NamedTuple):
@@ -40,7 +43,7 @@ class Origin:
     def __init__(self, stream: Stream, first_index: int) -> None:
         self.stream = stream
         self.first_index = first_index
-        self.flow = Flow([(first_index, stream)])
+        self.flow = ProcedureFlow([(first_index, stream)])
 
     @cached_property
     def accesses(self) -> StreamFlow:
@@ -90,7 +93,7 @@ class Task:
 
     def get_many(self, names: Iterable[str]) -> tuple[int | None, ...]:
         """Return `task.get(name)` for each name, in little more time than one of them takes."""
-        return read_fields(self._descriptor, tuple(names))
+        return _reader(tuple(names))(self._descriptor)
 
     def label(self, name: str) -> str | None:
         """Return the name of an enum field's value, or None if there is none."""
@@ -195,6 +198,11 @@ class Task:
         return self._origin.accesses.results[self.index - self._origin.first_index]
 
 
+@lru_cache(1 << 8)
+def _reader(names: tuple[str, ...]) -> Callable[[Descriptor], tuple[int | None, ...]]:
+    return depends_on(names)(lambda task: tuple(map(task.get, names)))
+
+
 def tasks_of(stream: Stream, first_index: int) -> list[Task]:
     """Return a stream's tasks, numbered from `first_index`."""
     origin = Origin(stream, first_index)
@@ -204,7 +212,7 @@ def tasks_of(stream: Stream, first_index: int) -> list[Task]:
 def join_streams(tasks: Iterable[Task]) -> None:
     """Let data flow between the streams of these tasks. A long procedure may take several."""
     origins = dict.fromkeys(task._origin for task in tasks)
-    flow = Flow([(origin.first_index, origin.stream) for origin in origins])
+    flow = ProcedureFlow([(origin.first_index, origin.stream) for origin in origins])
     for origin in origins:
         origin.flow = flow
 
@@ -268,23 +276,19 @@ class IncompleteError(FormatError):
     program: Program
 
 
-# The enable words of 16 lanes could hide among this many. Real tasks have at most ten.
-_MANY_UNKNOWN = 16
-
-
 def check_map_fits(tasks: Iterable[Task]) -> str | None:
     """Return a warning if tasks write mostly unknown registers, which may hide their lanes."""
     layouts = Counter(descriptor_of(task).layout for task in tasks)
-    strange = {
+    misfits = {
         layout: count
         for layout, count in layouts.items()
         if len(layout.unknown_addresses) >= max(_MANY_UNKNOWN, len(layout.writes) // 2)
     }
-    if not strange:
+    if not misfits:
         return None
     return (
-        f"the register map of {next(iter(strange)).schema.target} does not fit it: in"
-        f" {wording.count(sum(strange.values()), 'task')} most registers are unknown, so lanes may"
+        f"the register map of {next(iter(misfits)).schema.target} does not fit it: in"
+        f" {wording.count(sum(misfits.values()), 'task')} most registers are unknown, so lanes may"
         " be missed"
     )
 

@@ -17,11 +17,10 @@ def selector(
 
     A misspelt pattern is refused, since selecting nothing would pass for "no difference".
     """
-    fields, ignore = (
-        [given] if isinstance(given, str) else list(given) for given in (fields, ignore)
-    )
-    for complaint in unmatched(programs, fields):
-        raise UsageError(complaint)
+    fields = [fields] if isinstance(fields, str) else list(fields)
+    ignore = [ignore] if isinstance(ignore, str) else list(ignore)
+    for message in unmatched(programs, fields):
+        raise UsageError(message)
     included, ignored = matcher(fields), matcher(ignore)
     if not fields and not ignore:
         return lambda value: True
@@ -29,7 +28,7 @@ def selector(
 
 
 def unmatched(programs: Sequence[Program], patterns: Iterable[str]) -> Iterator[str]:
-    """Yield a complaint for each pattern that can match nothing."""
+    """Yield an error message for each pattern that can match nothing."""
     for pattern in patterns:
         could_be_written = re.fullmatch(rf"{UNKNOWN}(\.(0x[0-9a-f]+|.*[*?].*))?", pattern)
         if not could_be_written and not any(map(matcher([pattern]), _every_field(programs))):
@@ -55,5 +54,6 @@ def tasks_in(program: Program, ranges: Iterable[str]) -> Sequence[Task]:
         start = int(match[1])
         if start > last:
             raise UsageError(f"{program.path}: there is no task {start}; the last is {last}")
-        chosen.update(range(start, min(int(match[3] or last), last) + 1 if match[2] else start + 1))
+        end = min(int(match[3] or last), last) if match[2] else start
+        chosen.update(range(start, end + 1))
     return [program.tasks[index] for index in sorted(chosen)] if chosen else program.tasks

@@ -13,13 +13,20 @@ from tdtools.programs.build import build_file
 from tdtools.programs.containers.contents import Tensor
 from tdtools.programs.containers.hwx.write import FIRST_TENSOR_SLOT, SCRATCH_SLOT, WEIGHT_SLOT
 from tdtools.programs.descriptors.generations import Schema, schema
-from tdtools.programs.flow.ports import DRAM_LINE_BYTES, L2_LINE_BYTES, Route
+from tdtools.programs.flow.ports import (
+    DRAM_LINE_BYTES,
+    L2_LINE_BYTES,
+    MEM_FORMAT_16_BITS,
+    Route,
+    dma_field,
+    l2_field,
+)
 from tdtools.programs.load import load
 from tdtools.programs.program import Program
 from tdtools.programs.registers.catalog import catalog
 
-Operation = Literal["conv", "relu", "lut", "add"]
-Values = dict[str, int | str]
+TaskKind = Literal["conv", "relu", "lut", "add"]
+FieldValues = dict[str, int | str]
 
 # A port that uses DMA passes through a buffer in L2. Resident results must lie above these.
 _FIRST_RESIDENT_BYTE = 0x3000
@@ -29,7 +36,7 @@ _STAGING = {"src1": 0, "src2": 0x1000, "dst": 0x2000}
 
 _FP16_BYTES, _TABLE_BYTES = 2, 128
 _UNIT_FIELDS = ("kernel_width", "kernel_height", "stride_x", "stride_y", "upsample_x", "upsample_y")
-_OPERATIONS: dict[Operation, Values] = {
+_OPERATIONS: dict[TaskKind, FieldValues] = {
     "conv": {"ne.op_mode": "conv"},
     "relu": {"ne.op_mode": "bypass", "ne.kernel_mode": "unity", "ne.nonlinear_mode": "relu"},
     "lut": {"ne.op_mode": "bypass", "ne.kernel_mode": "unity", "ne.nonlinear_mode": "lut"},
@@ -49,7 +56,9 @@ class Data(NamedTuple):
 
     @property
     def route(self) -> Route:
-        return "dma" if self.slot is not None else "l2_chain" if self.chained else "l2"
+        if self.slot is not None:
+            return "dma"
+        return "l2_chain" if self.chained else "l2"
 
     @property
     def row_stride(self) -> int:
@@ -75,24 +84,24 @@ class Recipe:
     """The arguments of `tdtools.build_file` for one program. Edit `tasks` to break it."""
 
     target: str
-    tasks: list[Values] = field(default_factory=list)
+    tasks: list[FieldValues] = field(default_factory=list)
     tensors: Sequence[Tensor] = ()
     weight_bytes: int = 0
     scratch_bytes: int = 0
     layers: Mapping[int, Sequence[str]] = field(default_factory=dict)
 
-    def add(self, operation: Operation, sources: Sequence[Data], result: Data) -> None:
+    def add(self, operation: TaskKind, sources: Sequence[Data], result: Data) -> None:
         """Append a task, and make room for its weights."""
         generation, channels = schema(self.target), result.channels
         cores = min(1 << (channels - 1).bit_length(), generation.lane_count)
-        values = _work(generation, operation, sources[0], result, cores)
+        values = _operation_values(generation, operation, sources[0], result, cores)
         for port, data in [*zip(("src1", "src2"), sources, strict=False), ("dst", result)]:
-            values |= _port(generation, port, data)
+            values |= _port_values(generation, port, data)
         if operation in ("conv", "lut"):
             share = -(-channels // cores) * sources[0].channels * _FP16_BYTES
             size = _round_up(share, DRAM_LINE_BYTES) if operation == "conv" else _TABLE_BYTES
             count = min(cores, channels)
-            values |= _lanes(generation, count, size, self.weight_bytes)
+            values |= _lane_values(generation, count, size, self.weight_bytes)
             self.weight_bytes += count * size
         # Older generations lack some of the fields, and do without them.
         self.tasks.append({name: value for name, value in values.items() if generation.find(name)})
@@ -125,7 +134,7 @@ def valid_recipes(draw: st.DrawFn, target: str | None = None, max_tasks: int = 6
     count = draw(st.integers(1, max_tasks))
     for position in range(1, count + 1):
         addends = [data for data in kept if can_add and data.channels == source.channels]
-        operations: list[Operation] = ["conv", "relu", "lut"]
+        operations: list[TaskKind] = ["conv", "relu", "lut"]
         operation = draw(st.sampled_from([*operations, "add"] if addends else operations))
         sources = [source, draw(st.sampled_from(addends))] if operation == "add" else [source]
         result = Data(draw(channels) if operation == "conv" else source.channels, height, width)
@@ -144,10 +153,10 @@ def valid_recipes(draw: st.DrawFn, target: str | None = None, max_tasks: int = 6
     return recipe
 
 
-def _work(
-    generation: Schema, operation: Operation, source: Data, result: Data, cores: int
-) -> Values:
-    values: Values = {
+def _operation_values(
+    generation: Schema, operation: TaskKind, source: Data, result: Data, cores: int
+) -> FieldValues:
+    values: FieldValues = {
         # A linked packet that wrote only address 0 would look like a zeroed stretch.
         **{value.name: value.default or 0 for value in generation.word_at(4).fields},
         **{f"common.{name}": 1 for name in _UNIT_FIELDS},
@@ -162,31 +171,29 @@ def _work(
     return values | _OPERATIONS[operation]
 
 
-def _port(generation: Schema, port: str, data: Data) -> Values:
-    l2 = "l2.result" if port == "dst" else f"l2.{port}"
-    dma = f"tile_dma_{port[:3]}.{port}"
-    values: Values = {f"{l2}_type": data.route, f"{l2}_interleave": 1}
+def _port_values(generation: Schema, port: str, data: Data) -> FieldValues:
+    values: FieldValues = {l2_field(port, "type"): data.route, l2_field(port, "interleave"): 1}
     if data.slot is not None:
-        values |= _slot(generation, port, f"{dma}_base", data.slot) | {
-            f"{l2}_base": _STAGING[port],
-            f"{l2}_from_dma": 1,
-            f"{dma}_enable": 1,
-            f"{dma}_interleave": 1,
-            f"{dma}_format_mode": 1,
-            f"{dma}_mem_format": 2,
+        values |= _slot_values(generation, port, dma_field(port, "base"), data.slot) | {
+            l2_field(port, "base"): _STAGING[port],
+            l2_field(port, "from_dma"): 1,
+            dma_field(port, "enable"): 1,
+            dma_field(port, "interleave"): 1,
+            dma_field(port, "format_mode"): 1,
+            dma_field(port, "mem_format"): MEM_FORMAT_16_BITS,
         }
         if port == "src2":
             values["tile_dma_src.src1_enable"] = 1
-    block = l2 if data.slot is None else dma
+    block_field = l2_field if data.slot is None else dma_field
     return values | {
-        f"{block}_base": data.offset,
-        f"{block}_row_stride": data.row_stride,
-        f"{block}_channel_stride": data.channel_stride,
+        block_field(port, "base"): data.offset,
+        block_field(port, "row_stride"): data.row_stride,
+        block_field(port, "channel_stride"): data.channel_stride,
     }
 
 
-def _lanes(generation: Schema, count: int, size: int, offset: int) -> Values:
-    values = _slot(generation, "kernel0", "kernel_dma.kernel_base", WEIGHT_SLOT)
+def _lane_values(generation: Schema, count: int, size: int, offset: int) -> FieldValues:
+    values = _slot_values(generation, "kernel0", "kernel_dma.kernel_base", WEIGHT_SLOT)
     values |= {"kernel_dma.master_enable": 1, "kernel_dma.kernel_base": offset}
     first = offset if generation.framing == "linked" else 0
     for core in range(count):
@@ -195,7 +202,7 @@ def _lanes(generation: Schema, count: int, size: int, offset: int) -> Values:
     return values
 
 
-def _slot(generation: Schema, port: str, base: str, slot: int) -> Values:
+def _slot_values(generation: Schema, port: str, base: str, slot: int) -> FieldValues:
     if generation.framing == "linked":
         return {f"header.{port}_slot": slot, f"header.{port}_slot_enable": 1}
     return {f"{base}.slot": slot}

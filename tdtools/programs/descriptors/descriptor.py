@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Self, TypeVar
+from itertools import count, takewhile
+from typing import NamedTuple, Self, TypeVar
 
 from tdtools.programs.descriptors.packets import Layout
 from tdtools.programs.registers.fields import WORD_BITS, WORD_BYTES, FieldRef, Word
+from tdtools.programs.registers.maps import RegisterMap
 
 Result = TypeVar("Result")
 
@@ -79,15 +80,27 @@ class _MaskedDescriptor(Descriptor):
     """A task of which only some fields are left. The others would read as 0, so they raise."""
 
     __slots__ = ("declared",)
-    declared: frozenset[str]
+    declared: dict[str, FieldRef]
 
     def read(self, value: FieldRef) -> int | None:
-        if not value.in_head and value.array not in self.declared:
+        if not value.in_head and value.name not in self.declared:
             raise AssertionError(f"{value.array} is read, but depends_on does not declare it")
         return super().read(value)
 
+    def get(self, name: str) -> int | None:
+        value = self.declared.get(name)
+        return Descriptor.read(self, value) if value else Descriptor.get(self, name)
+
     def written(self) -> Iterator[tuple[FieldRef, int]]:
         raise AssertionError("every field is read, but depends_on declares only some")
+
+
+class _Mask(NamedTuple):
+    """The bits of some fields, in a task's words from `first` up to `end`."""
+
+    first: int
+    end: int
+    bits: int
 
 
 def depends_on(
@@ -98,60 +111,39 @@ def depends_on(
     Layers repeat with other ids, tags and addresses, so it then runs once per kind of layer.
     Reading a field that `names` lacks raises AssertionError.
     """
-    wanted = frozenset(names)
+    wanted = tuple(names)
+
+    @lru_cache(1 << 6)
+    def fields_in(schema: RegisterMap) -> dict[str, FieldRef]:
+        return {value.name: value for name in wanted for value in _elements(schema, name)}
+
+    @lru_cache(1 << 14)
+    def mask_of(layout: Layout) -> _Mask:
+        bits = 0
+        for value in fields_in(layout.schema).values():
+            if not value.in_head and value.word in layout.positions:
+                bits |= value.field.mask << layout.positions[value.word] * WORD_BITS
+        first = ((bits & -bits or 1).bit_length() - 1) // WORD_BITS
+        return _Mask(first, -(-bits.bit_length() // WORD_BITS), bits >> first * WORD_BITS)
 
     def decorate(compute: Callable[[Descriptor], Result]) -> Callable[[Descriptor], Result]:
-        @lru_cache(1 << 14)
-        def mask_of(layout: Layout) -> int:
-            return layout.mask(lambda value: value.array in wanted)
-
         @lru_cache(1 << 12)
-        def compute_from(layout: Layout, bits: int) -> Result:
-            task = _MaskedDescriptor.from_bits(layout, bits)
-            task.declared = wanted
+        def compute_from(layout: Layout, first: int, bits: int) -> Result:
+            task = _MaskedDescriptor.from_bits(layout, bits << first * WORD_BITS)
+            task.declared = fields_in(layout.schema)
             return compute(task)
 
         def cached(task: Descriptor) -> Result:
-            mask = mask_of(task.layout)
-            return compute_from(task.layout, mask and task.bits & mask)
+            first, end, bits = mask_of(task.layout)
+            words = task.section[task.start + first : task.start + end]
+            return compute_from(task.layout, first, int.from_bytes(words, "little") & bits)
 
         return cached
 
     return decorate
 
 
-def read_fields(task: Descriptor, names: tuple[str, ...]) -> tuple[int | None, ...]:
-    """Return `task.get(name)` for each name. Tasks that agree in these fields share the work."""
-    selection = _selection(task.layout, names)
-    words = task.section[task.start + selection.first : task.start + selection.end]
-    return _decode(selection, int.from_bytes(words, "little") & selection.mask)
-
-
-@dataclass(frozen=True, eq=False, slots=True)
-class _Selection:
-    """Where some fields lie: `mask` has their bits in the words from `first` up to `end`."""
-
-    layout: Layout
-    values: tuple[FieldRef | None, ...]
-    first: int
-    end: int
-    mask: int
-
-
-@lru_cache(1 << 14)
-def _selection(layout: Layout, names: tuple[str, ...]) -> _Selection:
-    values = tuple(map(layout.schema.find, names))
-    written = {
-        value: layout.positions[value.word]
-        for value in values
-        if value and not value.in_head and value.word in layout.positions
-    }
-    first, last = min(written.values(), default=0), max(written.values(), default=-1)
-    mask = sum(value.field.mask << (at - first) * WORD_BITS for value, at in written.items())
-    return _Selection(layout, values, first, last + 1, mask)
-
-
-@lru_cache(1 << 13)
-def _decode(selection: _Selection, bits: int) -> tuple[int | None, ...]:
-    task = Descriptor.from_bits(selection.layout, bits << selection.first * WORD_BITS)
-    return tuple(task.read(value) if value else None for value in selection.values)
+def _elements(schema: RegisterMap, name: str) -> Iterator[FieldRef]:
+    """Return the field of that name, or each element of the array, if the generation has it."""
+    elements = takewhile(bool, (schema.find(f"{name}[{index}]") for index in count()))
+    return filter(None, [schema.find(name), *elements])

@@ -12,15 +12,49 @@ from tdtools.programs.descriptors.descriptor import Descriptor
 from tdtools.programs.flow.ports import (
     DRAM_LINE_BYTES,
     L2_LINE_BYTES,
-    Axis,
     Footprint,
     Port,
+    PortName,
     Route,
+    StridedAxis,
     ports_of,
 )
 from tdtools.programs.operations import Lane, active_lanes, lane_span, weight_source
 
-_ENDLESS = 1 << 64
+_END_OF_MEMORY = 1 << 64
+
+
+Place = Literal["input", "output", "scratch", "weights", "l2", "unknown"]
+
+
+class Access(NamedTuple):
+    """The bytes that a task reads or writes at one port. What cannot be worked out is None.
+
+    `offset` counts from the slot's address, or from the start of L2, and `size` is the span from
+    there to the last byte. For a source, `producers` has the indices of the tasks that last wrote
+    that span, and `known_producers` those of them that are certain even where it is None. `gaps`
+    has the parts of the span that no earlier task of the procedure wrote, apart from padding.
+    Inputs and weights have none, since they are filled before the program runs.
+    """
+
+    port: Literal[PortName, "weights"]
+    place: Place
+    name: str | None
+    slot: int | None
+    offset: int | None
+    size: int | None
+    producers: tuple[int, ...] | None
+    known_producers: tuple[int, ...]
+    gaps: tuple[range, ...]
+    route: Route
+    footprint: Footprint | None
+
+
+class StreamFlow(NamedTuple):
+    """The sources and the result of each task of a stream."""
+
+    sources: list[tuple[Access, ...]]
+    results: list[Access]
 
 
 class History(NamedTuple):
@@ -34,7 +68,7 @@ _UNKNOWN = History(None)
 _NEVER_WRITTEN = History(())
 
 
-# A span's last writer is a task's index, a group of interleaved writes, or None if it is in doubt.
+# A span's last writer is a task's index, a group of interleaved writes, or None if it is unknown.
 Writer: TypeAlias = "int | _Interleaved | None"
 
 
@@ -50,7 +84,7 @@ class Memory:
         self._line_bytes = line_bytes
         self._starts = SortedList()
         self._spans: dict[int, tuple[int, Writer]] = {}
-        self._bounds = _ENDLESS, 0
+        self._bounds = _END_OF_MEMORY, 0
         # Many tasks may read one tensor that many tasks wrote, and they can share the answer.
         self._wide_read: tuple[int, Footprint, History] | None = None
 
@@ -62,7 +96,7 @@ class Memory:
         """Record a write. One of unknown size leaves everything after its first byte in doubt."""
         if footprint is None:
             self._assign(start, start + 1, task)
-            self._assign(start + 1, _ENDLESS, None)
+            self._assign(start + 1, _END_OF_MEMORY, None)
             return
         end = start + footprint.size
         if footprint.axes and footprint.axes[-1].stride - footprint.item_bytes >= self._line_bytes:
@@ -116,11 +150,11 @@ class Memory:
         writer = self._spans[first][1]
         return History((writer,)) if first <= start and isinstance(writer, int) else _UNKNOWN
 
-    def _interleaved(self, start: int, end: int, axis: Axis) -> "_Interleaved":
+    def _interleaved(self, start: int, end: int, axis: StridedAxis) -> "_Interleaved":
         """Return the group of writes that a new one lies between, or else a new group."""
         for first in self._overlapping(start, end):
             group = self._spans[first][1]
-            if isinstance(group, _Interleaved) and group.takes(start, axis):
+            if isinstance(group, _Interleaved) and group.accepts(start, axis):
                 return group
         return _Interleaved(start, axis)
 
@@ -172,13 +206,13 @@ class _Interleaved:
 
     __slots__ = ("_axis", "_pending", "_start", "_step")
 
-    def __init__(self, start: int, axis: Axis) -> None:
+    def __init__(self, start: int, axis: StridedAxis) -> None:
         self._start, self._axis = start, axis
         self._pending: list[tuple[int, int, int]] = []
         # Most groups have one write, which is read back whole. They never need a memory.
         self._step: Memory | None = None
 
-    def takes(self, start: int, axis: Axis) -> bool:
+    def accepts(self, start: int, axis: StridedAxis) -> bool:
         """Return whether a write has this group's outer axis, and begins in its first step."""
         return axis[1:] == self._axis[1:] and abs(start - self._start) < axis.stride
 
@@ -210,40 +244,7 @@ class _Interleaved:
             yield 0, Footprint.dense(first + size - stride)
 
 
-Place = Literal["input", "output", "scratch", "weights", "l2", "unknown"]
-
-
-class Access(NamedTuple):
-    """The bytes that a task reads or writes at one port. What cannot be worked out is None.
-
-    `offset` counts from the slot's address, or from the start of L2, and `size` is the span from
-    there to the last byte. For a source, `producers` has the indices of the tasks that last wrote
-    that span, and `known_producers` those of them that are certain even where it is None. `gaps`
-    has the parts of the span that no earlier task of the procedure wrote, apart from padding.
-    Inputs and weights have none, since they are filled before the program runs.
-    """
-
-    port: Literal["src1", "src2", "weights", "dst"]
-    place: Place
-    name: str | None
-    slot: int | None
-    offset: int | None
-    size: int | None
-    producers: tuple[int, ...] | None
-    known_producers: tuple[int, ...]
-    gaps: tuple[range, ...]
-    route: Route
-    footprint: Footprint | None
-
-
-class StreamFlow(NamedTuple):
-    """The sources and the result of each task of a stream."""
-
-    sources: list[tuple[Access, ...]]
-    results: list[Access]
-
-
-class Flow:
+class ProcedureFlow:
     """The accesses of one procedure's tasks. They are worked out when they are first asked for."""
 
     def __init__(self, streams: Sequence[tuple[int, Stream]]) -> None:
@@ -270,7 +271,7 @@ class _Binding(NamedTuple):
     ) -> tuple[tuple[int, ...] | None, tuple[int, ...], tuple[range, ...]]:
         """Return a source's producers, known producers, and gaps from the slot's address."""
         place, _, memory, start = self
-        if self is _NOWHERE:
+        if self is _UNBOUND:
             return None, (), ()
         producers, gaps = memory.read(start + offset, footprint)
         if producers is None:
@@ -283,11 +284,11 @@ class _Binding(NamedTuple):
 
 
 # The binding of a port that uses DMA and names no slot.
-_NOWHERE = _Binding("unknown", None, Memory(DRAM_LINE_BYTES), 0)
+_UNBOUND = _Binding("unknown", None, Memory(DRAM_LINE_BYTES), 0)
 
 
 class _Tracer:
-    """Plays tasks in order, and keeps who last wrote each part of DRAM and of L2."""
+    """Follows tasks in order, and records which last wrote each part of DRAM and of L2."""
 
     def __init__(self) -> None:
         # Two slots may point into one section. A slot that no table explains stands for itself.
@@ -335,14 +336,14 @@ class _Tracer:
         if route in ("l2", "l2_chain"):
             binding, offset, footprint = self._l2, task.read(l2_base) or 0, resident
         else:
-            binding, offset = _NOWHERE if slot is None else self._binding(slot), 0
+            binding, offset = _UNBOUND if slot is None else self._binding(slot), 0
             for base in dram_bases:
                 offset += task.read(base) or 0
         producers: tuple[int, ...] | None = ()
         known: tuple[int, ...] = ()
         gaps: tuple[range, ...] = ()
         if name == "dst":
-            if binding is not _NOWHERE and route != "l2_chain":
+            if binding is not _UNBOUND and route != "l2_chain":
                 binding.memory.write(index, binding.start + offset, footprint)
         elif route == "l2_chain":
             producers = known = self._chained

@@ -4,13 +4,21 @@ import os
 from collections.abc import Iterable, Iterator
 from functools import partial
 from inspect import isgeneratorfunction
-from typing import Any
+from typing import Any, NamedTuple
 
 from tdtools.errors import RuleError, UsageError
 from tdtools.notch import profile_for
 from tdtools.programs.lint.rule import Check, Finding, Problem, Rule
 from tdtools.programs.lint.rules import VALIDITY_RULES, builtin_rules
 from tdtools.programs.program import Program, Task, check_map_fits
+
+
+class Outcome(NamedTuple):
+    """The findings in a program, the rules that raised, and why it was not checked in full."""
+
+    findings: list[Finding]
+    failures: list[RuleError]
+    incomplete: list[str]
 
 
 def lint(
@@ -29,32 +37,29 @@ def lint(
     if not isinstance(program, Program):
         raise UsageError("lint needs a program, as tdtools.load returns it")
     if rules is None:
-        rules = [rule for rule in builtin_rules(profile_for(chip)) if rule.default]
-        strict = strict or is_always_strict(program)
+        rules = default_rules(builtin_rules(profile_for(chip)), is_always_strict(program))
     chosen = list(rules)
     chosen += [rule for rule in VALIDITY_RULES if strict and rule not in chosen]
-    findings, failures = run_rules(program, chosen)
+    findings, failures, incomplete = run_rules(program, chosen)
     if failures:
         raise failures[0]
     return findings + [
-        Finding("incomplete", "error", program.path, None, None, cause, {})
-        for cause in blind_spots(program)
+        Finding("incomplete", "error", program.path, None, None, cause, {}) for cause in incomplete
     ]
 
 
+def default_rules(available: Iterable[Rule], is_strict: bool) -> list[Rule]:
+    """Return the rules that run when none is selected or ignored."""
+    return [rule for rule in available if rule.default or (is_strict and rule in VALIDITY_RULES)]
+
+
 def is_always_strict(program: Program) -> bool:
-    """Say whether the validity rules run unasked, as on an .anec, which people write by hand."""
+    """Say whether the validity rules always run, as on an .anec, which is written by hand."""
     return program.container == "anec"
 
 
-def blind_spots(program: Program) -> list[str]:
-    """Return what keeps rules from seeing all of a program: faults, or a map that does not fit."""
-    causes = [*(error.message for error in program.errors), check_map_fits(program.tasks)]
-    return list(filter(None, causes))
-
-
-def run_rules(program: Program, rules: list[Rule]) -> tuple[list[Finding], list[RuleError]]:
-    """Return the findings, and the failures. A rule that raises stops, and the others go on."""
+def run_rules(program: Program, rules: list[Rule]) -> Outcome:
+    """Run rules for the library and the command. One that raises stops, and the others go on."""
     findings: list[Finding] = []
     failures: list[RuleError] = []
     for rule in rules:
@@ -65,7 +70,8 @@ def run_rules(program: Program, rules: list[Rule]) -> tuple[list[Finding], list[
         except RuleError as failure:
             failures.append(failure)
     findings.sort(key=lambda finding: len(program.tasks) if finding.task is None else finding.task)
-    return findings, failures
+    causes = [*(error.message for error in program.errors), check_map_fits(program.tasks)]
+    return Outcome(findings, failures, list(filter(None, causes)))
 
 
 def _findings(program: Program, rule: Rule) -> Iterator[Finding]:

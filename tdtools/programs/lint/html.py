@@ -9,8 +9,8 @@ from tdtools import notch, wording
 from tdtools.output.charts import Axis, Chart, Point, around, chart
 from tdtools.output.html import Excerpt, Tile, excerpt, render
 from tdtools.output.terminal import text_of
-from tdtools.programs.lint.report import chip_text, place_text, share_text, totals_text
-from tdtools.programs.lint.run import FindingGroup, LayerGroup, LintRun, Report
+from tdtools.programs.lint.report import chip_advice, location_text, share_text, totals_text
+from tdtools.programs.lint.run import FindingGroup, LintRun, Report, TaskGroup
 from tdtools.programs.show.values import standing_text, zone_of
 from tdtools.severity import SEVERITIES
 
@@ -43,7 +43,7 @@ def lint_html(run: LintRun) -> str:
         "verdict": totals_text(run),
         "mood": "trouble" if run.errors or not reports else run.worst_severity or "good",
         "tiles": _tiles(run.exposure, profile),
-        "chip": chip_text(run),
+        "chip": chip_advice(run),
         "rules": wording.listing(run.rules),
         "profile": profile,
         "notch_reach": wording.byte_size(profile.notch_lines * notch.LINE_BYTES),
@@ -111,7 +111,7 @@ def _group(group: FindingGroup) -> dict[str, Any]:
     has_sum = len(group.findings) > 1 and group.lost_us > 0
     return {
         "first": group.findings[0],
-        "place": place_text(group),
+        "place": location_text(group),
         "lost": wording.duration(group.lost_us) if has_sum else "",
     }
 
@@ -135,7 +135,7 @@ def _lane_chart(report: Report, profile: notch.Profile, budget: int) -> Chart:
 
 
 def _close_up(report: Report, profile: notch.Profile, budget: int) -> Chart | None:
-    """Chart the tasks next to a notch, as the main chart's bands are too thin to part them."""
+    """Chart the tasks next to a notch, as the main chart's bands are too thin to separate them."""
     width = profile.notch_lines
     distances = [(group, group.estimate.worst.distance_lines) for group in report.layers]
     close = [(group, lines) for group, lines in distances if abs(lines) <= 2 * width]
@@ -155,17 +155,17 @@ def _task_axis(report: Report) -> Axis:
     return around("task", (0, report.task_count - 1), "{:,}".format)
 
 
-def _points(group: LayerGroup, y: int) -> list[Point]:
+def _points(group: TaskGroup, y: int) -> list[Point]:
     text = f"{_lanes_text(group)}, notch: {text_of(standing_text(group.estimate))}"
     style = zone_of(group.estimate)
     return [Point(index, y, style, f"task {index}: {text}") for index in group.indices]
 
 
-def _lanes_text(group: LayerGroup) -> str:
+def _lanes_text(group: TaskGroup) -> str:
     return f"{group.lane_count} × {group.estimate.worst.lane_bytes:#x} bytes"
 
 
-def _layer_share(group: LayerGroup) -> _Share:
+def _layer_share(group: TaskGroup) -> _Share:
     signature, indices = group.signature, group.indices
     return _Share(
         f"{signature.operation}, {signature.input} → {signature.output}",

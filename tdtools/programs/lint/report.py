@@ -15,9 +15,12 @@ from tdtools.programs.lint.run import FindingGroup, LintRun, Report
 from tdtools.severity import SEVERITIES
 
 _MAX_NAMES = 3
+# With no more than these, a large model fits on a screen.
+_MAX_GROUPS = 5
+_MAX_PROCEDURES = 6
 
 
-def place_text(group: FindingGroup) -> str:
+def location_text(group: FindingGroup) -> str:
     """Return where a group's findings are: their tasks, procedures and layers."""
     findings = group.findings
     tasks = list(dict.fromkeys(finding.task for finding in findings if finding.task is not None))
@@ -56,7 +59,7 @@ def totals_text(run: LintRun) -> str:
     return text
 
 
-def chip_text(run: LintRun) -> str:
+def chip_advice(run: LintRun) -> str:
     """Return what is known of the chosen chip, or of all chips if the notch was met, or ""."""
     if run.settings.chip:
         return run.settings.profile.summary
@@ -69,18 +72,13 @@ def chip_text(run: LintRun) -> str:
     )
 
 
-# With no more than these, a large model fits on a screen.
-_MAX_GROUPS = 5
-_MAX_PROCEDURES = 6
-
-
 def lint_text(run: LintRun, everything: bool) -> Iterator[Line]:
     for report in run.reports:
         if report.findings:
             yield from _file(report, run.settings.profile, everything)
             yield ""
     yield from paragraph(totals_text(run))
-    yield from paragraph(chip_text(run))
+    yield from paragraph(chip_advice(run))
     if run.not_run:
         source = f" Settings were read from {path}." if (path := run.settings.source) else ""
         yield from paragraph(f"Not run: {wording.listing(run.not_run)}.{source}")
@@ -93,7 +91,11 @@ def _file(report: Report, profile: notch.Profile, everything: bool) -> Iterator[
     shown = len(groups) if everything or len(groups) == _MAX_GROUPS + 1 else _MAX_GROUPS
     for group in groups[:shown]:
         first = group.findings[0]
-        yield ["  ", Styled(first.severity, first.severity), f" {first.rule}: {place_text(group)}"]
+        yield [
+            "  ",
+            Styled(first.severity, first.severity),
+            f" {first.rule}: {location_text(group)}",
+        ]
         for sentence in re.split(r"(?<=\.) (?=[A-Z])", first.message):
             yield from paragraph(sentence, indent="    ")
     rest = Counter((f.severity, f.rule) for group in groups[shown:] for f in group.findings)

@@ -16,7 +16,7 @@ from tdtools import filetypes, notch
 from tdtools.errors import FormatError, UsageError
 from tdtools.files import STDIN, Input, unreadable, walk
 from tdtools.programs import containers
-from tdtools.programs.lint.engine import blind_spots, is_always_strict, run_rules
+from tdtools.programs.lint.engine import default_rules, is_always_strict, run_rules
 from tdtools.programs.lint.rule import Finding
 from tdtools.programs.lint.rules import VALIDITY_RULES, builtin_rules, count_partly_checked
 from tdtools.programs.lint.rules.notch import notch_rules
@@ -38,58 +38,6 @@ class Search:
     warnings: list[str] = field(default_factory=list)
 
 
-def find_programs(paths: Iterable[str], *, bare: bool = False) -> Search:
-    """Return the files as given, and each folder's programs in the order of their names."""
-    search, empty = Search(), []
-    for path in dict.fromkeys(paths):
-        is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises if it is hidden)
-        if is_folder and bare:
-            cause = "a bare stream has no magic number to find it by; with --raw, name the files"
-            search.errors.append(FormatError(cause, path=path))
-            continue
-        found = list(_programs_in(path, search)) if is_folder else [path]
-        search.files += found
-        if not found and (mistake := filetypes.by_name(path)):
-            search.errors.append(FormatError(mistake, path=path))
-        elif not found and not any(error.path == path for error in search.errors):
-            empty.append(FormatError(_nothing_in(path), path=path))
-    search.files = list(dict.fromkeys(search.files))
-    if search.files:
-        search.warnings += map(str, empty)
-    else:
-        search.errors += empty
-    return search
-
-
-def _nothing_in(folder: str) -> str:
-    inside = (name for _, folders, files in os.walk(folder) for name in sorted(folders + files))
-    hints = (f"; as for {name}, {what}" for name in inside if (what := filetypes.by_name(name)))
-    return f"no .hwx file is in this folder, under any name, and no .anec or .ane{next(hints, '')}"
-
-
-def _programs_in(top: str, search: Search) -> Iterator[str]:
-    for folder, _, names in walk(Path(top), search.errors.append):
-        for path in (folder / name for name in names):
-            try:
-                if _is_program(path):
-                    yield str(path)
-            except OSError as error:
-                search.errors.append(unreadable(str(path), error))
-
-
-def _is_program(path: Path) -> bool:
-    # By its name too, so that an LFS pointer or an empty model.hwx is reported, not passed over.
-    # "._model.hwx" holds the Finder's attributes.
-    is_named = path.suffix.lower() in _SUFFIXES and not path.name.startswith("._")
-    if not path.is_file():
-        return is_named and not path.exists()
-    with path.open("rb") as opened:
-        file = Input(str(path), opened, None)
-        # Adobe AIR's extensions are zip files that are also named .ane.
-        is_extension = path.suffix.lower() == ".ane" and file.read(0, 2) == b"PK"
-        return (is_named and not is_extension) or containers.recognise(file) is not None
-
-
 class FindingGroup(NamedTuple):
     """Findings of one rule, severity and message, with the time that they lose in all."""
 
@@ -97,7 +45,7 @@ class FindingGroup(NamedTuple):
     lost_us: float
 
 
-class LayerGroup(NamedTuple):
+class TaskGroup(NamedTuple):
     """Tasks that stream weights, and are alike in their operation, shapes and lanes."""
 
     signature: Signature
@@ -118,7 +66,7 @@ class LayerGroup(NamedTuple):
 class Report:
     """One file's findings and estimates.
 
-    `groups` has the gravest and costliest first, and `exposures` is by procedure. `layers` has the
+    `groups` has the worst first, and `exposures` is by procedure. `layers` has the
     slowest first, and is filled only on request. `partly_checked` counts the tasks on which some
     validity rule had to stay silent, and is None unless those rules ran.
     """
@@ -129,7 +77,7 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     groups: list[FindingGroup] = field(default_factory=list)
     exposures: dict[str, notch.Exposure] = field(default_factory=dict)
-    layers: list[LayerGroup] = field(default_factory=list)
+    layers: list[TaskGroup] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     is_strict: bool = False
@@ -155,87 +103,6 @@ class Report:
             return ranked
         rest = [exposure for _, exposure in ranked[most:]]
         return [*ranked[:most], (f"{len(rest):,} others", notch.total(rest))]
-
-
-def lint_file(path: str, settings: Settings, with_layers: bool = False) -> Report:
-    """Lint one file. What keeps it from being read is among the report's errors."""
-    try:
-        program = load_partial(path, raw=settings.raw, schema=settings.overlays)
-    except FormatError as error:
-        return Report(path, errors=[error.message])
-    is_strict = settings.strict or is_always_strict(program)
-    rules, profile = settings.rules(is_strict), settings.profile
-    with redirect_stdout(sys.stderr):  # a rule's print() must not end up in the JSON
-        findings, failures = run_rules(program, rules)
-    errors = [*blind_spots(program), *map(str, failures)]
-    if settings.plugins:
-        ours = builtin_rules(profile)
-        findings = _with_plain_data(findings, {r.name for r in rules if r in ours}, errors)
-    checks_validity = any(rule in VALIDITY_RULES for rule in rules)
-    return Report(
-        path,
-        program.target,
-        len(program.tasks),
-        findings,
-        _finding_groups(program, findings, profile),
-        {each.name: notch.exposure(each.tasks, profile) for each in program.procedures},
-        _layer_groups(program, profile) if with_layers else [],
-        errors,
-        [warning for warning in program.warnings if warning not in errors],
-        is_strict,
-        count_partly_checked(program) if checks_validity else None,
-    )
-
-
-def _finding_groups(
-    program: Program, findings: Sequence[Finding], profile: notch.Profile
-) -> list[FindingGroup]:
-    notch_names = {rule.name for rule in notch_rules(profile)}
-
-    def lost_us(alike: Sequence[Finding]) -> float:
-        if alike[0].rule in notch_names:  # their data is rounded, so its sum would drift
-            tasks = (program.tasks[each.task] for each in alike if each.task is not None)
-            return notch.exposure(tasks, profile).lost_us
-        losses = (finding.data.get("lost_us") for finding in alike)
-        return sum(loss for loss in losses if isinstance(loss, int | float))
-
-    by_message: dict[tuple[str, str, str], list[Finding]] = {}
-    for finding in findings:
-        by_message.setdefault((finding.rule, finding.severity, finding.message), []).append(finding)
-    return sorted(
-        (FindingGroup(alike, lost_us(alike)) for alike in by_message.values()),
-        key=lambda group: (-SEVERITIES.index(group.findings[0].severity), -group.lost_us),
-    )
-
-
-def _layer_groups(program: Program, profile: notch.Profile) -> list[LayerGroup]:
-    indices: dict[tuple[Signature, int, notch.Estimate], list[int]] = {}
-    for task in program.tasks:
-        if estimate := notch.estimate(lanes := task.lanes, profile):
-            key = signature_of(descriptor_of(task)), len(lanes), estimate
-            indices.setdefault(key, []).append(task.index)
-    groups = (LayerGroup(*key, members) for key, members in indices.items())
-    return sorted(groups, key=lambda group: -group.time_us)
-
-
-def _with_plain_data(
-    findings: list[Finding], trusted: set[str], errors: list[str]
-) -> list[Finding]:
-    """Reduce the plugins' data to JSON's types, and add an error for a rule whose data is not."""
-    broken = set()
-
-    def plain(finding: Finding) -> Finding:
-        try:
-            data = json.loads(json.dumps(dict(finding.data), allow_nan=False))
-        except (TypeError, ValueError) as error:
-            data = {}
-            if finding.rule not in broken:
-                broken.add(finding.rule)
-                place = "the program" if finding.task is None else f"task {finding.task}"
-                errors.append(f"rule {finding.rule} failed on {place}: its data: {error}")
-        return replace(finding, data=data)
-
-    return [finding if finding.rule in trusted else plain(finding) for finding in findings]
 
 
 # It passes on the reports as they come, and is told how many there will be.
@@ -291,18 +158,151 @@ class LintRun:
 
     @property
     def worst_first(self) -> list[Report]:
-        """The reports, ranked by trouble, then by severity, and then by the time lost."""
+        """The reports, ranked by errors, then by severity, and then by the time lost."""
 
-        def gravity(report: Report) -> tuple[bool, int, float]:
+        def rank(report: Report) -> tuple[bool, int, float]:
             worst = max(map(SEVERITIES.index, report.counts), default=-1)
             return bool(report.errors), worst, sum(group.lost_us for group in report.groups)
 
-        return sorted(self.reports, key=gravity, reverse=True)
+        return sorted(self.reports, key=rank, reverse=True)
 
     @property
     def fails(self) -> bool:
-        """Whether any finding is as grave as `--fail-on`."""
+        """Whether any finding is as severe as `--fail-on`."""
         return reaches(self.counts, self.settings.fail_on)
+
+
+def find_programs(paths: Iterable[str], *, bare: bool = False) -> Search:
+    """Return the files as given, and each folder's programs in the order of their names."""
+    search, empty = Search(), []
+    for path in dict.fromkeys(paths):
+        is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises if it is hidden)
+        if is_folder and bare:
+            cause = "a bare stream has no magic number to find it by; with --raw, name the files"
+            search.errors.append(FormatError(cause, path=path))
+            continue
+        found = list(_programs_in(path, search)) if is_folder else [path]
+        search.files += found
+        if not found and (mistake := filetypes.by_name(path)):
+            search.errors.append(FormatError(mistake, path=path))
+        elif not found and not any(error.path == path for error in search.errors):
+            empty.append(FormatError(_empty_folder_message(path), path=path))
+    search.files = list(dict.fromkeys(search.files))
+    if search.files:
+        search.warnings += map(str, empty)
+    else:
+        search.errors += empty
+    return search
+
+
+def _empty_folder_message(folder: str) -> str:
+    inside = (name for _, folders, files in os.walk(folder) for name in sorted(folders + files))
+    hints = (f"; as for {name}, {what}" for name in inside if (what := filetypes.by_name(name)))
+    return f"no .hwx file is in this folder, under any name, and no .anec or .ane{next(hints, '')}"
+
+
+def _programs_in(top: str, search: Search) -> Iterator[str]:
+    for folder, _, names in walk(Path(top), search.errors.append):
+        for path in (folder / name for name in names):
+            try:
+                if _is_program(path):
+                    yield str(path)
+            except OSError as error:
+                search.errors.append(unreadable(str(path), error))
+
+
+def _is_program(path: Path) -> bool:
+    # By its name too, so that an LFS pointer or an empty model.hwx is reported, not passed over.
+    # "._model.hwx" holds the Finder's attributes.
+    is_named = path.suffix.lower() in _SUFFIXES and not path.name.startswith("._")
+    if not path.is_file():
+        return is_named and not path.exists()
+    with path.open("rb") as opened:
+        file = Input(str(path), opened, None)
+        # Adobe AIR's extensions are zip files that are also named .ane.
+        is_extension = path.suffix.lower() == ".ane" and file.read(0, 2) == b"PK"
+        return (is_named and not is_extension) or containers.recognise(file) is not None
+
+
+def lint_file(path: str, settings: Settings, with_layers: bool = False) -> Report:
+    """Lint one file. What keeps it from being read is among the report's errors."""
+    try:
+        program = load_partial(path, raw=settings.raw, schema=settings.overlays)
+    except FormatError as error:
+        return Report(path, errors=[error.message])
+    is_strict = settings.strict or is_always_strict(program)
+    rules, profile = settings.rules(is_strict), settings.profile
+    with redirect_stdout(sys.stderr):  # a rule's print() must not end up in the JSON
+        findings, failures, incomplete = run_rules(program, rules)
+    errors = [*incomplete, *map(str, failures)]
+    if settings.plugins:
+        ours = builtin_rules(profile)
+        findings = _with_plain_data(findings, {r.name for r in rules if r in ours}, errors)
+    checks_validity = any(rule in VALIDITY_RULES for rule in rules)
+    return Report(
+        path,
+        program.target,
+        len(program.tasks),
+        findings,
+        _finding_groups(program, findings, profile),
+        {each.name: notch.exposure(each.tasks, profile) for each in program.procedures},
+        _task_groups(program, profile) if with_layers else [],
+        errors,
+        [warning for warning in program.warnings if warning not in errors],
+        is_strict,
+        count_partly_checked(program) if checks_validity else None,
+    )
+
+
+def _finding_groups(
+    program: Program, findings: Sequence[Finding], profile: notch.Profile
+) -> list[FindingGroup]:
+    notch_names = {rule.name for rule in notch_rules(profile)}
+
+    def lost_us(alike: Sequence[Finding]) -> float:
+        if alike[0].rule in notch_names:  # their data is rounded, so its sum would drift
+            tasks = (program.tasks[each.task] for each in alike if each.task is not None)
+            return notch.exposure(tasks, profile).lost_us
+        losses = (finding.data.get("lost_us") for finding in alike)
+        return sum(loss for loss in losses if isinstance(loss, int | float))
+
+    by_message: dict[tuple[str, str, str], list[Finding]] = {}
+    for finding in findings:
+        by_message.setdefault((finding.rule, finding.severity, finding.message), []).append(finding)
+    return sorted(
+        (FindingGroup(alike, lost_us(alike)) for alike in by_message.values()),
+        key=lambda group: (-SEVERITIES.index(group.findings[0].severity), -group.lost_us),
+    )
+
+
+def _task_groups(program: Program, profile: notch.Profile) -> list[TaskGroup]:
+    indices: dict[tuple[Signature, int, notch.Estimate], list[int]] = {}
+    for task in program.tasks:
+        if estimate := notch.estimate(lanes := task.lanes, profile):
+            key = signature_of(descriptor_of(task)), len(lanes), estimate
+            indices.setdefault(key, []).append(task.index)
+    groups = (TaskGroup(*key, members) for key, members in indices.items())
+    return sorted(groups, key=lambda group: -group.time_us)
+
+
+def _with_plain_data(
+    findings: list[Finding], trusted: set[str], errors: list[str]
+) -> list[Finding]:
+    """Reduce the plugins' data to JSON's types, and add an error for a rule whose data is not."""
+    broken = set()
+
+    def plain(finding: Finding) -> Finding:
+        try:
+            data = json.loads(json.dumps(dict(finding.data), allow_nan=False))
+        except (TypeError, ValueError) as error:
+            data = {}
+            if finding.rule not in broken:
+                broken.add(finding.rule)
+                place = "the program" if finding.task is None else f"task {finding.task}"
+                errors.append(f"rule {finding.rule} failed on {place}: its data: {error}")
+        return replace(finding, data=data)
+
+    return [finding if finding.rule in trusted else plain(finding) for finding in findings]
 
 
 def lint_paths(
@@ -320,7 +320,8 @@ def lint_paths(
     rules = [rule.name for rule in settings.rules(is_strict)]
     if not rules:  # known only now, since an .anec brings rules of its own
         raise UsageError("every rule is ignored, so there is nothing to check")
-    not_run = [rule.name for rule in settings.usual_rules(is_strict) if rule.name not in rules]
+    defaults = default_rules(settings.available, is_strict)
+    not_run = [rule.name for rule in defaults if rule.name not in rules]
     return LintRun(settings, search.files, reports, warnings, rules, not_run)
 
 
@@ -335,7 +336,7 @@ def _on_all_cores(lint_one: Callable[[str], Report], paths: Sequence[str]) -> It
 
     pools = [ProcessPoolExecutor(workers, initializer=_start_worker)]
     try:
-        with _ctrl_c_held():
+        with _sigint_blocked():
             pending = {path: pools[0].submit(lint_one, path) for path in shared}
         for path in paths:
             try:
@@ -357,8 +358,8 @@ def _on_all_cores(lint_one: Callable[[str], Report], paths: Sequence[str]) -> It
 
 
 @contextmanager
-def _ctrl_c_held() -> Iterator[None]:
-    """Put off Ctrl-C. Workers inherit that, as on a Mac they are slow to start and ignore it."""
+def _sigint_blocked() -> Iterator[None]:
+    """Block Ctrl-C, so that new workers inherit the block until they can ignore the signal."""
     with ExitStack() as stack:
         if sys.platform != "win32":
             before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])

@@ -18,46 +18,11 @@ from tdtools.notch import M3, Profile, profile_for
 from tdtools.notch.profiles import is_path
 from tdtools.programs.containers.bare import parse_raw
 from tdtools.programs.descriptors.generations import checked_catalog
+from tdtools.programs.lint.engine import default_rules
 from tdtools.programs.lint.rule import Rule
 from tdtools.programs.lint.rules import VALIDITY_RULES, builtin_rules
 from tdtools.programs.registers.maps import name_matcher
 from tdtools.severity import FailLevel
-
-
-def available_rules(plugins: Iterable[str], profile: Profile = M3) -> list[Rule]:
-    """Return the built-in rules, then those of each plugin, which is a .py file or a module."""
-    rules = {rule.name: rule for rule in builtin_rules(profile)}
-    for plugin in plugins:
-        found = [value for value in vars(_load(plugin)).values() if isinstance(value, Rule)]
-        if not found:
-            raise UsageError(f"plugin {plugin}: it has no function marked with @tdtools.rule(...)")
-        for rule in found:
-            # A plugin may be older than the validity rule whose name it has, and so replaces it.
-            if rules.get(rule.name, rule) not in (rule, *VALIDITY_RULES):
-                raise UsageError(f"plugin {plugin}: there is already a rule named {rule.name}")
-            rules[rule.name] = rule
-    return list(rules.values())
-
-
-@cache
-def _load(plugin: str) -> ModuleType:
-    try:
-        with redirect_stdout(sys.stderr):  # stdout is for results
-            if plugin.endswith(".py"):
-                return _run_file(Path(plugin))
-            return importlib.import_module(plugin)
-    except (Exception, SystemExit) as error:
-        raise UsageError(f"plugin {plugin}: {type(error).__name__}: {error}") from error
-
-
-def _run_file(path: Path) -> ModuleType:
-    # A name of its own, so that a plugin called json.py hides nothing.
-    spec = importlib.util.spec_from_file_location(f"tdtools_plugin_{path.stem}", path)
-    assert spec and spec.loader  # true of every .py path
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
 
 _TYPES = {
     "select": tuple[str, ...],
@@ -106,38 +71,71 @@ class Settings:
     def profile(self) -> Profile:
         return profile_for(self.chip)
 
-    def usual_rules(self, is_strict: bool) -> list[Rule]:
-        """Return the rules that run when none is selected or ignored."""
-        return [
-            rule
-            for rule in available_rules(self.plugins, self.profile)
-            if rule.default or (is_strict and rule in VALIDITY_RULES)
-        ]
+    @property
+    def available(self) -> list[Rule]:
+        return available_rules(self.plugins, self.profile)
 
     def rules(self, is_strict: bool) -> list[Rule]:
         """Return the rules to run.
 
         A pattern such as "*", which also matches others, selects validity rules only if strict.
         """
-        available = available_rules(self.plugins, self.profile)
+        available = self.available
         selected: list[Rule] = []
         for pattern in self.select:
             matching = [rule for rule in available if _matches(rule, (pattern,))]
             others = [rule for rule in matching if rule not in VALIDITY_RULES]
             selected += others if others and not is_strict else matching
-        candidates = [rule for rule in available if rule in selected] or self.usual_rules(is_strict)
+        candidates = [rule for rule in available if rule in selected] or default_rules(
+            available, is_strict
+        )
         return [rule for rule in candidates if not _matches(rule, self.ignore)]
 
     def check(self) -> list[str]:
         """Raise what would fail for every file, before any is read, and return the warnings."""
-        available = available_rules(self.plugins, self.profile)
-        for complaint in _unmatched(self.select, available):
-            raise UsageError(f"cannot select {complaint}")
+        available = self.available
+        for message in _unmatched(self.select, available):
+            raise UsageError(f"cannot select {message}")
         known = checked_catalog(self.overlays)
         if self.raw:
             parse_raw(known, self.raw)
         unmatched = _unmatched(self.ignore, available)
-        return [*self.warnings, *(f"cannot ignore {complaint}" for complaint in unmatched)]
+        return [*self.warnings, *(f"cannot ignore {message}" for message in unmatched)]
+
+
+def available_rules(plugins: Iterable[str], profile: Profile = M3) -> list[Rule]:
+    """Return the built-in rules, then those of each plugin, which is a .py file or a module."""
+    rules = {rule.name: rule for rule in builtin_rules(profile)}
+    for plugin in plugins:
+        found = [value for value in vars(_load(plugin)).values() if isinstance(value, Rule)]
+        if not found:
+            raise UsageError(f"plugin {plugin}: it has no function marked with @tdtools.rule(...)")
+        for rule in found:
+            # A plugin's rule may replace a validity rule, but no other.
+            if rules.get(rule.name, rule) not in (rule, *VALIDITY_RULES):
+                raise UsageError(f"plugin {plugin}: there is already a rule named {rule.name}")
+            rules[rule.name] = rule
+    return list(rules.values())
+
+
+@cache
+def _load(plugin: str) -> ModuleType:
+    try:
+        with redirect_stdout(sys.stderr):  # stdout is for results
+            if plugin.endswith(".py"):
+                return _run_file(Path(plugin))
+            return importlib.import_module(plugin)
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"plugin {plugin}: {type(error).__name__}: {error}") from error
+
+
+def _run_file(path: Path) -> ModuleType:
+    # A name of its own, so that a plugin called json.py hides nothing.
+    spec = importlib.util.spec_from_file_location(f"tdtools_plugin_{path.stem}", path)
+    assert spec and spec.loader  # true of every .py path
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def read_settings(folder: Path) -> Settings:
@@ -157,7 +155,7 @@ def _read_document(path: Path) -> dict[str, Any]:
     try:
         return parse_toml(toml_text(path)) if path.is_file() else {}
     except FormatError:
-        # Another project's broken file is not our business. UTF-16 has NULs between its letters.
+        # Another project's broken file is passed over. UTF-16 has NULs between its letters.
         if b"tdtools" in path.read_bytes().replace(b"\0", b""):
             raise
         return {}

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import tdtools
 from fixtures.build import residual_block
 from tdtools.programs.containers.hwx.write import StreamPlan, write_container
-from tdtools.programs.flow.ports import Axis, Footprint
+from tdtools.programs.flow.ports import Footprint, StridedAxis
 from tdtools.programs.flow.trace import Memory
 from tdtools.testing.recipes import Data, Recipe
 
@@ -170,7 +170,7 @@ def test_memory_agrees_with_a_table_of_bytes(steps):
 @given(st.permutations(range(4)), st.integers(0, 1000), st.integers(0, 3), st.integers(1, 4))
 def test_interleaved_results_keep_their_own_producers(order, base, first, count):
     def columns(number):
-        return Footprint(64 * number, (Axis("row", 5, 256),), 4 * 256 + 64 * number)
+        return Footprint(64 * number, (StridedAxis("row", 5, 256),), 4 * 256 + 64 * number)
 
     memory, count = Memory(64), min(count, 4 - first)
     for task, column in enumerate(order):
@@ -183,7 +183,7 @@ def test_interleaved_results_keep_their_own_producers(order, base, first, count)
 def test_the_next_byte_of_a_footprint(row_bytes, steps):
     touched, axes = set(range(row_bytes)), []
     for length, padding in steps:
-        axes.append(Axis("row", length, max(touched) + 1 + padding))
+        axes.append(StridedAxis("row", length, max(touched) + 1 + padding))
         touched = {at + i * axes[-1].stride for at in touched for i in range(length)}
     footprint = Footprint(row_bytes, tuple(axes), max(touched) + 1)
     for offset in range(-1, footprint.size + 2):

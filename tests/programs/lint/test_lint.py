@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import pty
 import shutil
@@ -398,3 +399,11 @@ def test_a_plugin_may_have_the_name_of_a_validity_rule_but_no_other(cli, save):
     assert ("bad-shape", "warning", None) in found(result)
     plugin = save(PLUGIN.replace('"long"', '"kernel-dma-notch"'), "clash.py")
     assert "already a rule named" in cli("lint", "fixtures/h15.hwx", "--plugin", plugin).err
+
+
+def test_the_layers_of_a_finding_are_copied_and_compared():
+    data = tdtools.build_file("h15", [dense("h15", 2048, 4096)], layers={0: ["up"]})
+    (finding,) = tdtools.lint(tdtools.load(data))
+    assert dataclasses.replace(finding, severity="note").layers == ("up",)
+    assert dataclasses.replace(finding) == finding
+    assert dataclasses.replace(finding, layers=("down",)) != finding

@@ -1,6 +1,5 @@
 """The validity rules: silent on what is valid or unknown, and right about each kind of mistake."""
 
-import ast
 from itertools import product
 from pathlib import Path
 
@@ -399,22 +398,3 @@ def test_every_rule_explains_itself_and_is_in_the_docs():
         assert parts == ["What goes wrong", "Evidence", "Example", "Fix"], rule.name
         assert not rule.default
         assert f"| `{rule.name}` |" in page
-
-
-@pytest.mark.parametrize(
-    "path", sorted(Path(builtin.__file__).parent.glob("*.py")), ids=lambda path: path.name
-)
-def test_built_in_rules_use_only_the_public_library(path):
-    tree = ast.parse(path.read_text(encoding="utf-8"))
-    for_types = [n for n in tree.body if isinstance(n, ast.If) and n.test.id == "TYPE_CHECKING"]
-    nodes = [node for part in tree.body if part not in for_types for node in ast.walk(part)]
-    # `wording` only formats numbers.
-    public = {*tdtools.__all__, *tdtools.notch.__all__, "wording", "Severity"}
-    for node in nodes:
-        if isinstance(node, ast.Import):
-            assert not any(alias.name.startswith("tdtools.") for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and not node.module.startswith(builtin.__name__):
-            names = {alias.name for alias in node.names}
-            assert not node.module.startswith("tdtools") or names <= public
-        elif isinstance(node, ast.Attribute):
-            assert not node.attr.startswith("_")

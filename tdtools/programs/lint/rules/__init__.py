@@ -1,4 +1,4 @@
-"""The built-in rules. They know of a task only what any plugin can: its public interface."""
+"""The built-in rules."""
 
 from tdtools.notch import M3, Profile
 from tdtools.programs.lint.rule import Rule

@@ -1,44 +1,47 @@
 """Rules about the bytes that tasks read and write, in DRAM and in L2."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import permutations
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from tdtools.programs.containers.contents import Buffer
+from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
+from tdtools.programs.flow.ports import DRAM_LINE_BYTES, PORTS, Footprint, dma_field, l2_field
+from tdtools.programs.flow.trace import Access
 from tdtools.programs.lint.rule import Problem, rule
-from tdtools.programs.lint.rules.dma import slot_complaint
+from tdtools.programs.lint.rules.dma import slot_fault
 from tdtools.programs.lint.rules.evidence import (
-    dma_field,
-    doubtful_row_bytes,
     has_ended,
-    l2_field,
+    has_independent_procedures,
     port_phrase,
-    procedures_stand_alone,
     state_tensors,
     traits_of,
+    uncertain_row_bytes,
 )
-from tdtools.programs.program import Program, Task
-
-if TYPE_CHECKING:
-    from tdtools.programs.containers.contents import Buffer
-    from tdtools.programs.flow.ports import Footprint
-    from tdtools.programs.flow.trace import Access
+from tdtools.programs.operations import lane_span
+from tdtools.programs.program import Program, Task, descriptor_of
 
 _M1_L2_BYTES = 2 << 20
-_LINE_BYTES = 64
 _BARE_SCRATCH_SLOT = 3
-_L2_PORTS = ("src1", "src2", "dst")
-_L2_BASES = tuple(l2_field(port, "base") for port in _L2_PORTS)
+_L2_BASES = tuple(l2_field(port, "base") for port in PORTS)
 _WINDOW = ("common.kernel_width", "common.kernel_height", "common.stride_x", "common.stride_y")
 # A task can name a slot in these too, for data that its sources do not show.
 _OTHER_SLOTS = (
     *(f"header.{name}_slot" for name in ("src2", "kernel1", "kernel2", "kernel3", "scratch")),
     *(f"kernel_dma.{name}_base.slot" for name in ("bias", "post_scale", "palette", "lut", "aux")),
-    *(dma_field(port, "meta_base.slot") for port in _L2_PORTS),
+    *(dma_field(port, "meta_base.slot") for port in PORTS),
     dma_field("src2", "base.slot"),
 )
+
+
+class _L2Buffer(NamedTuple):
+    """A port's part of L2. Only a resident one has a known footprint."""
+
+    port: str
+    route: str
+    footprint: Footprint | None
+    base: int
 
 
 @rule("buffer-out-of-bounds", severity="error", scope="program", default=False)
@@ -62,17 +65,16 @@ def buffer_out_of_bounds(program: Program) -> Iterator[Problem]:
     for task in program.tasks:
         slots = task.slots
         for access in (*task.sources, task.result):
-            port, place, _, slot, offset, size = access[:6]
-            if place == "unknown" or port == place == "weights":
+            if access.place == "unknown" or access.port == access.place == "weights":
                 continue
-            buffer = None if slot is None else slots[slot]
+            buffer = None if access.slot is None else slots[access.slot]
             capacity = buffer.section.size - buffer.offset if buffer else l2_bytes
-            end = (offset or 0) + (size or 1)
+            end = (access.offset or 0) + (access.size or 1)
             if capacity is None or end <= capacity:
                 continue
-            if buffer and end - doubtful_row_bytes(task, access) <= capacity:
+            if buffer and end - uncertain_row_bytes(task, access) <= capacity:
                 continue
-            if not slot_complaint(task, access, state):
+            if not slot_fault(task, access, state):
                 yield _overrun(task, access, end, capacity)
 
 
@@ -105,7 +107,7 @@ def unwritten_read(program: Program) -> Iterator[Problem]:
     Fix: `tdtools tasks --flow` shows where each task writes. Make the reader's base, slot and
     strides agree with the writer's.
     """
-    if program.errors or not procedures_stand_alone(program):
+    if program.errors or not has_independent_procedures(program):
         return
     scratch_slot = _BARE_SCRATCH_SLOT if program.container == "bare" else -1
     state = state_tensors(program)
@@ -130,29 +132,27 @@ def unwritten_read(program: Program) -> Iterator[Problem]:
                 )
         result = task.result
         uses_scratch |= result.slot == scratch_slot
-        is_misdirected |= bool(slot_complaint(task, result, state))
+        is_misdirected |= bool(slot_fault(task, result, state))
 
 
 def _first_unwritten(program: Program, task: Task, source: Access) -> int | None:
     """Return the first offset that is surely read and was surely not written."""
     offset = _first_read_in_a_gap(task, source) if source.producers else source.offset
-    if offset is None:
-        return None
-    if not traits_of(task).has_known_geometry:
+    if offset is None or not traits_of(descriptor_of(task)).has_known_geometry:
         return None
     writers = [program.tasks[index] for index in source.known_producers]
     if writers and source.place == "l2":
         # The layout in L2 is known neither for larger windows nor for a source that was kept.
         was_kept = any(read.route == "dma_alt" for writer in writers for read in writer.sources)
-        if was_kept or any((size or 1) > 1 for size in task.get_many(_WINDOW)):
+        if was_kept or any((size or 1) > 1 for size in map(task.get, _WINDOW)):
             return None
     return offset
 
 
 def _first_read_in_a_gap(task: Task, source: Access) -> int | None:
     for gap in source.gaps:
-        if len(gap) >= _LINE_BYTES:
-            offset = _next_read(task, source, gap.start + -gap.start % _LINE_BYTES)
+        if len(gap) >= DRAM_LINE_BYTES:
+            offset = _next_read(task, source, gap.start + -gap.start % DRAM_LINE_BYTES)
             if offset is not None and offset < gap.stop:
                 return offset
     return None
@@ -164,7 +164,7 @@ def _next_read(task: Task, source: Access, offset: int) -> int | None:
     if source.footprint:
         found = source.footprint.next_byte(offset - start)
         return None if found is None else start + found
-    start -= min(lane.base for lane in task.lanes)
+    start -= lane_span(task.lanes)[0]
     spans = ((start + lane.base, start + lane.base + lane.size) for lane in task.lanes)
     return min((max(first, offset) for first, end in spans if end > offset), default=None)
 
@@ -188,7 +188,7 @@ def unused_tensor(program: Program) -> Iterator[Problem]:
         return
     procedures = [each.tasks for each in program.procedures if has_ended(program, each)]
     explained = set()
-    for tasks in procedures if procedures_stand_alone(program) else ():
+    for tasks in procedures if has_independent_procedures(program) else ():
         if tasks[-1].result.route == "l2":
             explained.add("output")
             message = "the last task leaves its result in L2. Set l2.result_type to dma."
@@ -201,7 +201,7 @@ def unused_tensor(program: Program) -> Iterator[Problem]:
         "output" if access.port == "dst" else "input"
         for task in program.tasks
         for access in (*task.sources, task.result)
-        if slot_complaint(task, access, state)
+        if slot_fault(task, access, state)
     }
     for slot, buffer, tasks in unused:
         if buffer.place not in explained:
@@ -239,16 +239,7 @@ def _port_slots(task: Task) -> list[int]:
 
 
 def _other_slots(task: Task) -> list[int]:
-    return [slot for slot in task.get_many(_OTHER_SLOTS) if slot]
-
-
-class _L2Buffer(NamedTuple):
-    """A port's part of L2. Only a resident one has a known footprint."""
-
-    port: str
-    route: str
-    footprint: Footprint | None
-    base: int
+    return list(filter(None, task.get_many(_OTHER_SLOTS)))
 
 
 @rule("l2-overlap", severity="warning", default=False)
@@ -271,8 +262,8 @@ def l2_overlap(task: Task) -> Iterator[Problem]:
         for each in (*task.sources, task.result)
         if each.port != "weights"
     ]
-    for inner, outer in _collisions(task.get_many(_L2_BASES), *ports):
-        traits = traits_of(task)
+    for inner, outer in _collisions(_l2_bases(descriptor_of(task)), *ports):
+        traits = traits_of(descriptor_of(task))
         in_place = inner.route == "l2" and inner[1:] == outer[1:] and not traits.is_dense_conv
         if traits.has_known_geometry and not in_place:
             relation = "equals" if inner.base == outer.base else "lies inside the buffer at"
@@ -284,18 +275,23 @@ def l2_overlap(task: Task) -> Iterator[Problem]:
             )
 
 
+@depends_on(_L2_BASES)
+def _l2_bases(task: Descriptor) -> tuple[int, ...]:
+    return tuple(task.get(name) or 0 for name in _L2_BASES)
+
+
 @lru_cache(1 << 12)
 def _collisions(
-    bases: tuple[int | None, ...], *ports: tuple[str, str, Footprint | None]
+    bases: tuple[int, ...], *ports: tuple[str, str, Footprint | None]
 ) -> list[tuple[_L2Buffer, _L2Buffer]]:
     """Return each pair of a buffer and another that holds its first byte."""
-    buffers = [_L2Buffer(*port, bases[_L2_PORTS.index(port[0])] or 0) for port in ports]
+    buffers = [_L2Buffer(*port, bases[PORTS.index(port[0])]) for port in ports]
     found = []
     for inner, outer in permutations(buffers, 2):
         are_sources, distance = "dst" not in (inner.port, outer.port), inner.base - outer.base
         if distance == 0:
-            is_first = _L2_PORTS.index(inner.port) > _L2_PORTS.index(outer.port)
-            collides = is_first and (not are_sources or inner.route == outer.route == "dma")
+            is_later = PORTS.index(inner.port) > PORTS.index(outer.port)
+            collides = is_later and (not are_sources or inner.route == outer.route == "dma")
         else:
             is_inside = (
                 outer.footprint is not None and outer.footprint.next_byte(distance) == distance

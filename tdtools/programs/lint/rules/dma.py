@@ -1,35 +1,35 @@
 """Rules about how a task reaches DRAM: its switches, slots and strides."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 from tdtools import wording
+from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
+from tdtools.programs.flow.ports import (
+    DMA_ROUTES,
+    PORTS,
+    ROUTE_FIELDS,
+    Footprint,
+    StridedAxis,
+    dma_field,
+    l2_field,
+    routes_of,
+)
+from tdtools.programs.flow.trace import Access
 from tdtools.programs.lint.rule import Problem, rule
 from tdtools.programs.lint.rules.evidence import (
-    dma_field,
-    doubtful_row_bytes,
-    l2_field,
     port_phrase,
     state_tensors,
+    uncertain_row_bytes,
 )
-from tdtools.programs.program import Program, Task
+from tdtools.programs.operations import lane_cores
+from tdtools.programs.program import Program, Task, descriptor_of
 
-if TYPE_CHECKING:
-    from tdtools.programs.flow.ports import Axis, Footprint
-    from tdtools.programs.flow.trace import Access
-
-_BY_DMA = ("dma", "dma_alt")
-_DMA_TYPES = (1, 2)
-_PORTS = ("src1", "src2", "dst")
 _MASTER = "kernel_dma.master_enable"
 _SWITCHES = (
-    *(dma_field(port, name) for port in _PORTS for name in ("enable", "interleave")),
-    *(l2_field(port, "interleave") for port in _PORTS),
-    "l2.src2_from_dma",
-    "l2.src2_type",
+    *(dma_field(port, name) for port in PORTS for name in ("enable", "interleave")),
+    *(l2_field(port, "interleave") for port in PORTS),
+    "kernel_dma.coeff_enable",
     "l2.index_type",
     _MASTER,
 )
@@ -59,37 +59,35 @@ def dma_mismatch(task: Task) -> Iterator[Problem]:
 
     Fix: Set the field that the finding names, or change the port's type in the l2 block.
     """
-    ports = [access.port for access in (*task.sources, task.result) if access.route in _BY_DMA]
-    needs_master = "weights" in ports and _MASTER in task
-    yield from _mismatches(tuple(ports), needs_master, task.get_many(_SWITCHES))
+    yield from _mismatches(descriptor_of(task))
 
 
-@lru_cache(1 << 10)
-def _mismatches(
-    ports: tuple[str, ...], needs_master: bool, numbers: tuple[int | None, ...]
-) -> list[Problem]:
-    """Return what is wrong with the switches of a task that uses DMA on these ports."""
-    values = dict(zip(_SWITCHES, numbers, strict=True))
-    src1, src2, dst = (dma_field(port, "enable") for port in _PORTS)
+@depends_on([*ROUTE_FIELDS, *_SWITCHES])
+def _mismatches(task: Descriptor) -> list[Problem]:
+    ports = [port for port, route in routes_of(task).items() if route in DMA_ROUTES]
+    src1, src2, dst = (dma_field(port, "enable") for port in PORTS)
     # Later generations give src2 a switch of its own, and no real task shows it alone at work.
-    needs_src1 = "src1" in ports or ("src2" in ports and not values[src2])
-    other_types = values["l2.src2_type"], values["l2.index_type"]
-    may_use_src1 = values["l2.src2_from_dma"] or any(kind in _DMA_TYPES for kind in other_types)
+    needs_src1 = "src1" in ports or ("src2" in ports and not task.get(src2))
+    needs_master = bool(lane_cores(task) and task.layout.schema.find(_MASTER))
+    may_use_src1 = task.get("l2.src2_from_dma") or any(
+        task.label(name) in DMA_ROUTES for name in ("l2.src2_type", "l2.index_type")
+    )
     problems = []
     for name, is_needed, is_allowed, reason in (
-        (src1, needs_src1, may_use_src1, "{} source comes by DMA"),
-        (dst, "dst" in ports, False, "{} result goes by DMA"),
-        (_MASTER, needs_master, True, "{} lane is active"),
+        (src1, needs_src1, may_use_src1, "source comes by DMA"),
+        (dst, "dst" in ports, False, "result goes by DMA"),
+        (_MASTER, needs_master, True, "lane is active"),
     ):
-        if is_needed != bool(values[name]) and (is_needed or not is_allowed):
-            state = f"{reason.format('a' if is_needed else 'no')}, but {name}"
-            message = f"{state} is {values[name] or 0}. Set it to {int(is_needed)}."
-            problems.append(Problem(message, data={"field": name}))
-    for port in (port for port in _PORTS if port in ports):
+        value = task.get(name) or 0
+        if is_needed != bool(value) and (is_needed or not is_allowed):
+            state = f"{'a' if is_needed else 'no'} {reason}, but {name} is {value}"
+            problems.append(Problem(f"{state}. Set it to {int(is_needed)}.", data={"field": name}))
+    for port in ports:
         outer, inner = dma_field(port, "interleave"), l2_field(port, "interleave")
-        if values[outer] and values[inner] and values[outer] != values[inner]:
-            message = f"{outer} is {values[outer]}, but {inner} is {values[inner]}."
-            problems.append(Problem(f"{message} Make them equal.", "warning", {"field": outer}))
+        in_dram, in_l2 = task.get(outer), task.get(inner)
+        if in_dram and in_l2 and in_dram != in_l2:
+            message = f"{outer} is {in_dram}, but {inner} is {in_l2}. Make them equal."
+            problems.append(Problem(message, "warning", {"field": outer}))
     return problems
 
 
@@ -114,15 +112,15 @@ def bad_slot(program: Program) -> Iterator[Problem]:
     state = state_tensors(program)
     for task in program.tasks:
         for access in (*task.sources, task.result):
-            if complaint := slot_complaint(task, access, state):
+            if fault := slot_fault(task, access, state):
                 yield Problem(
-                    f"{port_phrase(access)} {complaint}. {_slot_advice(task, access)}.",
+                    f"{port_phrase(access)} {fault}. {_slot_advice(task, access)}.",
                     data={"port": access.port, "slot": access.slot},
                     task=task.index,
                 )
 
 
-def slot_complaint(task: Task, access: Access, state: set[str]) -> str | None:
+def slot_fault(task: Task, access: Access, state: set[str]) -> str | None:
     """Return what is wrong with a port's slot. Other rules leave the consequences unreported."""
     if access.place in _usual_places(access) or access.name in state:
         return None
@@ -179,7 +177,7 @@ def aliased_strides(task: Task) -> Iterator[Problem]:
     for access in (*task.sources, task.result):
         if access.slot is None or not access.footprint or not _aliased_axis(access.footprint):
             continue
-        if found := _aliased_axis(access.footprint, doubtful_row_bytes(task, access)):
+        if found := _aliased_axis(access.footprint, uncertain_row_bytes(task, access)):
             axis, extent = found
             if (axis.name, axis.stride) != ("group", 0) or access.port == "dst":
                 field = dma_field(access.port, f"{axis.name}_stride")
@@ -191,9 +189,9 @@ def aliased_strides(task: Task) -> Iterator[Problem]:
 
 
 @lru_cache(1 << 12)
-def _aliased_axis(footprint: Footprint, doubtful_bytes: int = 0) -> tuple[Axis, int] | None:
+def _aliased_axis(footprint: Footprint, uncertain_bytes: int = 0) -> tuple[StridedAxis, int] | None:
     """Return the first axis that steps less far than the extent below it, with that extent."""
-    extent = footprint.row_bytes - doubtful_bytes
+    extent = footprint.row_bytes - uncertain_bytes
     for axis in footprint.axes:
         if axis.stride < extent:
             return axis, extent

@@ -1,52 +1,50 @@
-"""Says which tasks are like those that the validity rules were checked on.
+"""What the validity rules know of a task or program, and which tasks they can check in full.
 
 The rules come from 143 real tasks. None of them pools, uses a palette or is a grouped convolution,
 and a rule stays silent where such a task might differ.
 """
 
-from __future__ import annotations
-
 from collections import Counter
-from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from tdtools.programs.program import Procedure, Program, Task
+from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
+from tdtools.programs.flow.ports import (
+    GEOMETRY_FIELDS,
+    MEM_FORMAT_16_BITS,
+    dma_field,
+    has_known_geometry,
+)
+from tdtools.programs.flow.trace import Access
+from tdtools.programs.program import Procedure, Program, Task, descriptor_of
 
-if TYPE_CHECKING:
-    from tdtools.programs.flow.trace import Access
-
-# Values of common.task_type, ne.op_mode, ne.nonlinear_mode, ne.kernel_format and PORT_mem_format.
-_POOL, _GAIN_OFFSET, _LAST_TASK_TYPE = 1, 4, 6
-_CONV, _MULTIPLY, _BYPASS = 0, 2, 4
-_LUT = 2
-_FP16 = 2
-_16_BITS = 2
-
-_FIELDS = (
-    "common.task_type",
-    "common.num_groups",
+# With any of these, a convolution might need fewer weights than a dense one, or none.
+_SPECIAL_FIELDS = (
     "common.unicast_enable",
     "common.elem_mult_mode",
-    "ne.op_mode",
     "ne.kernel_mode",
-    "ne.nonlinear_mode",
-    "ne.max_pool_enable",
-    "ne.kernel_format",
     "ne.passthrough_enable",
     "ne.group_kernel_reuse",
     "kernel_dma.master_group_reuse",
+)
+_COMPRESSION_FIELDS = (
     "ne.palette_enable",
     "ne.sparse_enable",
     "ne.sparse_binary",
     "kernel_dma.palette_enable",
     "kernel_dma.master_sparse",
 )
+TRAIT_FIELDS = (
+    *GEOMETRY_FIELDS,
+    *_SPECIAL_FIELDS,
+    *_COMPRESSION_FIELDS,
+    "ne.nonlinear_mode",
+    "ne.kernel_format",
+)
 
 
 class Traits(NamedTuple):
     """What the rules need to know of a task's operation."""
 
-    on_cores: bool
     is_dense_conv: bool
     uses_table: bool
     only_looks_up: bool
@@ -55,49 +53,29 @@ class Traits(NamedTuple):
     has_known_geometry: bool
 
 
-def traits_of(task: Task) -> Traits:
-    """Return a task's traits."""
-    return _traits(*task.get_many(_FIELDS))
-
-
-@lru_cache(1 << 10)
-def _traits(*values: int | None) -> Traits:
-    task_type, groups, unicast, elementwise, mode, unity, nonlinear, pools, *rest = values
-    kernel_format, passes_through, reuses, reuses_lanes, *packings = rest
-    # With any of these, a convolution might need fewer weights than a dense one, or none.
-    is_special = any((unity, unicast, elementwise, passes_through, reuses, reuses_lanes))
-    task_type = task_type or 0
-    on_cores = task_type == 0
-    if on_cores:
-        known = (mode or 0) in (_CONV, _MULTIPLY, _BYPASS) and (groups or 1) == 1 and not pools
-    else:
-        known = task_type != _POOL and task_type <= _LAST_TASK_TYPE
+@depends_on(TRAIT_FIELDS)
+def traits_of(task: Descriptor) -> Traits:
+    on_cores, is_known = not task.get("common.task_type"), has_known_geometry(task)
+    mode = task.label("ne.op_mode")
+    is_special = any(map(task.get, _SPECIAL_FIELDS))
+    uses_table = on_cores and task.label("ne.nonlinear_mode") == "lut"
+    has_plain_format = task.label("ne.kernel_format") in ("uint8", "int8", "fp16")
+    is_elementwise = (task.label("common.task_type") or "").startswith("elementwise")
     return Traits(
-        on_cores,
-        is_dense_conv=on_cores and known and mode == _CONV and not is_special,
-        uses_table=on_cores and nonlinear == _LUT,
-        only_looks_up=on_cores and nonlinear == _LUT and (mode == _BYPASS or bool(unity)),
-        packs_weights=on_cores and (any(packings) or (kernel_format or 0) > _FP16),
-        slides_window=known and task_type < _GAIN_OFFSET,
-        has_known_geometry=known,
+        is_dense_conv=on_cores and is_known and mode == "conv" and not is_special,
+        uses_table=uses_table,
+        only_looks_up=uses_table and (mode == "bypass" or bool(task.get("ne.kernel_mode"))),
+        packs_weights=not has_plain_format or any(map(task.get, _COMPRESSION_FIELDS)),
+        slides_window=is_known and (on_cores or is_elementwise),
+        has_known_geometry=is_known,
     )
-
-
-def dma_field(port: str, name: str) -> str:
-    """Return the full name of one of a port's DMA fields."""
-    return f"tile_dma_{port[:3]}.{port}_{name}"
-
-
-def l2_field(port: str, name: str) -> str:
-    """Return the full name of one of a port's L2 fields."""
-    return f"l2.{'result' if port == 'dst' else port}_{name}"
 
 
 def port_phrase(access: Access) -> str:
     """Return the start of a sentence about a port, such as "src1 reads"."""
-    return {"weights": "the lanes read", "dst": "dst writes"}.get(
-        access.port, f"{access.port} reads"
-    )
+    if access.port == "weights":
+        return "the lanes read"
+    return "dst writes" if access.port == "dst" else f"{access.port} reads"
 
 
 def state_tensors(program: Program) -> set[str]:
@@ -112,9 +90,12 @@ def state_tensors(program: Program) -> set[str]:
     }
 
 
-def doubtful_row_bytes(task: Task, access: Access) -> int:
+def uncertain_row_bytes(task: Task, access: Access) -> int:
     """Return how much shorter a row may be than its footprint says, if DRAM has 8-bit elements."""
-    if access.footprint is None or task.get(dma_field(access.port, "mem_format")) == _16_BITS:
+    if (
+        access.footprint is None
+        or task.get(dma_field(access.port, "mem_format")) == MEM_FORMAT_16_BITS
+    ):
         return 0
     return access.footprint.row_bytes // 2
 
@@ -126,7 +107,7 @@ def has_ended(program: Program, procedure: Procedure) -> bool:
     return program.container != "bare" or procedure.tasks[-1].get("header.next_pointer") == 0
 
 
-def procedures_stand_alone(program: Program) -> bool:
+def has_independent_procedures(program: Program) -> bool:
     """Return whether each procedure is a function, and no stage that prepares data for another."""
     if len(program.procedures) == 1:
         return True
@@ -136,13 +117,13 @@ def procedures_stand_alone(program: Program) -> bool:
 
 def count_partly_checked(program: Program) -> int:
     """Return the number of tasks on which some validity rule has to stay silent."""
-    if program.errors or not procedures_stand_alone(program):
+    if program.errors or not has_independent_procedures(program):
         return len(program.tasks)
     return sum(not _is_fully_checked(task) for task in program.tasks)
 
 
 def _is_fully_checked(task: Task) -> bool:
-    traits = traits_of(task)
+    traits = traits_of(descriptor_of(task))
     has_known_lanes = not traits.packs_weights if traits.is_dense_conv else traits.only_looks_up
     if not traits.has_known_geometry or (task.lanes and not has_known_lanes):
         return False

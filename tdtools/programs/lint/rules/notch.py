@@ -93,11 +93,8 @@ def _message(
     pieces: tuple[int, ...] | None,
     profile: notch.Profile,
 ) -> str:
-    size, laps, distance = (
-        estimate.worst.lane_bytes,
-        estimate.worst.laps,
-        estimate.worst.distance_lines,
-    )
+    worst = estimate.worst
+    size, laps, distance = worst.lane_bytes, worst.laps, worst.distance_lines
     side = f"{wording.count(abs(distance), 'line')} {'above' if distance > 0 else 'below'}"
     lanes = (
         f"{wording.channels(*channels)}: {wording.count(len(estimate.cores), 'lane')} of"

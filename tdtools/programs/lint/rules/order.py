@@ -1,20 +1,14 @@
 """Rules about the order of tasks: where a program ends, and how one task leads to the next."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import pairwise
 from math import prod
-from typing import TYPE_CHECKING
 
+from tdtools.programs.flow.ports import broadcast_fields
+from tdtools.programs.flow.trace import Access
 from tdtools.programs.lint.rule import Problem, rule
 from tdtools.programs.lint.rules.evidence import has_ended, traits_of
-from tdtools.programs.program import Program, Task
-
-if TYPE_CHECKING:
-    from tdtools.programs.flow.trace import Access
-
-_AXES = ("channel", "depth", "height", "width")
+from tdtools.programs.program import Program, Task, descriptor_of
 
 
 @rule("end-of-network", severity="error", scope="program", default=False)
@@ -117,7 +111,7 @@ def _chained_source(task: Task) -> Access | None:
 def _mismatch(before: Task, given: Access, after: Task, taken: Access) -> str | None:
     if given.offset == taken.offset and before.output_shape == after.input_shape:
         return None
-    if not (traits_of(before).has_known_geometry and traits_of(after).has_known_geometry):
+    if not all(traits_of(descriptor_of(task)).has_known_geometry for task in (before, after)):
         return None
     if given.offset != taken.offset:
         return (
@@ -130,7 +124,7 @@ def _mismatch(before: Task, given: Access, after: Task, taken: Access) -> str | 
         prod(size or 0 for size in (*shape, task.get("common.num_groups")))
         for task, shape in ((before, gives), (after, takes))
     ]
-    broadcasts = after.get_many(f"common.{taken.port}_broadcast_{axis}" for axis in _AXES)
+    broadcasts = map(after.get, broadcast_fields(taken.port).values())
     if all(counts) and counts[0] != counts[1] and not any(broadcasts):
         return (
             f"{taken.port} is chained as {takes}, but the task before gives {gives}."

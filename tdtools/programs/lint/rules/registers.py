@@ -3,20 +3,25 @@
 from collections.abc import Iterator
 
 from tdtools import wording
+from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
+from tdtools.programs.flow.ports import DRAM_LINE_BYTES, L2_LINE_BYTES, PORTS, dma_field, l2_field
 from tdtools.programs.lint.rule import Problem, rule
-from tdtools.programs.lint.rules.evidence import dma_field, l2_field
-from tdtools.programs.program import Program, Task
+from tdtools.programs.program import Program, Task, descriptor_of
 
 _PLACEMENT = ("base", "row_stride", "channel_stride", "depth_stride", "group_stride")
-_PORTS = ("src1", "src2", "dst")
-# Each register's unnamed bits, and its unit in bytes.
+# The unit in bytes of each register, by the name of its unnamed bits.
 _UNITS = {
-    **{f"{dma_field(port, name)}.unnamed": 64 for port in _PORTS for name in _PLACEMENT},
-    **{f"{l2_field(port, name)}.unnamed": 16 for port in _PORTS for name in _PLACEMENT},
-    **{f"kernel_dma.coeff_{name}.unnamed[{i}]": 64 for name in ("base", "size") for i in range(16)},
-    "kernel_dma.kernel_base.unnamed": 64,
+    **{
+        f"{dma_field(port, name)}.unnamed": DRAM_LINE_BYTES for port in PORTS for name in _PLACEMENT
+    },
+    **{f"{l2_field(port, name)}.unnamed": L2_LINE_BYTES for port in PORTS for name in _PLACEMENT},
+    **{
+        f"kernel_dma.coeff_{name}.unnamed[{core}]": DRAM_LINE_BYTES
+        for name in ("base", "size")
+        for core in range(16)
+    },
+    "kernel_dma.kernel_base.unnamed": DRAM_LINE_BYTES,
 }
-_UNNAMED = tuple(_UNITS)
 
 
 @rule("unknown-register", severity="warning", default=False)
@@ -56,9 +61,9 @@ def stray_bits(program: Program) -> Iterator[Problem]:
     Fix: Round the value up to a whole line, and lay the data out to match.
     """
     for task in program.tasks:
-        values = task.get_many(_UNNAMED)
-        for (name, unit), bits in zip(_UNITS.items(), values, strict=True) if any(values) else ():
-            if bits and (bits % unit or program.target == "h13"):
+        for name, bits in _unnamed_bits(descriptor_of(task)).items():
+            unit = _UNITS[name]
+            if bits % unit or program.target == "h13":
                 register = name.replace(".unnamed", "")
                 advice = f"a multiple of {unit}" if bits % unit else "less than 2 MiB"
                 yield Problem(
@@ -66,3 +71,8 @@ def stray_bits(program: Program) -> Iterator[Problem]:
                     data={"field": register, "bits": bits},
                     task=task.index,
                 )
+
+
+@depends_on(_UNITS)
+def _unnamed_bits(task: Descriptor) -> dict[str, int]:
+    return {name: bits for name in _UNITS if (bits := task.get(name))}

@@ -1,22 +1,27 @@
 """The rule about a task's dimensions."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 from tdtools import wording
+from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
 from tdtools.programs.lint.rule import Problem, rule
-from tdtools.programs.lint.rules.evidence import traits_of
-from tdtools.programs.program import Task
+from tdtools.programs.lint.rules.evidence import TRAIT_FIELDS, traits_of
+from tdtools.programs.operations import SIZE_FIELDS, UPSAMPLE_FIELDS, upsamples
+from tdtools.programs.program import Task, descriptor_of
 
-_AXES = ("channels", "depth", "height", "width")
 _COUNTS = (
-    *(f"common.{side}_{axis}" for side in ("in", "out") for axis in _AXES),
-    *(f"common.kernel_{axis}" for axis in _AXES[1:]),
+    *SIZE_FIELDS,
+    *(f"common.kernel_{axis}" for axis in ("depth", "height", "width")),
     *(f"common.stride_{axis}" for axis in "xyz"),
     "common.num_groups",
 )
-_UPSAMPLING = ("common.upsample_x", "common.upsample_y")
-_FIELDS = (*_COUNTS, *_UPSAMPLING, "common.pad_left", "common.pad_top", "tile_dma_src.texture_mode")
+_FIELDS = (
+    *_COUNTS,
+    *UPSAMPLE_FIELDS,
+    "common.pad_left",
+    "common.pad_top",
+    "tile_dma_src.texture_mode",
+)
 
 
 @rule("bad-shape", severity="error", default=False)
@@ -36,30 +41,24 @@ def bad_shape(task: Task) -> Iterator[Problem]:
     Fix: Give every count a value of 1 or more, and make each output size equal to
     (input + padding - kernel) / stride + 1, rounded down.
     """
-    zeros, windows = _shape_problems(task.get_many(_FIELDS))
-    if zeros:
-        yield zeros
-    elif windows and traits_of(task).slides_window:
-        yield from windows
+    yield from _shape_problems(descriptor_of(task))
 
 
-@lru_cache(1 << 12)
-def _shape_problems(numbers: tuple[int | None, ...]) -> tuple[Problem | None, list[Problem]]:
-    """Return the error about counts of 0, if there is one, or else the warnings about windows."""
-    values = dict(zip(_FIELDS, numbers, strict=True))
-    if zeros := [name for name in _COUNTS if values[name] == 0]:
+@depends_on([*_FIELDS, *TRAIT_FIELDS])
+def _shape_problems(task: Descriptor) -> list[Problem]:
+    if zeros := [name for name in _COUNTS if task.get(name) == 0]:
         message = f"{wording.listing(zeros)} must be 1 or more, not 0."
-        return Problem(message, data={"fields": zeros}), []
+        return [Problem(message, data={"fields": zeros})]
+    windows = _window(task, "width", "x", "left"), _window(task, "height", "y", "top")
     # A task that resamples its source may size its output in another way.
-    if values["tile_dma_src.texture_mode"] or any((values[name] or 1) > 1 for name in _UPSAMPLING):
-        return None, []
-    windows = _window(values, "width", "x", "left"), _window(values, "height", "y", "top")
-    return None, [problem for problem in windows if problem]
+    if not any(windows) or task.get("tile_dma_src.texture_mode") or upsamples(task):
+        return []
+    return list(filter(None, windows)) if traits_of(task).slides_window else []
 
 
-def _window(values: dict[str, int | None], axis: str, letter: str, side: str) -> Problem | None:
+def _window(task: Descriptor, axis: str, letter: str, side: str) -> Problem | None:
     names = f"in_{axis}", f"out_{axis}", f"kernel_{axis}", f"stride_{letter}", f"pad_{side}"
-    known = [number for name in names if (number := values[f"common.{name}"]) is not None]
+    known = [number for name in names if (number := task.get(f"common.{name}")) is not None]
     if len(known) < len(names):
         return None
     size, output, kernel, stride, padding = known

@@ -6,33 +6,31 @@ from itertools import pairwise
 from math import prod
 
 from tdtools import wording
+from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
 from tdtools.programs.lint.rule import Problem, rule
-from tdtools.programs.lint.rules.evidence import traits_of
-from tdtools.programs.operations import Lane
-from tdtools.programs.program import Task
+from tdtools.programs.lint.rules.evidence import TRAIT_FIELDS, traits_of
+from tdtools.programs.operations import UPSAMPLE_FIELDS, Lane, lane_cores, lane_span, upsamples
+from tdtools.programs.program import Task, descriptor_of
 
-_FP16 = 2
-_KERNEL = (
-    "ne.kernel_format",
+_KERNEL_SIZES = (
     "common.in_channels",
     "common.out_channels",
     "common.kernel_width",
     "common.kernel_height",
-    # With any of the rest, the lanes may hold the kernel in another form, or only its first part.
-    "common.upsample_x",
-    "common.upsample_y",
+)
+# With any of these, the lanes may hold the kernel in another form, or only its first part.
+_KERNEL_FORMS = (
+    *UPSAMPLE_FIELDS,
     "common.winograd_1d",
     "kernel_dma.aligned_coeff_size",
     "kernel_dma.kernel_ocg_stride",
 )
-_CORES = (
-    "common.task_type",
+_CORE_FIELDS = (
     "common.active_cores",
-    "header.core_enable",
-    "common.out_channels",
     "common.fill_lower_cores",
-    "common.upsample_x",
-    "common.upsample_y",
+    "common.out_channels",
+    "header.core_enable",
+    "kernel_dma.coeff_enable",
 )
 
 
@@ -55,7 +53,7 @@ def kernel_dma_out_of_bounds(task: Task) -> Iterator[Problem]:
     if not lanes or (location := task.weight_location) is None:
         return
     section, offset = location
-    excess = offset + _reach(lanes) - section.size
+    excess = offset + lane_span(lanes)[1] - section.size
     if excess > 0:
         cores = [lane.core for lane in lanes if offset + lane.base + lane.size > section.size]
         layer = wording.channels(task.input_shape.channels, task.output_shape.channels)
@@ -65,11 +63,6 @@ def kernel_dma_out_of_bounds(task: Task) -> Iterator[Problem]:
             " damaged or edited, or tdtools misreads it: compile it again.",
             data={"lanes": cores, "section": str(section), "excess_bytes": excess},
         )
-
-
-@lru_cache(1 << 12)
-def _reach(lanes: tuple[Lane, ...]) -> int:
-    return max(lane.base + lane.size for lane in lanes)
 
 
 @rule("missing-weights", severity="error", default=False)
@@ -90,18 +83,21 @@ def missing_weights(task: Task) -> Iterator[Problem]:
     core's output channels, rounded up to 64.
     """
     if not task.lanes:
-        traits = traits_of(task)
-        if traits.is_dense_conv or (traits.uses_table and not task.get("kernel_dma.lut_enable")):
-            need = (
-                "a convolution needs weights"
-                if traits.is_dense_conv
-                else "the activation needs a look-up table"
-            )
-            yield Problem(f"{need}, but no lane is active. Set kernel_dma.coeff_enable.")
+        traits = traits_of(descriptor_of(task))
+        advice = "but no lane is active. Set kernel_dma.coeff_enable."
+        if traits.is_dense_conv:
+            yield Problem(f"a convolution needs weights, {advice}")
+        elif traits.uses_table and not task.get("kernel_dma.lut_enable"):
+            yield Problem(f"the activation needs a look-up table, {advice}")
         return
-    needed, (held, smallest) = _kernel_bytes(*task.get_many(_KERNEL)), _lane_bytes(task.lanes)
+    needed = _kernel_bytes(descriptor_of(task))
+    held, smallest = _lane_bytes(task.lanes)
     size_field = f"kernel_dma.coeff_size[{smallest.core}]"
-    if held < needed and (traits := traits_of(task)).is_dense_conv and not traits.packs_weights:
+    if (
+        held < needed
+        and (traits := traits_of(descriptor_of(task))).is_dense_conv
+        and not traits.packs_weights
+    ):
         layer = wording.channels(task.input_shape.channels, task.output_shape.channels)
         suspect = "kernel_dma.coeff_enable, coeff_size and the channel counts"
         if smallest.size * len(task.lanes) < held:
@@ -115,14 +111,18 @@ def missing_weights(task: Task) -> Iterator[Problem]:
         yield Problem(f"lane {smallest.core} is active, but {size_field} is 0. Give it a size.")
 
 
-@lru_cache(1 << 12)
-def _kernel_bytes(kernel_format: int | None, *values: int | None) -> int:
+@depends_on([*_KERNEL_SIZES, *_KERNEL_FORMS, "ne.kernel_format"])
+def _kernel_bytes(task: Descriptor) -> int:
     """Return the least that a dense convolution's weights can take, or 0 if that is not known."""
-    *sizes, upsample_x, upsample_y, winograd, aligned_size, step = (value or 0 for value in values)
-    needed = prod(sizes) * (2 if kernel_format == _FP16 else 1)
-    if max(upsample_x, upsample_y) > 1 or winograd or aligned_size or 0 < step < needed:
+    if (
+        upsamples(task)
+        or task.get("common.winograd_1d")
+        or task.get("kernel_dma.aligned_coeff_size")
+    ):
         return 0
-    return needed
+    weights = prod(task.get(name) or 0 for name in _KERNEL_SIZES)
+    needed = weights * (2 if task.label("ne.kernel_format") == "fp16" else 1)
+    return 0 if 0 < (task.get("kernel_dma.kernel_ocg_stride") or 0) < needed else needed
 
 
 @lru_cache(1 << 12)
@@ -145,7 +145,7 @@ def overlapping_lanes(task: Task) -> Iterator[Problem]:
     Fix: Start each lane's kernel_dma.coeff_base where the lane before it ends.
     """
     for first, second in _overlaps(task.lanes) if task.lanes else ():
-        if first.base != second.base or traits_of(task).is_dense_conv:
+        if first.base != second.base or traits_of(descriptor_of(task)).is_dense_conv:
             yield Problem(
                 f"lane {second.core} starts at {second.base:#x}, but lane {first.core} reads"
                 f" from {first.base:#x} to {first.base + first.size:#x}. Check"
@@ -176,22 +176,29 @@ def core_mismatch(task: Task) -> Iterator[Problem]:
     Fix: Set active_cores to the base-2 logarithm of the cores in use, core_enable to one more,
     and enable a lane for each core that has an output channel.
     """
-    task_type, log2_cores, enabled, channels, fills_lower, *upsampling = task.get_many(_CORES)
+    yield from _core_problems(descriptor_of(task))
+
+
+@depends_on([*_CORE_FIELDS, *UPSAMPLE_FIELDS, *TRAIT_FIELDS])
+def _core_problems(task: Descriptor) -> list[Problem]:
+    log2_cores, enabled = task.get("common.active_cores"), task.get("header.core_enable")
     if log2_cores is None:
-        return
-    expected = 0 if task_type else log2_cores + 1
+        return []
+    problems = []
+    expected = 0 if task.get("common.task_type") else log2_cores + 1
     if enabled not in (None, expected) and traits_of(task).has_known_geometry:
         cause = f"common.active_cores is {log2_cores}" if expected else "this is no ne task"
-        yield Problem(f"header.core_enable is {enabled}, but {cause}. Set it to {expected}.")
-    lanes, count = task.lanes, min(1 << log2_cores, channels or 0)
-    if not lanes or not count or len(lanes) == count == lanes[-1].core + 1:
-        return
-    shares_differently = fills_lower or any((factor or 1) > 1 for factor in upsampling)
+        message = f"header.core_enable is {enabled}, but {cause}. Set it to {expected}."
+        problems.append(Problem(message))
+    cores, count = lane_cores(task), min(1 << log2_cores, task.get("common.out_channels") or 0)
+    if not cores or not count or cores == tuple(range(count)):
+        return problems
+    shares_differently = task.get("common.fill_lower_cores") or upsamples(task)
     if traits_of(task).is_dense_conv and not shares_differently:
-        cores = [lane.core for lane in lanes]
-        yield Problem(
+        message = (
             f"the task uses {wording.count(count, 'core')} from core 0, but has lanes for"
             f" core{'s' * (len(cores) > 1)} {wording.ranges(cores)}."
-            " Check kernel_dma.coeff_enable and common.active_cores.",
-            data={"lanes": cores, "cores": count},
+            " Check kernel_dma.coeff_enable and common.active_cores."
         )
+        problems.append(Problem(message, data={"lanes": list(cores), "cores": count}))
+    return problems
