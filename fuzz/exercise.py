@@ -14,6 +14,7 @@ from tdtools.programs.lint.rules import builtin_rules
 from tdtools.programs.program import totals_of
 from tdtools.programs.registers.catalog import catalog
 from tdtools.programs.show import dump, info, tasks
+from tdtools.programs.show.listing import Listing
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 TARGETS = list(catalog().targets)
@@ -58,7 +59,7 @@ def check_views(program, result):
     views = (
         diff_text(result),
         info.info_text(totals_of(program)),
-        tasks.tasks_text(program, some, flow=True),
+        tasks.tasks_text(Listing(program, some), flow=True),
     )
     for lines in (*views, dump.fields_text(program, some, None)):
         write_lines(lines, out)

@@ -1,4 +1,4 @@
-"""Lays charts out in percent, so that a plot stretches to any width and its text does not."""
+"""Chart layout in percent, so that a plot stretches to any width and its text does not."""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count
@@ -7,14 +7,14 @@ from typing import NamedTuple
 ZONES = {"clear": "clear", "near": "inside the notch", "on": "on the notch"}
 _MAX_TICKS = 6
 # Dots closer than this, in percent of the plot, would hide each other.
-_FINEST_CELL = 0.4
-_THINNEST_BAND = 1.6
+_MIN_CELL = 0.4
+_MIN_BAND_WIDTH = 1.6
 # The styles of dots, in the order of drawing. Only the zones of the notch get a legend.
 _STYLES = ("value", "exception", *ZONES)
 
 
-class Axis(NamedTuple):
-    """An axis has its ticks at round multiples of `unit`."""
+class ChartAxis(NamedTuple):
+    """An axis whose ticks are at round multiples of `unit`."""
 
     title: str
     low: float
@@ -34,12 +34,12 @@ class Axis(NamedTuple):
     def band(self, low: float, high: float) -> tuple[float, float]:
         """Return a band's start and its width, which is never too thin to see."""
         start, end = max(self.percent(low), 0), min(self.percent(high), 100)
-        width = max(end - start, _THINNEST_BAND)
+        width = max(end - start, _MIN_BAND_WIDTH)
         return round((start + end - width) / 2, 2), round(width, 2)
 
 
 class Point(NamedTuple):
-    """A point's `style` is a key of ZONES, or else "value" or "exception"."""
+    """A data point. Its `style` is a key of ZONES, "value" or "exception"."""
 
     x: float
     y: float
@@ -48,11 +48,11 @@ class Point(NamedTuple):
 
 
 class Chart(NamedTuple):
-    """A chart is in percent from the bottom left. `merged` points share another's dot."""
+    """A chart in percent from the bottom left. `merged` counts the points that share a dot."""
 
     title: str
-    x: Axis
-    y: Axis
+    x: ChartAxis
+    y: ChartAxis
     dots: Sequence[Point]
     merged: int
     curve: Sequence[tuple[float, float]]
@@ -65,26 +65,26 @@ class Chart(NamedTuple):
         return {style: meaning for style, meaning in ZONES.items() if style in used}
 
 
-def around(title: str, values: Iterable[float], label: Callable[[int], str] = str) -> Axis:
+def around(title: str, values: Iterable[float], label: Callable[[int], str] = str) -> ChartAxis:
     """Return an axis for these values, with a margin so that no dot sits on its end."""
     ordered = sorted(values)
     margin = (ordered[-1] - ordered[0]) / 25 or 0.5
-    return Axis(title, ordered[0] - margin, ordered[-1] + margin, label)
+    return ChartAxis(title, ordered[0] - margin, ordered[-1] + margin, label)
 
 
 def chart(
     title: str,
-    x: Axis,
-    y: Axis,
+    x: ChartAxis,
+    y: ChartAxis,
     points: Sequence[Point],
-    most_dots: int,
+    max_dots: int,
     *,
     curve: Iterable[tuple[float, float]] = (),
     x_bands: Iterable[tuple[float, float]] = (),
     y_bands: Iterable[tuple[float, float]] = (),
 ) -> Chart:
     placed = [Point(x.percent(p.x), y.percent(p.y), p.style, p.title) for p in points]
-    dots = sorted(_thinned(placed, most_dots), key=lambda dot: _STYLES.index(dot.style))
+    dots = sorted(_thinned(placed, max_dots), key=lambda dot: _STYLES.index(dot.style))
     return Chart(
         title,
         x,
@@ -97,10 +97,10 @@ def chart(
     )
 
 
-def _thinned(dots: Sequence[Point], most: int) -> Sequence[Point]:
+def _thinned(dots: Sequence[Point], max_dots: int) -> Sequence[Point]:
     """Return one dot per style and cell of a grid, so that a lone finding is never dropped."""
-    cell = _FINEST_CELL
-    while len(dots) > max(most, len(ZONES)):
+    cell = _MIN_CELL
+    while len(dots) > max(max_dots, len(ZONES)):
         dots = list({(dot.x // cell, dot.y // cell, dot.style): dot for dot in dots}.values())
         cell *= 1.5
     return dots

@@ -1,4 +1,4 @@
-"""Fills a template. All pages leave through `render`, which keeps text text and the page small."""
+"""HTML pages. `render` makes all of them, escapes their text and limits their size."""
 
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,10 +14,10 @@ from tdtools.output.terminal import printable
 
 Item = TypeVar("Item")
 
-MAX_BYTES = 1_900_000
+MAX_PAGE_BYTES = 1_900_000
 _TEMPLATES = Path(__file__).with_name("templates")
 _MAX_ROWS = 2048
-_LONGEST_TEXT = 600
+_MAX_TEXT_LENGTH = 600
 
 
 class Excerpt(NamedTuple, Generic[Item]):
@@ -34,10 +34,10 @@ class Tile(NamedTuple):
     label: str
 
 
-def excerpt(items: Iterable[Item], most: int) -> Excerpt[Item]:
-    """Return the first `most` items, but at least one, and the count of the others."""
+def excerpt(items: Iterable[Item], limit: int) -> Excerpt[Item]:
+    """Return the first `limit` items, but at least one, and the count of the others."""
     everything = list(items)
-    shown = everything[: max(most, 1)]
+    shown = everything[: max(limit, 1)]
     return Excerpt(shown, len(everything) - len(shown))
 
 
@@ -65,7 +65,7 @@ def render(template: Path, contents: Callable[[int], Mapping[str, Any]]) -> str:
         page = environment.get_template(template.name).render(**assets, **contents(budget))
         # ASCII survives whatever encoding standard output has.
         page = page.encode("ascii", "xmlcharrefreplace").decode()
-        if len(page) <= MAX_BYTES or budget == 1:
+        if len(page) <= MAX_PAGE_BYTES or budget == 1:
             return page
         budget //= 2
 
@@ -75,9 +75,9 @@ def _asset(name: str) -> Markup:
 
 
 def _as_text(value: object) -> object:
-    """Spell out control characters and cut endless names short, which autoescaping does not."""
+    """Escape control characters and truncate long text, which autoescaping does not."""
     if isinstance(value, Markup) or not isinstance(value, str):
         return value
-    rest = len(value) - _LONGEST_TEXT
+    rest = len(value) - _MAX_TEXT_LENGTH
     cut = f"… ({wording.count(rest, 'more character')})" if rest > 0 else ""
-    return printable(value[:_LONGEST_TEXT]) + cut
+    return printable(value[:_MAX_TEXT_LENGTH]) + cut

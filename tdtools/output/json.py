@@ -7,8 +7,13 @@ from typing import Any, TextIO
 FORMAT_VERSION = 1
 
 
-class Encoded(str):
+class RawJson(str):
     """An item of a streamed array that a view has already encoded as JSON, to save time."""
+
+
+def json_members(values: Mapping[str, Any]) -> str:
+    """Return an object as JSON without its braces, to be joined into an `RawJson`."""
+    return json.dumps(values)[1:-1] if values else ""
 
 
 def write_json(document: Mapping[str, Any], stream: TextIO) -> None:
@@ -19,7 +24,7 @@ def write_json(document: Mapping[str, Any], stream: TextIO) -> None:
         if isinstance(value, Iterator):
             stream.write("[")
             for position, item in enumerate(value):
-                text = item if isinstance(item, Encoded) else json.dumps(item)
+                text = item if isinstance(item, RawJson) else json.dumps(item)
                 stream.write(f"{',' if position else ''}\n  {text}")
             stream.write("]")
         else:

@@ -1,4 +1,4 @@
-"""Lines of text for a terminal. All of them leave through `write_lines`, which keeps text text."""
+"""Lines of text for a terminal. `write_lines` prints all of them, and escapes their text."""
 
 import os
 import shutil
@@ -14,8 +14,8 @@ _CODES = {
     "note": "36",
     "good": "32",
 }
-_WIDEST_COLUMN = 60
-_WIDEST_PARAGRAPH = 100
+_MAX_COLUMN_WIDTH = 60
+_MAX_PARAGRAPH_WIDTH = 100
 
 
 class Styled(NamedTuple):
@@ -26,7 +26,7 @@ class Styled(NamedTuple):
 
 
 class Rendered(NamedTuple):
-    """Whole lines that a view has already made printable, painted and ended, to save time."""
+    """Whole lines that a view has already escaped, coloured and terminated, to save time."""
 
     text: str
 
@@ -70,8 +70,8 @@ def write_lines(lines: Iterable[Line], stream: TextIO) -> None:
 
 
 def column_width(lengths: Iterable[int]) -> int:
-    """Return the width of a column. A cell too long to align the others to is left to overhang."""
-    return max((length for length in lengths if length <= _WIDEST_COLUMN), default=0)
+    """Return the width of a column. Very long cells do not count, and overflow it."""
+    return max((length for length in lengths if length <= _MAX_COLUMN_WIDTH), default=0)
 
 
 def table(
@@ -84,14 +84,14 @@ def table(
     widths: dict[int, int] = {}
     for row in rows:
         for column, cell in enumerate(row):
-            size = len(text_of(cell))
-            overhangs = column == len(row) - 1 and column not in right
-            if size > widths.get(column, 0) and size <= _WIDEST_COLUMN and not overhangs:
+            size = len(plain_text(cell))
+            overflows = column == len(row) - 1 and column not in right
+            if size > widths.get(column, 0) and size <= _MAX_COLUMN_WIDTH and not overflows:
                 widths[column] = size
     for row in rows:
         line: list[Span] = [indent]
         for column, cell in enumerate(row):
-            padding = " " * (widths.get(column, 0) - len(text_of(cell)))
+            padding = " " * (widths.get(column, 0) - len(plain_text(cell)))
             line += [padding, cell, "  "] if column in right else [cell, padding + "  "]
         yield line
 
@@ -99,8 +99,8 @@ def table(
 def titled_table(title: Styled, rows: Sequence[Sequence[Span]]) -> Iterator[Line]:
     """Yield an indented table, with the title in the blank start of its first row if it fits."""
     first, *rest = table(rows, indent="  ")
-    filled = next((n for n, span in enumerate(first) if text_of(span).strip()), 0)
-    gap = sum(len(text_of(span)) for span in first[:filled]) - len(text_of(title))
+    filled = next((n for n, span in enumerate(first) if plain_text(span).strip()), 0)
+    gap = sum(len(plain_text(span)) for span in first[:filled]) - len(plain_text(title))
     if gap >= 2:
         yield [title, " " * gap, *first[filled:]]
     else:
@@ -116,7 +116,7 @@ def headings(*names: str) -> list[Span]:
 
 def paragraph(text: str, indent: str = "") -> list[str]:
     """Return text as lines that fit the terminal, if there is one."""
-    width = min(shutil.get_terminal_size((_WIDEST_PARAGRAPH, 0)).columns, _WIDEST_PARAGRAPH)
+    width = min(shutil.get_terminal_size((_MAX_PARAGRAPH_WIDTH, 0)).columns, _MAX_PARAGRAPH_WIDTH)
     return textwrap.wrap(
         printable(text),
         max(width, 40),
@@ -127,6 +127,6 @@ def paragraph(text: str, indent: str = "") -> list[str]:
     )
 
 
-def text_of(span: Span) -> str:
+def plain_text(span: Span) -> str:
     """Return a span's text as it is printed, without its style."""
     return printable(span if isinstance(span, str) else span.text)

@@ -8,7 +8,7 @@ from tdtools.cli.common import ChipOption, ReportFormatOption
 from tdtools.cli.programs import FieldOption, RawOption, SchemaOption
 from tdtools.errors import UsageError
 from tdtools.files import STDIN
-from tdtools.programs.diff.compare import Diff, Options, compare
+from tdtools.programs.diff.compare import Diff, DiffOptions, compare_programs
 from tdtools.programs.diff.report import diff_json, diff_text
 from tdtools.programs.load import load_partial
 from tdtools.programs.selection import unmatched
@@ -65,13 +65,13 @@ def run(
     programs = [
         load_partial(path, raw=raw, schema=overlays or (), raw_if_bare=True) for path in paths
     ]
-    options = Options(
+    options = DiffOptions(
         common.split_commas(fields), common.split_commas(ignore), everything, profile, weights
     )
     for complaint in unmatched(programs, options.ignore):
         common.warn(f"--ignore: {complaint}")
     if spec is None:
-        result = compare(programs, options)
+        result = compare_programs(programs, options)
         common.show(_diff_view(result, output))
     else:
         from tdtools.programs.diff.sweep import sweep

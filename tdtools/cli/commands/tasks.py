@@ -2,7 +2,9 @@ from typing import Annotated, Literal
 
 import typer
 
+from tdtools import notch
 from tdtools.cli import common
+from tdtools.cli.common import ChipOption
 from tdtools.cli.programs import (
     FileArgument,
     RawOption,
@@ -12,6 +14,7 @@ from tdtools.cli.programs import (
     open_program,
 )
 from tdtools.programs.selection import tasks_in
+from tdtools.programs.show.listing import Listing
 from tdtools.programs.show.tasks import tasks_dot, tasks_json, tasks_text
 
 
@@ -21,6 +24,7 @@ def run(
     flow: Annotated[
         bool, typer.Option("--flow", help="Show what each task reads and writes, and who wrote it.")
     ] = False,
+    chip: ChipOption = None,
     raw: RawOption = None,
     overlays: SchemaOption = None,
     output: Annotated[
@@ -29,12 +33,13 @@ def run(
     ] = "text",
 ) -> None:
     """List the tasks: operation, shapes, weights, the notch and the flow of data."""
+    profile = notch.profile_for(chip) if chip else None
     program = open_program(path, raw, overlays)
-    tasks = tasks_in(program, ranges or ())
+    listing = Listing(program, tasks_in(program, ranges or ()), profile)
     if output == "dot":
-        common.show(tasks_dot(program, tasks))
+        common.show(tasks_dot(listing))
     elif output == "json":
-        common.show(tasks_json(program, tasks, flow=flow))
+        common.show(tasks_json(listing, flow=flow))
     else:
-        common.show(tasks_text(program, tasks, flow=flow))
+        common.show(tasks_text(listing, flow=flow))
     finish(program)

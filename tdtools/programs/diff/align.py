@@ -17,101 +17,36 @@ from tdtools.programs.program import Program, Task, descriptor_of
 _MAX_PIECES = 256
 # How many changed or inserted layers may lie just before a split, on each side; nearest first.
 _SKIPS = sorted(product(range(4), repeat=2), key=sum)
+# A longest common subsequence takes a bit of memory for each pair of tasks.
+_MAX_SUBSEQUENCE_CELLS = 1 << 28
+
+# One task per program, or None where a program lacks it.
+Row = tuple[Task | None, ...]
 
 
-class Split(NamedTuple):
-    """The channels of `pieces` along `axis` add up to those of `whole`."""
+class TaskSplit(NamedTuple):
+    """A layer and its pieces, whose channels along `axis` add up to the layer's."""
 
     whole: Task
     pieces: tuple[Task, ...]
     axis: Axis
 
 
-def find_splits(
-    ours: Sequence[Task], theirs: Sequence[Task], pairs: Sequence[tuple[int, int]]
-) -> Iterator[tuple[range, range, Split]]:
-    """Yield the splits among two lists of layers, with the positions that each covers in both.
-
-    `pairs` aligns the layers of equal shape, but may take a piece for a neighbour that has its
-    shape. So both lists are walked in step, and `pairs` only finds the step again when it is lost.
-    """
-    sides = ours, theirs
-    signatures = [[signature_of(descriptor_of(task)) for task in side] for side in sides]
-    paired = [{pair[side] for pair in pairs} for side in (0, 1)]
-    anchors = iter([*pairs, (len(ours), len(theirs))])
-
-    def split_at(at: tuple[int, int]) -> tuple[range, range, Split] | None:
-        for whole, cut in ((0, 1), (1, 0)):
-            if at[whole] in paired[whole]:
-                continue
-            if found := _pieces(signatures[whole][at[whole]], signatures[cut], at[cut]):
-                span, axis = found
-                spans = {whole: range(at[whole], at[whole] + 1), cut: span}
-                pieces = tuple(sides[cut][span.start : span.stop])
-                return spans[0], spans[1], Split(sides[whole][at[whole]], pieces, axis)
-        return None
-
-    i = j = 0
-    anchor = next(anchors)
-    while i < len(ours) and j < len(theirs):
-        if signatures[0][i] == signatures[1][j]:
-            i, j = i + 1, j + 1
-            continue
-        while anchor[0] < i or anchor[1] < j or anchor == (i, j):
-            anchor = next(anchors)
-        last = min(anchor[0], len(ours) - 1), min(anchor[1], len(theirs) - 1)
-        near = ((i + a, j + b) for a, b in _SKIPS if i + a <= last[0] and j + b <= last[1])
-        if found := next(filter(None, map(split_at, near)), None):
-            yield found
-            i, j = found[0].stop, found[1].stop
-        else:
-            i, j = anchor
-
-
-def _pieces(
-    whole: Signature, candidates: Sequence[Signature], start: int
-) -> tuple[range, Axis] | None:
-    """Return the candidates from `start` on that make up `whole`, if two or more do."""
-    channels = whole.input.channels, whole.output.channels
-    axis: Axis = "out" if candidates[start].input.channels == channels[0] else "in"
-    cut, kept = (1, 0) if axis == "out" else (0, 1)
-    missing = channels[cut] or 0
-    for position in range(start, min(start + _MAX_PIECES, len(candidates))):
-        piece = candidates[position]
-        sizes = piece.input.channels, piece.output.channels
-        missing -= sizes[cut] or 0
-        if sizes[kept] != channels[kept] or missing < 0 or _shared(piece) != _shared(whole):
-            return None
-        if missing == 0:
-            return (range(start, position + 1), axis) if position > start else None
-    return None
-
-
-def _shared(layer: Signature) -> object:
-    """Return what pieces share with their whole. An activation may move to their sum."""
-    return layer.operator, layer.input[1:], layer.output[1:], layer.weight_format
-
-
-# One task per program, or None where a program lacks it.
-Row = tuple[Task | None, ...]
-
-# A longest common subsequence takes a bit of memory for each pair of tasks.
-_SUBSEQUENCE_CELLS = 1 << 28
-
-
 class Match(NamedTuple):
-    """These positions on both sides pair one to one, unless they are a split."""
+    """Positions on both sides that pair one to one, or that hold a split."""
 
     ours: range
     theirs: range
-    split: Split | None = None
+    split: TaskSplit | None = None
 
 
 Key = Callable[[Task], Hashable]
 Stage = Callable[[Sequence[Task], Sequence[Task]], Iterable[Match]]
 
 
-def align(programs: Sequence[Program], kind: Key, is_sweep: bool) -> tuple[list[Row], list[Split]]:
+def align(
+    programs: Sequence[Program], kind: Key, is_sweep: bool
+) -> tuple[list[Row], list[TaskSplit]]:
     """Return rows that hold every task once, and the splits. Equal tasks are of one `kind`.
 
     Each program is aligned with the rows of those before it.
@@ -124,7 +59,7 @@ def align(programs: Sequence[Program], kind: Key, is_sweep: bool) -> tuple[list[
         _by_position,
     ]
     rows: list[Row] = []
-    splits: list[Split] = []
+    splits: list[TaskSplit] = []
     for first, *others in _same_procedures(programs):
         merged: list[Row] = [(task,) for task in first]
         for width, tasks in enumerate(others, 1):
@@ -144,7 +79,7 @@ def _have_same_operations(programs: Sequence[Program]) -> bool:
 
 
 def _same_procedures(programs: Sequence[Program]) -> list[list[Sequence[Task]]]:
-    """Pair procedures by name, and a last one left in each: `net` is another compiler's `main`."""
+    """Pair procedures by name. If each program has one left over, as `net` and `main`, pair it."""
     named = [{each.name: each.tasks for each in program.procedures} for program in programs]
     shared = [name for name in named[0] if all(name in procedures for procedures in named)]
     if all(len(procedures) == len(shared) + 1 for procedures in named):
@@ -200,7 +135,7 @@ def _by_key(key: Key, ours: Sequence[Task], theirs: Sequence[Task]) -> Iterator[
     # where a longest common subsequence would slide the whole run. Its time grows with the edits.
     i = j = 0
     for block in Levenshtein.editops(a, b, score_hint=64).as_matching_blocks():
-        if 1 < (block.a - i) * (block.b - j) <= _SUBSEQUENCE_CELLS:
+        if 1 < (block.a - i) * (block.b - j) <= _MAX_SUBSEQUENCE_CELLS:
             # Substitutions may have passed over equal tasks.
             for inner in LCSseq.editops(a[i : block.a], b[j : block.b]).as_matching_blocks()[:-1]:
                 yield _run(i + inner.a, j + inner.b, inner.size)
@@ -216,9 +151,74 @@ def _by_split(ours: Sequence[Task], theirs: Sequence[Task]) -> Iterator[Match]:
     layers = [ours[at] for at in positions[0]], [theirs[at] for at in positions[1]]
     matches = _by_key(_operation_and_shapes, *layers)
     pairs = [pair for match in matches for pair in zip(match.ours, match.theirs, strict=True)]
-    for *spans, split in find_splits(*layers, pairs):
+    for *spans, split in _find_splits(*layers, pairs):
         a, b = (range(at[s[0]], at[s[-1]] + 1) for at, s in zip(positions, spans, strict=True))
         yield Match(a, b, split)
+
+
+def _find_splits(
+    ours: Sequence[Task], theirs: Sequence[Task], pairs: Sequence[tuple[int, int]]
+) -> Iterator[tuple[range, range, TaskSplit]]:
+    """Yield the splits among two lists of layers, with the positions that each covers in both.
+
+    `pairs` aligns the layers of equal shape, but may take a piece for a neighbour that has its
+    shape. So both lists are walked together, and `pairs` is used only to resynchronise them.
+    """
+    sides = ours, theirs
+    signatures = [[signature_of(descriptor_of(task)) for task in side] for side in sides]
+    paired = [{pair[side] for pair in pairs} for side in (0, 1)]
+    anchors = iter([*pairs, (len(ours), len(theirs))])
+
+    def split_at(at: tuple[int, int]) -> tuple[range, range, TaskSplit] | None:
+        for whole, cut in ((0, 1), (1, 0)):
+            if at[whole] in paired[whole]:
+                continue
+            if found := _pieces(signatures[whole][at[whole]], signatures[cut], at[cut]):
+                span, axis = found
+                spans = {whole: range(at[whole], at[whole] + 1), cut: span}
+                pieces = tuple(sides[cut][span.start : span.stop])
+                return spans[0], spans[1], TaskSplit(sides[whole][at[whole]], pieces, axis)
+        return None
+
+    i = j = 0
+    anchor = next(anchors)
+    while i < len(ours) and j < len(theirs):
+        if signatures[0][i] == signatures[1][j]:
+            i, j = i + 1, j + 1
+            continue
+        while anchor[0] < i or anchor[1] < j or anchor == (i, j):
+            anchor = next(anchors)
+        last = min(anchor[0], len(ours) - 1), min(anchor[1], len(theirs) - 1)
+        near = ((i + a, j + b) for a, b in _SKIPS if i + a <= last[0] and j + b <= last[1])
+        if found := next(filter(None, map(split_at, near)), None):
+            yield found
+            i, j = found[0].stop, found[1].stop
+        else:
+            i, j = anchor
+
+
+def _pieces(
+    whole: Signature, candidates: Sequence[Signature], start: int
+) -> tuple[range, Axis] | None:
+    """Return the candidates from `start` on that make up `whole`, if two or more do."""
+    channels = whole.input.channels, whole.output.channels
+    axis: Axis = "out" if candidates[start].input.channels == channels[0] else "in"
+    cut, kept = (1, 0) if axis == "out" else (0, 1)
+    missing = channels[cut] or 0
+    for position in range(start, min(start + _MAX_PIECES, len(candidates))):
+        piece = candidates[position]
+        sizes = piece.input.channels, piece.output.channels
+        missing -= sizes[cut] or 0
+        if sizes[kept] != channels[kept] or missing < 0 or _shared(piece) != _shared(whole):
+            return None
+        if missing == 0:
+            return (range(start, position + 1), axis) if position > start else None
+    return None
+
+
+def _shared(layer: Signature) -> object:
+    """Return what pieces share with their whole. An activation may move to their sum."""
+    return layer.operator, layer.input[1:], layer.output[1:], layer.weight_format
 
 
 def _by_position(ours: Sequence[Task], theirs: Sequence[Task]) -> list[Match]:

@@ -7,50 +7,50 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tdtools import wording
-from tdtools.output.charts import Axis, Chart, Point, around, chart
+from tdtools.output.charts import Chart, ChartAxis, Point, around, chart
 from tdtools.output.html import Excerpt, excerpt, render
-from tdtools.output.terminal import Span, Styled, text_of
-from tdtools.programs.diff.align import Split
+from tdtools.output.terminal import Span, Styled, plain_text
+from tdtools.programs.diff.align import TaskSplit
 from tdtools.programs.diff.compare import Diff, TaskDiff
 from tdtools.programs.diff.report import (
-    cell_text,
-    chip_text,
+    DiffRow,
+    chip_note,
+    container_rows,
     entries_title,
     estimate_rows,
-    fact_text,
     file_labels,
     layers_text,
     omissions,
+    only_in,
     operations_text,
     outcome_text,
-    run_offsets_text,
-    runs_of,
-    standings_of,
+    task_rows,
     tasks_title,
     weight_groups,
     weights_hint,
 )
-from tdtools.programs.diff.sweep import Forecast, Sweep, Variable
+from tdtools.programs.diff.sweep import Forecast, Sweep, SweepVariable
 from tdtools.programs.diff.sweep_report import (
     CAVEAT,
     NOTCH_COLUMNS,
     FormulaRow,
     absence_text,
     files_text,
+    formula_rows,
     no_forecast_text,
     predictions,
-    rows_of,
     span_text,
     variable_text,
 )
 from tdtools.programs.program import Task
 from tdtools.programs.registers.fields import Field
-from tdtools.programs.show.values import Run, lanes_text, standing_text, work_text, zone_of
+from tdtools.programs.show.values import lanes_text, standing_text, work_text, zone_of
 
 # More files than this do not fit side by side on paper.
-MAX_COLUMNS = 5
+_MAX_COLUMNS = 5
+_CURVE_SAMPLES = 400
 
-# Stretches of binary digits, and whether each has changed.
+# Runs of binary digits, and whether each has changed.
 MarkedDigits = Sequence[tuple[str, bool]]
 
 
@@ -68,7 +68,7 @@ class TableRow(NamedTuple):
     chart: Chart | None = None
 
 
-class Table(NamedTuple):
+class TaskTable(NamedTuple):
     title: str
     operations: str
     note: str
@@ -80,48 +80,48 @@ def diff_html(diff: Diff) -> str:
 
     def contents(budget: int) -> dict[str, Any]:
         splits, _ = excerpt(diff.summary.split_groups, budget // 32)
-        facts, more_facts = excerpt(diff.container, budget // 16)
         describe = partial(_describe, diff, labels)
         return {
-            **shared_contents(diff, budget, 2 * budget // len(labels), describe),
+            **_shared_contents(diff, budget, 2 * budget // len(labels), describe),
             "subject": wording.listing(labels) if len(labels) <= 3 else f"{len(labels):,} files",
             "labels": labels,
-            "stacked": len(labels) > MAX_COLUMNS,
+            "stacked": len(labels) > _MAX_COLUMNS,
             "programs": diff.programs,
-            "estimates": [_fact_row(*row) for row in estimate_rows(diff).items()],
+            "estimates": list(map(_table_row, estimate_rows(diff))),
             "splits": Excerpt(
                 [_split_group(diff, each, labels) for each in splits],
                 diff.summary.split - sum(map(len, splits)),
             ),
-            "container": Excerpt([_fact_row(*fact) for fact in facts], more_facts),
+            "container": excerpt(map(_table_row, container_rows(diff)), budget // 16),
         }
 
     return render(Path(__file__).with_name("diff.html"), contents)
 
 
-def shared_contents(
+def _shared_contents(
     diff: Diff,
     budget: int,
-    most_rows: int,
+    max_rows: int,
     describe: Callable[[TaskDiff], tuple[str, Iterable[TableRow]]],
 ) -> dict[str, Any]:
     """Return the verdict, and the tables that fit. `describe` gives a task's note and rows."""
     groups, rows_left_out = diff.summary.task_groups, 0
-    tables: list[Table] = []
+    tables: list[TaskTable] = []
     for entries in groups:
         note, every_row = describe(entries[0])
-        rows, rows_left_out = excerpt(every_row, most_rows)
+        rows, rows_left_out = excerpt(every_row, max_rows)
         title = entries_title(diff, entries)
-        tables.append(Table(title, operations_text(entries[0]), note, rows))
-        most_rows -= len(rows) + 1
-        if most_rows <= 0:
+        tables.append(TaskTable(title, operations_text(entries[0]), note, rows))
+        max_rows -= len(rows) + 1
+        if max_rows <= 0:
             break
+    mood = "note" if diff else "good"
     weights = list(islice(weight_groups(diff), budget // 4 + 1))
     return {
         "profile": diff.profile,
-        "chip": chip_text(diff),
+        "chip": chip_note(diff),
         "verdict": outcome_text(diff),
-        "mood": "trouble" if diff.errors else "note" if diff else "good",
+        "mood": "trouble" if diff.errors else mood,
         "errors": excerpt(map(str, diff.errors), budget // 16),
         "warnings": excerpt(diff.warnings, budget // 16),
         "notes": [weights_hint(diff), *omissions(diff)],
@@ -133,29 +133,21 @@ def shared_contents(
 
 
 def _describe(diff: Diff, labels: list[str], entry: TaskDiff) -> tuple[str, list[TableRow]]:
-    present = {label: task for label, task in zip(labels, entry.tasks, strict=True) if task}
-    note = ""
-    if len(present) < len(labels):
-        task = _task_text(diff, next(iter(present.values())))
-        note = f"Only in {wording.listing(list(present))}: {task}"
-    if not entry.changes:
-        return note, []
-    rows = [value_row(run, entry) for run in runs_of(entry)]
-    if len(set(entry.indices) - {None}) > 1:
-        rows.insert(0, _fact_row("index of the task", entry.indices))
-    if standings := standings_of(diff, entry):
-        rows.append(TableRow("", diff.profile.notch_name, list(map(_cell, standings))))
-    return note, rows
+    rows = list(map(_table_row, task_rows(diff, entry, "index of the task")))
+    if unpaired := only_in(entry, labels):
+        files, task = unpaired
+        return f"Only in {files}: {_task_text(diff, task)}", rows
+    return "", rows
 
 
 def _task_text(diff: Diff, task: Task) -> str:
     if not task.lanes:
         return work_text(task)
-    standing = text_of(standing_text(diff.estimate_of(task)))
+    standing = plain_text(standing_text(diff.estimate_of(task)))
     return f"{work_text(task)}, {lanes_text(task.lanes)} bytes, notch: {standing}"
 
 
-def _split_group(diff: Diff, splits: Sequence[Split], labels: list[str]) -> dict[str, Any]:
+def _split_group(diff: Diff, splits: Sequence[TaskSplit], labels: list[str]) -> dict[str, Any]:
     whole, pieces, axis = splits[0]
     members = [
         (labels[diff.file_of(t)], t.index, layers_text([t]), _task_text(diff, t))
@@ -168,19 +160,16 @@ def _split_group(diff: Diff, splits: Sequence[Split], labels: list[str]) -> dict
     }
 
 
-def _fact_row(name: str, values: Sequence[str | int | None]) -> TableRow:
-    return TableRow("", name, [Cell(fact_text(value)) for value in values])
-
-
-def value_row(run: Run, entry: TaskDiff) -> TableRow:
-    """Return a run's row. Where a cell is a formula in i, its digits are the first element's."""
+def _table_row(row: DiffRow) -> TableRow:
+    """Add binary digits to a row of values. For a formula in i, they are the first element's."""
+    if (run := row.run) is None:
+        return TableRow(row.offsets, row.name, list(map(_cell, row.cells)))
     first = run.values[0]
     digits, note = marked_digits(first.field, run.rows[0]), f"at i = {first.word.index}"
     cells = [
-        _cell(cell_text(run, n, task), digits[n], note if run.formula(n) else "")
-        for n, task in enumerate(entry.tasks)
+        _cell(cell, digits[n], note if run.formula(n) else "") for n, cell in enumerate(row.cells)
     ]
-    return TableRow(run_offsets_text(run, entry), run.name, cells)
+    return TableRow(row.offsets, row.name, cells)
 
 
 def _cell(span: Span, digits: MarkedDigits = (), note: str = "") -> Cell:
@@ -211,24 +200,21 @@ def _marked(number: int, changed: int, nibbles: int) -> MarkedDigits:
         if bit and bit % 4 == 0:
             digits.append((" ", changed >> bit - 1 & 3 == 3))
     return [
-        ("".join(digit for digit, _ in stretch), marked)
-        for marked, stretch in groupby(digits, lambda each: each[1])
+        ("".join(digit for digit, _ in same), marked)
+        for marked, same in groupby(digits, lambda each: each[1])
     ]
-
-
-_SAMPLES = 400
 
 
 def sweep_html(sweep: Sweep) -> str:
     variable = sweep.variable
     # The formula takes the place of a file, and more.
-    columns = variable.values if len(variable.values) < MAX_COLUMNS else ()
+    columns = variable.values if len(variable.values) < _MAX_COLUMNS else ()
 
     def contents(budget: int) -> dict[str, Any]:
         forecasts, more = excerpt(sweep.forecasts, budget // 256)
         describe = partial(_describe_sweep, sweep, bool(columns), budget // 8)
         return {
-            **shared_contents(sweep.diff, budget, budget // 8, describe),
+            **_shared_contents(sweep.diff, budget, budget // 8, describe),
             "subject": f"a sweep over {variable.name} = {span_text(variable.values)}",
             "variable": variable,
             "introduction": variable_text(variable),
@@ -245,21 +231,21 @@ def sweep_html(sweep: Sweep) -> str:
 
 
 def _describe_sweep(
-    sweep: Sweep, with_values: bool, most_dots: int, entry: TaskDiff
+    sweep: Sweep, with_values: bool, max_dots: int, entry: TaskDiff
 ) -> tuple[str, Iterator[TableRow]]:
     def table_row(row: FormulaRow) -> TableRow:
-        offsets, name, cells, _ = value_row(row.run, entry)
+        offsets, name, cells, _ = _table_row(row.values)
         notes = (row.support, row.departures if row.fit or not with_values else "")
         formula = Cell(
             row.formula, "formula" if row.fit else "note", note="; ".join(filter(None, notes))
         )
-        plot = _value_chart(sweep.variable, row, most_dots)
+        plot = _value_chart(sweep.variable, row, max_dots)
         return TableRow(offsets, name, [formula, *(cells if with_values else ())], plot)
 
-    return absence_text(sweep.variable, entry), map(table_row, rows_of(sweep, entry))
+    return absence_text(sweep.variable, entry), map(table_row, formula_rows(sweep, entry))
 
 
-def _value_chart(variable: Variable, row: FormulaRow, most_dots: int) -> Chart | None:
+def _value_chart(variable: SweepVariable, row: FormulaRow, max_dots: int) -> Chart | None:
     known = [(d, n) for d, n in zip(variable.values, row.run.rows[0], strict=True) if n is not None]
     if not known:
         return None
@@ -271,7 +257,7 @@ def _value_chart(variable: Variable, row: FormulaRow, most_dots: int) -> Chart |
         for d, n in known
     ]
     x, y = around(variable.name, variable.values), around("", (n for _, n in known), "{:,}".format)
-    return chart(row.run.values[0].name, x, y, points, most_dots, curve=ends)
+    return chart(row.run.values[0].name, x, y, points, max_dots, curve=ends)
 
 
 def _forecast(sweep: Sweep, forecast: Forecast, budget: int) -> dict[str, Any]:
@@ -286,7 +272,7 @@ def _forecast(sweep: Sweep, forecast: Forecast, budget: int) -> dict[str, Any]:
     }
 
 
-def _bandwidth_chart(sweep: Sweep, forecast: Forecast, most_dots: int) -> Chart:
+def _bandwidth_chart(sweep: Sweep, forecast: Forecast, max_dots: int) -> Chart:
     name, files, notches = sweep.variable.name, sweep.variable.values, forecast.notches_reached
     points = []
     for d, task in zip(files, forecast.entries[0].tasks, strict=True):
@@ -297,17 +283,17 @@ def _bandwidth_chart(sweep: Sweep, forecast: Forecast, most_dots: int) -> Chart:
     x = around(name, [*files, *edges])
     ds = _samples(x, notches) if forecast.has_every_formula else []
     curve = [(d, forecast.bandwidth(lanes)) for d in ds if (lanes := forecast.lanes_at(d))]
-    y = Axis("estimated GB/s", 0, 1.08 * forecast.profile.bandwidth_gb_s)
+    y = ChartAxis("estimated GB/s", 0, 1.08 * forecast.profile.bandwidth_gb_s)
     bands = [(each[0] - 0.5, each[-1] + 0.5) for each in notches]
     title = "Bandwidth: a model's estimate, not a measurement"
-    return chart(title, x, y, points, most_dots, curve=curve, x_bands=bands)
+    return chart(title, x, y, points, max_dots, curve=curve, x_bands=bands)
 
 
-def _samples(x: Axis, notches: list[range]) -> list[int]:
-    """Return values of D that are evenly spread, and denser in each notch lest they miss it."""
+def _samples(x: ChartAxis, notches: list[range]) -> list[int]:
+    """Return evenly spread values of D, with more in each notch so that none is missed."""
     whole = range(max(int(x.low) + 1, 1), int(x.high) + 1)
-    ds = set(whole[:: len(whole) // _SAMPLES + 1])
+    ds = set(whole[:: len(whole) // _CURVE_SAMPLES + 1])
     for inside in notches:
-        ds.update(inside[:: len(inside) * len(notches) // _SAMPLES + 1])
+        ds.update(inside[:: len(inside) * len(notches) // _CURVE_SAMPLES + 1])
         ds.update((inside[0] - 1, inside[len(inside) // 2], inside[-1] + 1))
     return sorted(d for d in ds if d in whole)

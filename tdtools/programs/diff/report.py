@@ -1,8 +1,8 @@
-"""A diff as text and as JSON."""
+"""A diff as text and as JSON, and the rows and sentences that all its views share."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 from tdtools import wording
 from tdtools.notch.report import exposure_json
@@ -12,26 +12,36 @@ from tdtools.output.terminal import (
     Styled,
     headings,
     paragraph,
+    plain_text,
     table,
-    text_of,
     titled_table,
 )
-from tdtools.programs.diff.align import Row, Split
+from tdtools.programs.diff.align import Row, TaskSplit
 from tdtools.programs.diff.compare import Diff, TaskDiff
 from tdtools.programs.diff.weights import REASONS, Reader, TaskWeights, Weights
 from tdtools.programs.program import Task, descriptor_of
+from tdtools.programs.registers.fields import WORD_BYTES
 from tdtools.programs.registers.report import value_text
 from tdtools.programs.show.values import (
     Run,
     fold,
     lanes_text,
-    offset_of,
     offsets_text,
     standing_text,
     work_text,
 )
 
 _MAX_FILES = 4
+_MAX_FACT_LENGTH = 40
+
+
+class DiffRow(NamedTuple):
+    """A row of a diff's table in any view, with one cell per file. A row of values has a `run`."""
+
+    name: str
+    cells: Sequence[Span]
+    offsets: str = ""
+    run: Run | None = None
 
 
 def file_labels(paths: Sequence[str]) -> list[str]:
@@ -75,6 +85,19 @@ def operations_text(entry: TaskDiff | TaskWeights) -> str:
     return " / ".join(dict.fromkeys(task.operation for task in entry.tasks if task))
 
 
+def task_rows(diff: Diff, entry: TaskDiff, index_name: str) -> Iterator[DiffRow]:
+    """Yield the tasks' indices if they differ, the changed values, and the notch."""
+    if not entry.changes:
+        return
+    if len(set(entry.indices) - {None}) > 1:
+        yield DiffRow(index_name, ["-" if i is None else str(i) for i in entry.indices])
+    for run in runs_of(entry):
+        yield value_row(run, entry)
+    if any(task and task.lanes for task in entry.tasks):
+        cells = [standing_text(diff.estimate_of(task)) if task else "-" for task in entry.tasks]
+        yield DiffRow(diff.profile.notch_name, cells)
+
+
 def runs_of(entry: TaskDiff) -> list[Run]:
     """Return the changes with arrays folded, in the order of their offsets."""
     schemas = [descriptor_of(task).layout.schema for task in entry.tasks if task]
@@ -82,23 +105,34 @@ def runs_of(entry: TaskDiff) -> list[Run]:
         (next(filter(None, (schema.find(name) for schema in schemas))), values)
         for name, values in entry.changes
     ]
-    return sorted(fold(items), key=lambda run: next(iter(_offsets(run, entry)), [1 << 32]))
+
+    def first_offsets(run: Run) -> list[int]:
+        return next(filter(None, (_offsets(run, task) for task in entry.tasks)), [1 << 32])
+
+    return sorted(fold(items), key=first_offsets)
 
 
-def _offsets(run: Run, entry: TaskDiff) -> list[list[int]]:
-    """Return a run's offsets in each task that writes any of it."""
-    found = ([offset_of(t, value.name) for value in run.values] for t in entry.tasks if t)
-    return list(filter(None, ([at for at in each if at is not None] for each in found)))
-
-
-def run_offsets_text(run: Run, entry: TaskDiff) -> str:
-    """Return each distinct offset of a run, such as "TD+0x134 / 0x0f8"."""
-    texts = list(dict.fromkeys(map(offsets_text, _offsets(run, entry))))
+def value_row(run: Run, entry: TaskDiff) -> DiffRow:
+    """Return a run's row, with each distinct offset, such as "TD+0x134 / 0x0f8"."""
+    offsets = [_offsets(run, task) for task in entry.tasks]
+    cells = [_value_cell(run, n, task, bool(offsets[n])) for n, task in enumerate(entry.tasks)]
+    texts = list(dict.fromkeys(map(offsets_text, filter(None, offsets))))
     others = [text.removeprefix("TD+") for text in texts[1:]]
-    return " / ".join(texts[:1] + (others if len(others) < 3 else ["..."]))
+    return DiffRow(
+        run.name, cells, " / ".join(texts[:1] + (others if len(others) < 3 else ["..."])), run
+    )
 
 
-def cell_text(run: Run, column: int, task: Task | None) -> Span:
+def _offsets(run: Run, task: Task | None) -> list[int]:
+    """Return the offsets at which a task writes the values of a run."""
+    if task is None:
+        return []
+    layout = descriptor_of(task).layout
+    words = [value.word for each in run.values if (value := layout.schema.find(each.name))]
+    return [layout.positions[word] * WORD_BYTES for word in words if word in layout.positions]
+
+
+def _value_cell(run: Run, column: int, task: Task | None, is_written: bool) -> Span:
     if task is None:
         return "-"
     value, number = descriptor_of(task).layout.schema.find(run.values[0].name), run.rows[0][column]
@@ -106,20 +140,40 @@ def cell_text(run: Run, column: int, task: Task | None) -> Span:
         return Styled("no such field", "dim")
     if number is None:
         return Styled("none" if value.in_head else "not written", "dim")
-    if all(offset_of(task, each.name) is None for each in run.values):
+    if not is_written:
         return Styled(f"{value_text(value.field, number)} by default", "dim")
     return run.formula(column) or value_text(value.field, number)
 
 
-def standings_of(diff: Diff, entry: TaskDiff) -> list[Span]:
-    """Return where each file's task stands to the notch, or nothing if none has weights."""
-    if not any(task and task.lanes for task in entry.tasks):
+def container_rows(diff: Diff) -> list[DiffRow]:
+    return [DiffRow(name, list(map(_fact_text, values))) for name, values in diff.container]
+
+
+def _fact_text(value: str | int | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,}" if isinstance(value, int) else value
+
+
+def estimate_rows(diff: Diff) -> list[DiffRow]:
+    """Return each file's notch findings and times, or nothing if the notch plays no part."""
+    if not diff.involves_notch:
         return []
-    return [standing_text(diff.estimate_of(task)) if task else "-" for task in entry.tasks]
+    files = diff.estimates
+    return [
+        DiffRow("kernel-dma-notch", [f"{each.tasks_on_notch:,}" for each in files]),
+        DiffRow("kernel-dma-near-notch", [f"{each.tasks_near_notch:,}" for each in files]),
+        DiffRow("time streaming weights", [wording.duration(each.time_us) for each in files]),
+        DiffRow("of which lost", [wording.duration(each.lost_us) for each in files]),
+    ]
 
 
-def fact_text(value: str | int | None) -> str:
-    return "-" if value is None else f"{value:,}" if isinstance(value, int) else value
+def only_in(entry: TaskDiff, labels: Sequence[str]) -> tuple[str, Task] | None:
+    """Return the files that have a task and the first one's task, or None if all have it."""
+    if None not in entry.tasks:
+        return None
+    files = [label for label, task in zip(labels, entry.tasks, strict=True) if task]
+    return wording.listing(files), next(filter(None, entry.tasks))
 
 
 def omissions(diff: Diff) -> Iterator[str]:
@@ -216,24 +270,9 @@ def lanes_title(readers: Sequence[Reader]) -> str:
     return wording.listing(parts).capitalize()
 
 
-def chip_text(diff: Diff) -> str:
+def chip_note(diff: Diff) -> str:
     """Return what is known of the chosen chip, or "" if none was chosen."""
     return diff.options.chip.summary if diff.options.chip else ""
-
-
-def estimate_rows(diff: Diff) -> dict[str, list[str]]:
-    """Return each file's notch findings and times, or nothing if the notch plays no part."""
-    if not diff.involves_notch:
-        return {}
-    return {
-        "kernel-dma-notch": [f"{each.tasks_on_notch:,}" for each in diff.estimates],
-        "kernel-dma-near-notch": [f"{each.tasks_near_notch:,}" for each in diff.estimates],
-        "time streaming weights": [wording.duration(each.time_us) for each in diff.estimates],
-        "of which lost": [wording.duration(each.lost_us) for each in diff.estimates],
-    }
-
-
-_LONGEST_FACT = 40
 
 
 def diff_text(diff: Diff) -> Iterator[Line]:
@@ -254,33 +293,28 @@ def diff_text(diff: Diff) -> Iterator[Line]:
         yield from paragraph(note)
     yield from paragraph(f"{outcome_text(diff)} {weights_hint(diff)}")
     if estimates := estimate_rows(diff):
-        rows = [[f"  {name}", *figures] for name, figures in estimates.items()]
+        rows = [[f"  {row.name}", *row.cells] for row in estimates]
         yield ""
         head = headings(f"findings and estimates, {diff.profile.estimates_on}", *labels)
         yield from table([head, *rows], right=range(1, len(head)))
-    yield from paragraph(chip_text(diff))
+    yield from paragraph(chip_note(diff))
 
 
 def _task_group(diff: Diff, entries: Sequence[TaskDiff], labels: list[str]) -> Iterator[Line]:
     entry, title = entries[0], entries_title(diff, entries)
-    present = {label: task for label, task in zip(labels, entry.tasks, strict=True) if task}
-    if len(present) < len(labels):
-        task = _task_spans(diff, next(iter(present.values())))
-        yield [Styled(title, "heading"), f"  only in {wording.listing(list(present))}: ", *task]
-    if entry.changes:
-        rows = [headings("", "", *labels)]
-        if len(set(entry.indices) - {None}) > 1:
-            what = "task" if len(entries) == 1 else "first task"
-            rows.append(["", what, *("-" if i is None else str(i) for i in entry.indices)])
-        for run in runs_of(entry):
-            cells = (cell_text(run, n, task) for n, task in enumerate(entry.tasks))
-            rows.append([Styled(run_offsets_text(run, entry), "dim"), run.name, *cells])
-        if standings := standings_of(diff, entry):
-            rows.append(["", diff.profile.notch_name, *standings])
-        yield from titled_table(Styled(f"{title}  {operations_text(entry)}", "heading"), rows)
+    if unpaired := only_in(entry, labels):
+        files, task = unpaired
+        yield [Styled(title, "heading"), f"  only in {files}: ", *_task_spans(diff, task)]
+    rows = [
+        [Styled(row.offsets, "dim") if row.run else "", row.name, *row.cells]
+        for row in task_rows(diff, entry, "task" if len(entries) == 1 else "first task")
+    ]
+    if rows:
+        heading = Styled(f"{title}  {operations_text(entry)}", "heading")
+        yield from titled_table(heading, [headings("", "", *labels), *rows])
 
 
-def _split_group(diff: Diff, splits: Sequence[Split], labels: list[str]) -> Iterator[Line]:
+def _split_group(diff: Diff, splits: Sequence[TaskSplit], labels: list[str]) -> Iterator[Line]:
     whole, pieces, axis = splits[0]
     whole_in, pieces_in = labels[diff.file_of(whole)], labels[diff.file_of(pieces[0])]
     how = f"  of {whole_in}: split in {len(pieces)} in {pieces_in}, along the {axis}put channels"
@@ -298,7 +332,7 @@ def _task_spans(diff: Diff, task: Task) -> list[Span]:
     estimate = diff.estimate_of(task)
     if estimate is None or estimate.severity is None:
         return [text]
-    standing = f" ({diff.profile.notch_name}: {text_of(standing_text(estimate))})"
+    standing = f" ({diff.profile.notch_name}: {plain_text(standing_text(estimate))})"
     return [text, Styled(standing, estimate.severity)]
 
 
@@ -312,12 +346,12 @@ def weight_lines(diff: Diff) -> Iterator[Line]:
 
 
 def _container(diff: Diff, labels: list[str]) -> Iterator[Line]:
-    def cell(value: str | int | None) -> str:
-        text = fact_text(value)
-        return text if len(text) <= _LONGEST_FACT else "..." + text[3 - _LONGEST_FACT :]
+    def shortened(cell: Span) -> str:
+        text = cell if isinstance(cell, str) else cell.text
+        return text if len(text) <= _MAX_FACT_LENGTH else "..." + text[3 - _MAX_FACT_LENGTH :]
 
     if diff.container:
-        rows = [[name, *map(cell, values)] for name, values in diff.container]
+        rows = [[row.name, *map(shortened, row.cells)] for row in container_rows(diff)]
         yield from titled_table(Styled("container", "heading"), [headings("", *labels), *rows])
         yield Styled("  These do not set the exit status.", "dim")
         yield ""
@@ -379,7 +413,7 @@ def _task_weights(entry: TaskWeights) -> dict[str, Any]:
     }
 
 
-def _split(diff: Diff, split: Split) -> dict[str, Any]:
+def _split(diff: Diff, split: TaskSplit) -> dict[str, Any]:
     def member(task: Task) -> dict[str, Any]:
         return {"file": diff.file_of(task), "index": task.index, "layers": task.layers}
 

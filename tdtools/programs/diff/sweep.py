@@ -13,20 +13,32 @@ from typing import NamedTuple
 
 from tdtools import notch, wording
 from tdtools.errors import UsageError
-from tdtools.programs.diff.compare import Diff, Options, TaskDiff, compare
+from tdtools.programs.diff.compare import Diff, DiffOptions, TaskDiff, compare_programs
 from tdtools.programs.operations import Lane
 from tdtools.programs.program import Program, Task
 from tdtools.programs.selection import tasks_in
 
 # In formulas, the index into an array.
 INDEX = "i"
-LIMIT = 1 << 48
+_D_LIMIT = 1 << 48
 
 _NUMBER = re.compile(r"0[xX][0-9a-fA-F]{1,16}|[0-9]{1,20}")
+# A line goes through any two points.
+MIN_POINTS = 3
+# With more exceptions than this, a formula hides a curve or a staircase.
+_MAX_EXCEPTIONS = Fraction(1, 4)
+_EVERY_D = range(1, _D_LIMIT)
+# Lanes that grow by whole laps are never clear, so the search must end.
+_MAX_NOTCHES_IN_A_ROW = 64
+
+# One number per file, or None where it is not known.
+PerFile = tuple[int | None, ...]
+# In each file, the core and size of each active lane; None if the file lacks the task.
+_Sizes = tuple[tuple[tuple[int, int], ...] | None, ...]
 
 
-class Variable(NamedTuple):
-    """D has one value per file, ascending. If they were read, `tasks` says from which tasks."""
+class SweepVariable(NamedTuple):
+    """The swept size, D: one value per file, ascending, given or read from `field` of `tasks`."""
 
     name: str
     values: tuple[int, ...]
@@ -34,93 +46,8 @@ class Variable(NamedTuple):
     tasks: tuple[int, ...] = ()
 
 
-def in_order(
-    programs: Sequence[Program], spec: str, task: int | None = None
-) -> tuple[list[Program], Variable]:
-    """Return the programs in the order that `spec` gives: "D=2044,2048,2052", or a field's name.
-
-    The field is that of `task`, or else of each program's task that streams the most weights.
-    """
-    name, given, numbers = (part.strip() for part in spec.partition("="))
-    if given:
-        values = _given(name, numbers.split(","), len(programs))
-        if task is not None:
-            for program in programs:
-                _task_to_read(program, task)
-        variable = Variable(name, values)
-    else:
-        variable = _read(name, programs, task)
-    if len(set(variable.values)) == 1:
-        hint = "" if given else "; name another field, or another task with --task"
-        raise UsageError(f"--sweep: {name} is {variable.values[0]} in every file{hint}")
-    order = sorted(range(len(programs)), key=variable.values.__getitem__)
-    return [programs[n] for n in order], variable._replace(
-        values=tuple(variable.values[n] for n in order),
-        tasks=variable.tasks and tuple(variable.tasks[n] for n in order),
-    )
-
-
-def _given(name: str, texts: Sequence[str], files: int) -> tuple[int, ...]:
-    if not name.isidentifier() or name == INDEX:
-        raise UsageError(
-            f"--sweep: before the = goes a name such as D ({INDEX} is taken), not {name!r}"
-        )
-    values = tuple(_number(text.strip()) for text in texts)
-    if len(values) != files:
-        raise UsageError(
-            f"--sweep has {wording.count(len(values), 'value')} for {files:,} files; give one per"
-            " file, in the order of the files"
-        )
-    return values
-
-
-def _number(text: str) -> int:
-    number = int(text, 16 if "x" in text.lower() else 10) if _NUMBER.fullmatch(text) else LIMIT
-    if number >= LIMIT:
-        raise UsageError(f"--sweep: {text!r} is not a whole number from 0 to {LIMIT - 1:#x}")
-    return number
-
-
-def _read(field: str, programs: Sequence[Program], index: int | None) -> Variable:
-    if not field or field[0].isdigit() or "," in field:
-        raise UsageError(
-            "--sweep takes values, as in D=2044,2048,2052, or a field such as common.in_channels"
-        )
-    tasks = [_task_to_read(program, index) for program in programs]
-    values = []
-    for program, task in zip(programs, tasks, strict=True):
-        if program.schema.find(field) is None:
-            raise UsageError(f"--sweep: {program.schema.no_such_name(field)}")
-        if (value := task[field]) is None:
-            raise UsageError(
-                f"{program.path}: task {task.index} does not write {field}, and no default is"
-                " known; name another task with --task, or give the values, as in --sweep D=1,2,3"
-            )
-        values.append(value)
-    return Variable("D", tuple(values), field, tuple(task.index for task in tasks))
-
-
-def _task_to_read(program: Program, index: int | None) -> Task:
-    if (index or 0) >= len(program.tasks) and program.errors:
-        raise program.errors[0]  # the reason why the task is missing
-    if not program.tasks:
-        raise UsageError(f"{program.path}: it has no tasks to sweep")
-    if index is not None:
-        return tasks_in(program, [str(index)])[0]
-    return max(program.tasks, key=lambda task: sum(lane.size for lane in task.lanes))
-
-
-# A line goes through any two points.
-FEWEST_POINTS = 3
-# With more exceptions than this, a formula hides a curve or a staircase.
-_MAX_EXCEPTIONS = Fraction(1, 4)
-
-# One number per file, or None where it is not known.
-Values = tuple[int | None, ...]
-
-
 class Formula(NamedTuple):
-    """A value is (slope × D + intercept) / divisor, in lowest terms with a positive divisor."""
+    """The line (slope × D + intercept) / divisor, in lowest terms with a positive divisor."""
 
     slope: int
     intercept: int
@@ -133,46 +60,16 @@ class Formula(NamedTuple):
         return self.slope * d + self.intercept == value * self.divisor
 
 
-class Fit(NamedTuple):
-    """`formula` is exact at `points` and wrong at `exceptions`. Both are distinct Ds, in order."""
+class LineFit(NamedTuple):
+    """A formula, with the distinct Ds at which it is exact (`points`) and wrong, in order."""
 
     formula: Formula
     points: tuple[int, ...]
     exceptions: tuple[int, ...]
 
 
-@lru_cache(1 << 12)
-def fit(ds: tuple[int, ...], values: Values) -> Fit | None:
-    """Return the line through the known values, if any. Files that share a D must all agree."""
-    known = sorted({(d, value) for d, value in zip(ds, values, strict=True) if value is not None})
-    distinct = dict(known)
-    # A line with so few exceptions joins more neighbours than any other does, but for a tie
-    # among the three pairs of four points.
-    candidates = Counter(_through(*a, *b) for a, b in pairwise(distinct.items()))
-    for formula, _ in candidates.most_common(3):
-        wrong = {d for d, value in known if not formula.gives(d, value)}
-        points = tuple(d for d in distinct if d not in wrong)
-        if len(points) >= FEWEST_POINTS and len(wrong) <= _MAX_EXCEPTIONS * len(distinct):
-            return Fit(formula, points, tuple(sorted(wrong)))
-    return None
-
-
-def _through(d0: int, value0: int, d1: int, value1: int) -> Formula:
-    terms = value1 - value0, value0 * d1 - value1 * d0, d1 - d0
-    common = gcd(*terms)
-    return Formula(*(term // common for term in terms))
-
-
-_EVERY_D = range(1, LIMIT)
-# Lanes that grow by whole laps are never clear, so the search must end.
-_MAX_NOTCHES_IN_A_ROW = 64
-
-# In each file, the core and size of each active lane; None if the file lacks the task.
-_Sizes = tuple[tuple[tuple[int, int], ...] | None, ...]
-
-
 class Rounding(NamedTuple):
-    """A core takes whole output channels, so their count is rounded up to a multiple of `cores`.
+    """The rounding of output channels up to a multiple of `cores`, which take whole channels.
 
     `padding` is what that adds at the files' points, which the lane's formula already includes.
     """
@@ -228,17 +125,17 @@ class Crossing(NamedTuple):
 
 
 class LaneGroup(NamedTuple):
-    """These lanes are of one size in each file, or inactive (None). `size` follows from `fit`."""
+    """Lanes that have one size in each file, or are inactive (None). `size` is from `fit`."""
 
     cores: tuple[int, ...]
-    sizes: Values
-    fit: Fit | None
+    sizes: PerFile
+    fit: LineFit | None
     size: LaneSize | None
 
 
 @dataclass(frozen=True, eq=False)
 class Forecast:
-    """The lanes of these tasks change in the same way. The first of `entries` stands for all."""
+    """The notches predicted for tasks whose lanes change alike. The first represents them all."""
 
     entries: Sequence[TaskDiff]
     groups: tuple[LaneGroup, ...]
@@ -285,11 +182,130 @@ class Forecast:
         return sum(lane.size for lane in lanes) / time_us / 1000 if time_us else 0
 
 
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """A diff whose programs are in the order of `variable`."""
+
+    variable: SweepVariable
+    diff: Diff
+    forecasts: Sequence[Forecast]
+
+    def fit(self, values: PerFile) -> LineFit | None:
+        """Return the formula that a change's values follow, if there is one."""
+        return fit_line(self.variable.values, values)
+
+
+def sweep(programs: Sequence[Program], spec: str, task: int | None, options: DiffOptions) -> Sweep:
+    """Compare programs in the order that `spec` gives. With `task`, no other gets a forecast."""
+    ordered, variable = _in_order(programs, spec, task)
+    diff = compare_programs(ordered, options._replace(is_sweep=True))
+    entries = [entry for entry in diff.tasks if task is None or task in entry.indices]
+    return Sweep(variable, diff, forecasts(entries, variable.values, diff.profile))
+
+
+def _in_order(
+    programs: Sequence[Program], spec: str, task: int | None = None
+) -> tuple[list[Program], SweepVariable]:
+    """Return the programs in the order that `spec` gives: "D=2044,2048,2052", or a field's name.
+
+    The field is that of `task`, or else of each program's task that streams the most weights.
+    """
+    name, given, numbers = (part.strip() for part in spec.partition("="))
+    if given:
+        values = _parse_values(name, numbers.split(","), len(programs))
+        if task is not None:
+            for program in programs:
+                _task_to_read(program, task)
+        variable = SweepVariable(name, values)
+    else:
+        variable = _read_variable(name, programs, task)
+    if len(set(variable.values)) == 1:
+        hint = "" if given else "; name another field, or another task with --task"
+        raise UsageError(f"--sweep: {name} is {variable.values[0]} in every file{hint}")
+    order = sorted(range(len(programs)), key=variable.values.__getitem__)
+    return [programs[n] for n in order], variable._replace(
+        values=tuple(variable.values[n] for n in order),
+        tasks=variable.tasks and tuple(variable.tasks[n] for n in order),
+    )
+
+
+def _parse_values(name: str, texts: Sequence[str], files: int) -> tuple[int, ...]:
+    if not name.isidentifier() or name == INDEX:
+        raise UsageError(
+            f"--sweep: before the = goes a name such as D ({INDEX} is taken), not {name!r}"
+        )
+    values = tuple(_parse_number(text.strip()) for text in texts)
+    if len(values) != files:
+        raise UsageError(
+            f"--sweep has {wording.count(len(values), 'value')} for {files:,} files; give one per"
+            " file, in the order of the files"
+        )
+    return values
+
+
+def _parse_number(text: str) -> int:
+    number = int(text, 16 if "x" in text.lower() else 10) if _NUMBER.fullmatch(text) else _D_LIMIT
+    if number >= _D_LIMIT:
+        raise UsageError(f"--sweep: {text!r} is not a whole number from 0 to {_D_LIMIT - 1:#x}")
+    return number
+
+
+def _read_variable(field: str, programs: Sequence[Program], index: int | None) -> SweepVariable:
+    if not field or field[0].isdigit() or "," in field:
+        raise UsageError(
+            "--sweep takes values, as in D=2044,2048,2052, or a field such as common.in_channels"
+        )
+    tasks = [_task_to_read(program, index) for program in programs]
+    values = []
+    for program, task in zip(programs, tasks, strict=True):
+        if program.schema.find(field) is None:
+            raise UsageError(f"--sweep: {program.schema.no_such_name(field)}")
+        if (value := task[field]) is None:
+            raise UsageError(
+                f"{program.path}: task {task.index} does not write {field}, and no default is"
+                " known; name another task with --task, or give the values, as in --sweep D=1,2,3"
+            )
+        values.append(value)
+    return SweepVariable("D", tuple(values), field, tuple(task.index for task in tasks))
+
+
+def _task_to_read(program: Program, index: int | None) -> Task:
+    if (index or 0) >= len(program.tasks) and program.errors:
+        raise program.errors[0]  # the reason why the task is missing
+    if not program.tasks:
+        raise UsageError(f"{program.path}: it has no tasks to sweep")
+    if index is not None:
+        return tasks_in(program, [str(index)])[0]
+    return max(program.tasks, key=lambda task: sum(lane.size for lane in task.lanes))
+
+
+@lru_cache(1 << 12)
+def fit_line(ds: tuple[int, ...], values: PerFile) -> LineFit | None:
+    """Return the line through the known values, if any. Files that share a D must all agree."""
+    known = sorted({(d, value) for d, value in zip(ds, values, strict=True) if value is not None})
+    distinct = dict(known)
+    # A line with so few exceptions joins more neighbours than any other does, but for a tie
+    # among the three pairs of four points.
+    candidates = Counter(_through(*a, *b) for a, b in pairwise(distinct.items()))
+    for formula, _ in candidates.most_common(3):
+        wrong = {d for d, value in known if not formula.gives(d, value)}
+        points = tuple(d for d in distinct if d not in wrong)
+        if len(points) >= MIN_POINTS and len(wrong) <= _MAX_EXCEPTIONS * len(distinct):
+            return LineFit(formula, points, tuple(sorted(wrong)))
+    return None
+
+
+def _through(d0: int, value0: int, d1: int, value1: int) -> Formula:
+    terms = value1 - value0, value0 * d1 - value1 * d0, d1 - d0
+    common = gcd(*terms)
+    return Formula(*(term // common for term in terms))
+
+
 def forecasts(
     entries: Iterable[TaskDiff], ds: tuple[int, ...], profile: notch.Profile
 ) -> list[Forecast]:
     """Return a forecast for the tasks whose lanes change size, the heaviest first."""
-    alike: dict[tuple[_Sizes, Values], list[TaskDiff]] = {}
+    alike: dict[tuple[_Sizes, PerFile], list[TaskDiff]] = {}
     for entry in entries:
         sizes = tuple(_sizes(task.lanes) if task else None for task in entry.tasks)
         if len(set(sizes) - {None}) > 1:
@@ -297,7 +313,7 @@ def forecasts(
             channels = counts if len(set(counts) - {None}) > 1 else ()
             alike.setdefault((sizes, channels), []).append(entry)
 
-    def streamed(key: tuple[_Sizes, Values]) -> int:
+    def streamed(key: tuple[_Sizes, PerFile]) -> int:
         return len(alike[key]) * sum(size for lanes in key[0] for _, size in lanes or ())
 
     return [
@@ -311,21 +327,21 @@ def _sizes(lanes: tuple[Lane, ...]) -> tuple[tuple[int, int], ...]:
 
 
 def _lane_groups(
-    sizes: _Sizes, channels: Values, ds: tuple[int, ...], profile: notch.Profile
+    sizes: _Sizes, channels: PerFile, ds: tuple[int, ...], profile: notch.Profile
 ) -> Iterator[LaneGroup]:
     files = [dict(lanes or ()) for lanes in sizes]
-    cores: dict[Values, list[int]] = {}
+    cores: dict[PerFile, list[int]] = {}
     for core in sorted(set().union(*files)):
         cores.setdefault(tuple(lanes.get(core) for lanes in files), []).append(core)
     # How lanes of different sizes share the channels is not known.
-    shared = fit(ds, channels) if channels and len(cores) == 1 else None
+    shared = fit_line(ds, channels) if channels and len(cores) == 1 else None
     for each, members in cores.items():
-        line = fit(ds, each)
+        line = fit_line(ds, each)
         size = line and LaneSize(line.formula, _rounding(line, shared, len(members)), profile)
         yield LaneGroup(tuple(members), each, line, size)
 
 
-def _rounding(lane: Fit, channels: Fit | None, cores: int) -> Rounding | None:
+def _rounding(lane: LineFit, channels: LineFit | None, cores: int) -> Rounding | None:
     """Return the rounding if all files are padded alike, since then a staircase looks straight."""
     if channels is None or not channels.formula.slope:
         return None
@@ -370,31 +386,10 @@ def _nearest_clear(lanes: Sequence[LaneSize] | None, d: int, direction: int) -> 
         standings = [lane.standing_at(d) for lane in lanes]
         if d not in _EVERY_D or any(each.lane_bytes <= 0 for each in standings):
             break
-        caught = [(f, s.laps) for f, s in zip(lanes, standings, strict=True) if s.in_notch]
-        if not caught:
+        in_notch = [(f, s.laps) for f, s in zip(lanes, standings, strict=True) if s.in_notch]
+        if not in_notch:
             return d
-        lane, laps = caught[0]
+        lane, laps = in_notch[0]
         inside = _within(lane, laps, lane.profile.notch_lines)
         d = inside[-1] + 1 if direction > 0 else inside[0] - 1
     return None
-
-
-@dataclass(frozen=True, eq=False)
-class Sweep:
-    """A diff whose programs are in the order of `variable`."""
-
-    variable: Variable
-    diff: Diff
-    forecasts: Sequence[Forecast]
-
-    def fit(self, values: Values) -> Fit | None:
-        """Return the formula that a change's values follow, if there is one."""
-        return fit(self.variable.values, values)
-
-
-def sweep(programs: Sequence[Program], spec: str, task: int | None, options: Options) -> Sweep:
-    """Compare programs in the order that `spec` gives. With `task`, no other gets a forecast."""
-    ordered, variable = in_order(programs, spec, task)
-    diff = compare(ordered, options._replace(is_sweep=True))
-    entries = [entry for entry in diff.tasks if task is None or task in entry.indices]
-    return Sweep(variable, diff, forecasts(entries, variable.values, diff.profile))

@@ -13,36 +13,36 @@ from tdtools.output.terminal import (
     Styled,
     headings,
     paragraph,
+    plain_text,
     table,
-    text_of,
     titled_table,
 )
 from tdtools.programs.diff.compare import TaskDiff
 from tdtools.programs.diff.report import (
-    cell_text,
-    chip_text,
+    DiffRow,
+    chip_note,
     diff_json,
     entries_title,
     lanes_title,
     omissions,
     operations_text,
     outcome_text,
-    run_offsets_text,
     runs_of,
+    value_row,
     weight_lines,
     weights_hint,
 )
 from tdtools.programs.diff.sweep import (
-    FEWEST_POINTS,
     INDEX,
+    MIN_POINTS,
     Crossing,
-    Fit,
     Forecast,
     Formula,
     LaneGroup,
     LaneSize,
+    LineFit,
     Sweep,
-    Variable,
+    SweepVariable,
 )
 from tdtools.programs.show.values import Run, zone_of
 
@@ -53,25 +53,29 @@ CAVEAT = (
 )
 
 _MAX_VALUES = 6
-_MAX_STRETCHES = 4
+_MAX_RANGES = 4
 _MAX_LISTED = 4
+_MAX_FORECASTS = 5
+_MAX_CROSSINGS = 8
+_UNDER_NAME = " " * len("  TD+0x000-0x000    ")
 
 
 class FormulaRow(NamedTuple):
-    """A changing value in words. `fit` is that of the run's first element.
+    """A row of values with its formula in words. `fit` is that of an array's first element.
 
     `departures` are the values that `formula` does not give: all of them, if it only says why there
     is no formula.
     """
 
     run: Run
-    fit: Fit | None
+    values: DiffRow
+    fit: LineFit | None
     formula: str
     support: str
     departures: str
 
 
-def variable_text(variable: Variable) -> str:
+def variable_text(variable: SweepVariable) -> str:
     ds = list(dict.fromkeys(variable.values))
     listed = ", ".join(map(str, ds))
     values = listed if len(ds) <= _MAX_VALUES else f"{span_text(ds)} ({len(ds):,} points)"
@@ -85,16 +89,16 @@ def variable_text(variable: Variable) -> str:
                 " --task chooses one)"
             )
         text += f", read from {variable.field} of {source}"
-    short = f" A formula takes {FEWEST_POINTS} distinct points." if len(ds) < FEWEST_POINTS else ""
+    short = f" A formula takes {MIN_POINTS} distinct points." if len(ds) < MIN_POINTS else ""
     return f"{text}.{short}"
 
 
-def absence_text(variable: Variable, entry: TaskDiff) -> str:
+def absence_text(variable: SweepVariable, entry: TaskDiff) -> str:
     """Return where the task is missing, if anywhere."""
-    return _stretches_text(variable, [None if task else "no such task" for task in entry.tasks])
+    return _ranges_text(variable, [None if task else "no such task" for task in entry.tasks])
 
 
-def rows_of(sweep: Sweep, entry: TaskDiff) -> Iterator[FormulaRow]:
+def formula_rows(sweep: Sweep, entry: TaskDiff) -> Iterator[FormulaRow]:
     for folded in runs_of(entry):
         fits = [sweep.fit(tuple(numbers)) for numbers in folded.rows]
         start = 0
@@ -105,21 +109,21 @@ def rows_of(sweep: Sweep, entry: TaskDiff) -> Iterator[FormulaRow]:
             yield _row(sweep.variable, entry, run, fits[part])
 
 
-def _row(variable: Variable, entry: TaskDiff, run: Run, fits: Sequence[Fit | None]) -> FormulaRow:
+def _row(
+    variable: SweepVariable, entry: TaskDiff, run: Run, fits: Sequence[LineFit | None]
+) -> FormulaRow:
     first, last = fits[0], fits[-1]
     exact = set(first.points if first else ())
     # That a file lacks the task is said once, not in each row.
+    row = value_row(run, entry)
+    files = zip(variable.values, run.rows[0], entry.tasks, row.cells, strict=True)
     cells = [
-        text_of(cell_text(run, column, task))
-        if task and (number is None or d not in exact)
-        else None
-        for column, (d, number, task) in enumerate(
-            zip(variable.values, run.rows[0], entry.tasks, strict=True)
-        )
+        plain_text(cell) if task and (number is None or d not in exact) else None
+        for d, number, task, cell in files
     ]
-    departures = _stretches_text(variable, cells)
+    departures = _ranges_text(variable, cells)
     if first is None or last is None:
-        return FormulaRow(run, None, _no_formula_text(variable, run.rows[0]), "", departures)
+        return FormulaRow(run, row, None, _no_formula_text(variable, run.rows[0]), "", departures)
     (slope, constant), (last_slope, last_constant) = _parts(first.formula), _parts(last.formula)
     steps, start = max(len(fits) - 1, 1), run.values[0].word.index or 0
     slope_step, constant_step = (last_slope - slope) / steps, (last_constant - constant) / steps
@@ -130,7 +134,7 @@ def _row(variable: Variable, entry: TaskDiff, run: Run, fits: Sequence[Fit | Non
         (constant - start * constant_step, ""),
     )
     support = _support_text(variable, first)
-    return FormulaRow(run, first, formula, support, departures and f"except {departures}")
+    return FormulaRow(run, row, first, formula, support, departures and f"except {departures}")
 
 
 def predictions(sweep: Sweep, forecast: Forecast) -> Iterator[tuple[str, list[tuple[str, ...]]]]:
@@ -149,7 +153,7 @@ def no_forecast_text(sweep: Sweep) -> str:
 
 
 def files_text(sweep: Sweep, forecast: Forecast) -> str:
-    """Return where the files themselves stand to the notch, which takes no formula."""
+    """Return where the files stand to the notch, from their own lanes and not from a formula."""
     zones: dict[str, list[int]] = {"on": [], "near": [], "clear": []}
     for d, task in zip(sweep.variable.values, forecast.entries[0].tasks, strict=True):
         if task:
@@ -158,7 +162,7 @@ def files_text(sweep: Sweep, forecast: Forecast) -> str:
     return f"The files: {'; '.join(parts)}."
 
 
-def _size_text(variable: Variable, group: LaneGroup) -> str:
+def _size_text(variable: SweepVariable, group: LaneGroup) -> str:
     if group.fit is None or group.size is None:
         return f"{_no_formula_text(variable, group.sizes)}, so nothing is predicted for them."
     formula = _sum(*zip(_parts(group.size.formula), (variable.name, ""), strict=True))
@@ -186,7 +190,7 @@ def _period_text(name: str, size: LaneSize) -> str:
     return f"No {name} makes that a multiple of {lap}." if size.formula.slope > 0 else ""
 
 
-def _notch_row(crossing: Crossing, fit: Fit, profile: notch.Profile) -> tuple[str, ...]:
+def _notch_row(crossing: Crossing, fit: LineFit, profile: notch.Profile) -> tuple[str, ...]:
     laps, on, inside, *_ = crossing
     clear = ("-" if d is None else str(d) for d in (crossing.clear_below, crossing.clear_above))
     beyond = inside[0] > fit.points[-1] or inside[-1] < fit.points[0]
@@ -194,12 +198,12 @@ def _notch_row(crossing: Crossing, fit: Fit, profile: notch.Profile) -> tuple[st
     return profile.laps_text(laps), span_text(on) if on else "-", span_text(inside), *clear, note
 
 
-def _no_formula_text(variable: Variable, numbers: Sequence[int | None]) -> str:
+def _no_formula_text(variable: SweepVariable, numbers: Sequence[int | None]) -> str:
     points = {d for d, number in zip(variable.values, numbers, strict=True) if number is not None}
-    return "not linear" if len(points) >= FEWEST_POINTS else "too few points"
+    return "not linear" if len(points) >= MIN_POINTS else "too few points"
 
 
-def _support_text(variable: Variable, fit: Fit) -> str:
+def _support_text(variable: SweepVariable, fit: LineFit) -> str:
     """Return where a formula is exact, such as "3 points, D = 2044–2052"."""
     fitted, tried = len(fit.points), len(set(variable.values))
     points = f"{fitted:,} points" if fitted == tried else f"{fitted:,} of {tried:,} points"
@@ -210,7 +214,7 @@ def span_text(ds: Sequence[int]) -> str:
     return str(ds[0]) if ds[0] == ds[-1] else f"{ds[0]}–{ds[-1]}"
 
 
-def _where_text(variable: Variable, ds: Sequence[int]) -> str:
+def _where_text(variable: SweepVariable, ds: Sequence[int]) -> str:
     # A bare span would claim the sizes between the files too.
     distinct = list(dict.fromkeys(ds))
     if len(distinct) <= _MAX_LISTED:
@@ -218,14 +222,14 @@ def _where_text(variable: Variable, ds: Sequence[int]) -> str:
     return f"in {len(ds):,} files of {variable.name} = {span_text(ds)}"
 
 
-def _stretches_text(variable: Variable, cells: Sequence[str | None]) -> str:
+def _ranges_text(variable: SweepVariable, cells: Sequence[str | None]) -> str:
     """Return the cells with equal neighbours joined, as in "0x40 at D = 8, 16; 0x80 at D = 32"."""
     found = [
         (text, [d for d, _ in files])
         for text, files in groupby(zip(variable.values, cells, strict=True), lambda file: file[1])
         if text is not None
     ]
-    shown = found if len(found) <= _MAX_STRETCHES else found[: _MAX_STRETCHES - 1]
+    shown = found if len(found) <= _MAX_RANGES else found[: _MAX_RANGES - 1]
     parts = [f"{text} {_where_text(variable, ds)}" for text, ds in shown]
     if rest := sum(len(ds) for _, ds in found[len(shown) :]):
         parts.append(f"and {wording.count(rest, 'more file')}")
@@ -243,14 +247,10 @@ def _sum(*terms: tuple[Fraction, str]) -> str:
         if factor:
             product = f"{abs(factor.numerator)}·{symbol}".removeprefix("1·" if symbol else "")
             divisor = "" if factor.denominator == 1 else f"/{factor.denominator}"
-            sign = (" − " if text else "−") if factor < 0 else (" + " if text else "")
+            plus, minus = (" + ", " − ") if text else ("", "−")
+            sign = minus if factor < 0 else plus
             text += f"{sign}{product.removesuffix('·')}{divisor}"
     return text or "0"
-
-
-_MAX_FORECASTS = 5
-_MAX_CROSSINGS = 8
-_UNDER_NAME = " " * len("  TD+0x000-0x000    ")
 
 
 def sweep_text(sweep: Sweep) -> Iterator[Line]:
@@ -274,8 +274,8 @@ def _task_group(sweep: Sweep, entries: Sequence[TaskDiff]) -> Iterator[Line]:
     entry, tasks = entries[0], entries_title(sweep.diff, entries)
     title = Styled(f"{tasks}  {operations_text(entry)}", "heading")
     rows: list[Sequence[Span]] = []
-    for run, fit, formula, support, departures in rows_of(sweep, entry):
-        start: list[Span] = [Styled(run_offsets_text(run, entry), "dim"), run.name]
+    for _, row, fit, formula, support, departures in formula_rows(sweep, entry):
+        start: list[Span] = [Styled(row.offsets, "dim"), row.name]
         rows.append([*start, formula, support] if fit else [*start, Styled(formula, "note"), ""])
         rows += [["", f"  {line.lstrip()}"] for line in paragraph(departures, indent=_UNDER_NAME)]
     if rows:
@@ -304,7 +304,7 @@ def _notes(sweep: Sweep) -> Iterator[str]:
         yield no_forecast_text(sweep)
     if sweep.diff.tasks:
         yield CAVEAT
-    yield chip_text(sweep.diff)
+    yield chip_note(sweep.diff)
     yield f"{outcome_text(sweep.diff)} {weights_hint(sweep.diff)}"
     if facts := len(sweep.diff.container):
         what = wording.count(facts, "difference")
@@ -325,9 +325,9 @@ def sweep_json(sweep: Sweep) -> dict[str, Any]:
     }
 
 
-def _fit(fit: Fit | None) -> dict[str, Any]:
-    # A script must be able to trust "fit", so a formula with exceptions goes by another name.
-    formula = fit and _formula(fit.formula)
+def _fit(fit: LineFit | None) -> dict[str, Any]:
+    # "fit" is always exact, so a formula with exceptions has another key.
+    formula = fit and fit.formula._asdict()
     exceptions = fit.exceptions if fit else ()
     return {
         "fit": None if exceptions else formula,
@@ -336,10 +336,6 @@ def _fit(fit: Fit | None) -> dict[str, Any]:
         "range": fit and _ends(fit.points),
         "exceptions": exceptions,
     }
-
-
-def _formula(formula: Formula) -> dict[str, int]:
-    return {"slope": formula.slope, "intercept": formula.intercept, "divisor": formula.divisor}
 
 
 def _predictions(forecast: Forecast) -> Iterator[dict[str, Any]]:

@@ -18,6 +18,11 @@ Reason = Literal["run time", "stripped", "cut off", "out of bounds", "unknown sl
 # What reads weights: a lane, by its core, or a source that is a constant, by its port's name.
 Reader = int | str
 
+# Each reader's size, with its offset in the file or why it has none.
+_Spans = dict[Reader, tuple[int, int | Reason]]
+# The files to compare, each with the offset to read from.
+_Starts = tuple[tuple["_WeightFile", int], ...]
+
 # Why the bytes of a reader cannot be found.
 REASONS: dict[Reason, str] = {
     "run time": "the weights are an input or are computed at run time",
@@ -27,8 +32,8 @@ REASONS: dict[Reason, str] = {
     "unknown slot": "the file does not say where the weights lie",
     "unknown size": "the size of this constant cannot be worked out",
 }
-# These are no fault of a file, so they leave the exit status alone.
-_NO_FAULT = ("run time", "unknown size")
+# These are not errors in a file, so they do not set the exit status.
+_NOT_ERRORS = ("run time", "unknown size")
 
 # In every real bare h13 stream with constants, they are this slot's, and follow the last task.
 _BARE_TARGET, _BARE_SLOT = "h13", 1
@@ -110,19 +115,15 @@ def _errors(programs: Sequence[Program], entries: Iterable[TaskWeights]) -> Iter
     for entry in entries:
         present = zip(programs, entry.tasks, entry.reasons, strict=True)
         reasons = [(program.path, reason) for program, task, reason in present if task]
-        if any(reason not in _NO_FAULT for _, reason in reasons):
+        if any(reason not in _NOT_ERRORS for _, reason in reasons):
             gaps.update({(path, reason): 1 for path, reason in reasons if reason})
     for (path, reason), tasks in gaps.items():
         cause = f"the weights of {wording.count(tasks, 'task')} were not compared"
         yield FormatError(f"{cause}: {REASONS[reason]}", path=path)
 
 
-# Each reader's size, with its offset in the file or why it has none.
-_Spans = dict[Reader, tuple[int, int | Reason]]
-
-
 class _WeightFile:
-    """A program's open file, which knows where in it a task's weights lie."""
+    """A program's open file, in which it locates each task's weights."""
 
     def __init__(self, program: Program, stack: ExitStack) -> None:
         if program.reopen is None:
@@ -138,7 +139,7 @@ class _WeightFile:
         self._constants = self._find_constants(program) if is_bare else None
 
     def _find_constants(self, program: Program) -> int | None:
-        """Return where the constants of a bare stream begin, if that is beyond doubt."""
+        """Return where the constants of a bare stream begin, or None if that is ambiguous."""
         if program.errors:
             return None
         end = program.tasks[-1].offset + program.tasks[-1].size
@@ -193,10 +194,6 @@ class _WeightFile:
         else:
             start += buffer.section.offset + buffer.offset
         return start if start + size <= self.size else "cut off"
-
-
-# The files to compare, each with the offset to read from.
-_Starts = tuple[tuple[_WeightFile, int], ...]
 
 
 class _WeightComparer:

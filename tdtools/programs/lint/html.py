@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tdtools import notch, wording
-from tdtools.output.charts import Axis, Chart, Point, around, chart
+from tdtools.output.charts import Chart, ChartAxis, Point, around, chart
 from tdtools.output.html import Excerpt, Tile, excerpt, render
-from tdtools.output.terminal import text_of
+from tdtools.output.terminal import plain_text
 from tdtools.programs.lint.report import chip_advice, location_text, share_text, totals_text
 from tdtools.programs.lint.run import FindingGroup, LintRun, Report, TaskGroup
 from tdtools.programs.show.values import standing_text, zone_of
@@ -127,7 +127,7 @@ def _lane_chart(report: Report, profile: notch.Profile, budget: int) -> Chart:
     return chart(
         "Lane size by task",
         _task_axis(report),
-        Axis("MiB per lane", 0, top, lambda size: f"{size / (1 << 20):g}", unit),
+        ChartAxis("MiB per lane", 0, top, lambda size: f"{size / (1 << 20):g}", unit),
         [dot for group in report.layers for dot in _points(group, group.estimate.worst.lane_bytes)],
         budget,
         y_bands=[(lap * period - reach, lap * period + reach) for lap in laps],
@@ -144,19 +144,19 @@ def _close_up(report: Report, profile: notch.Profile, budget: int) -> Chart | No
     return chart(
         "Close up: the tasks next to a notch",
         _task_axis(report),
-        Axis("64-byte lines from its centre", -2.2 * width, 2.2 * width, unit=width),
+        ChartAxis("64-byte lines from its centre", -2.2 * width, 2.2 * width, unit=width),
         [dot for group, lines in close for dot in _points(group, lines)],
         budget,
         y_bands=[(-width, width)],
     )
 
 
-def _task_axis(report: Report) -> Axis:
+def _task_axis(report: Report) -> ChartAxis:
     return around("task", (0, report.task_count - 1), "{:,}".format)
 
 
 def _points(group: TaskGroup, y: int) -> list[Point]:
-    text = f"{_lanes_text(group)}, notch: {text_of(standing_text(group.estimate))}"
+    text = f"{_lanes_text(group)}, notch: {plain_text(standing_text(group.estimate))}"
     style = zone_of(group.estimate)
     return [Point(index, y, style, f"task {index}: {text}") for index in group.indices]
 

@@ -23,6 +23,42 @@ Picker = Callable[[memoryview], tuple[int, ...]]
 CACHED_LAYOUTS = 1 << 9
 CACHED_WORDS = 1 << 13
 
+# The cells are the offset, address, word, name, value and unit. The last one is never padded.
+_Row = tuple[str, str, str, str, str, str]
+_Widths = tuple[int, ...]
+_COLUMNS = 6
+_CACHED_WIDTHS = 8
+_NO_PLACE = ("", "", "")
+
+
+class _Rows(dict[_Widths, str]):
+    """Some rows of a task's table. Indexing by the table's column widths gives their text."""
+
+    __slots__ = ("colour", "rows", "widths", "written")
+
+    def __init__(self, rows: Sequence[_Row], colour: bool, *, written: bool = True) -> None:
+        self.rows, self.colour, self.written = rows, colour, written
+        self.widths = _column_widths(tuple(map(len, chain.from_iterable(rows))))
+
+    def __missing__(self, widths: _Widths) -> str:
+        if len(self) == _CACHED_WIDTHS:
+            self.clear()
+        template = _fields_template(widths, self.written, self.colour)
+        self[widths] = text = "".join([(template % row).rstrip(" ") + "\n" for row in self.rows])
+        return text
+
+
+@dataclass(frozen=True, eq=False)
+class _WordGroup:
+    """Neighbouring words that hold whole arrays, so that their rows depend on no other word.
+
+    Most are a single word. `pick` takes a task's words and gives that word, or a tuple of several.
+    """
+
+    positions: Mapping[Word, int]
+    heads: Mapping[FieldRef, int]
+    pick: Callable[[memoryview], Any]
+
 
 def heading(task: Task, is_first: bool, colour: bool) -> str:
     """Return the line above a task in the text views, after a blank one unless it is the first."""
@@ -79,43 +115,6 @@ def head_buffers(heads: Mapping[FieldRef, int], buffers: Buffers) -> dict[FieldR
     return _slot_buffers({v: slot for v, slot in heads.items() if v is v.word.slot}, buffers)
 
 
-# The cells are the offset, address, word, name, value and unit. The last one is never padded.
-_Row = tuple[str, str, str, str, str, str]
-_Widths = tuple[int, ...]
-_COLUMNS = 6
-_CACHED_WIDTHS = 8
-_NO_PLACE = ("", "", "")
-
-
-class _Rows(dict[_Widths, str]):
-    """Some rows of a task's table. Indexing by the table's column widths gives their text."""
-
-    __slots__ = ("colour", "rows", "widths", "written")
-
-    def __init__(self, rows: Sequence[_Row], colour: bool, *, written: bool = True) -> None:
-        self.rows, self.colour, self.written = rows, colour, written
-        self.widths = _column_widths(tuple(map(len, chain.from_iterable(rows))))
-
-    def __missing__(self, widths: _Widths) -> str:
-        if len(self) == _CACHED_WIDTHS:
-            self.clear()
-        template = _fields_template(widths, self.written, self.colour)
-        self[widths] = text = "".join([(template % row).rstrip(" ") + "\n" for row in self.rows])
-        return text
-
-
-@dataclass(frozen=True, eq=False)
-class _Stretch:
-    """Neighbouring words that no array reaches out of, so their rows depend on no other word.
-
-    Most are a single word. `pick` takes a task's words and gives that word, or a tuple of several.
-    """
-
-    positions: Mapping[Word, int]
-    heads: Mapping[FieldRef, int]
-    pick: Callable[[memoryview], Any]
-
-
 def fields_text(
     program: Program, tasks: Sequence[Task], wanted: Wanted | None, colour: bool = False
 ) -> Iterator[Rendered]:
@@ -140,18 +139,18 @@ class _Tables:
 
     def text(self, task: Task) -> str:
         descriptor = descriptor_of(task)
-        stretches, unwritten = self.plan(descriptor.layout)
+        groups, unwritten = self.plan(descriptor.layout)
         words, rows = descriptor.words, self.rows
-        parts = [rows(stretch, stretch.pick(words)) for stretch in stretches]
+        parts = [rows(group, group.pick(words)) for group in groups]
         parts.append(unwritten)
         widths = _widest(tuple([part.widths for part in parts]))
         return "".join([part[widths] for part in parts])
 
-    def _plan(self, layout: Layout) -> tuple[list[_Stretch], _Rows]:
-        """Return a layout's stretches, and the rows of the wanted values that it does not write."""
+    def _plan(self, layout: Layout) -> tuple[list[_WordGroup], _Rows]:
+        """Return a layout's groups, and the rows of the wanted values that it does not write."""
         shown, heads = shown_words(layout, self.wanted), shown_heads(layout, self.wanted)
-        stretches = [
-            _Stretch(
+        groups = [
+            _WordGroup(
                 positions,
                 {value: number for value, number in heads.items() if value.word in positions},
                 itemgetter(*positions.values()),
@@ -160,21 +159,21 @@ class _Tables:
         ]
         unwritten = fold((v, [v.default]) for v in self.asked if v.word not in layout.positions)
         rows = [(*_NO_PLACE, run.name, "", _unwritten_text(run)) for run in unwritten]
-        return stretches, _Rows(rows, self.colour, written=False)
+        return groups, _Rows(rows, self.colour, written=False)
 
-    def _rows(self, stretch: _Stretch, picked: int | tuple[int, ...]) -> _Rows:
+    def _rows(self, group: _WordGroup, picked: int | tuple[int, ...]) -> _Rows:
         if isinstance(picked, int):
-            return self._word_rows(stretch, picked)
-        return self._array_rows(stretch, dict(zip(stretch.positions, picked, strict=True)))
+            return self._word_rows(group, picked)
+        return self._array_rows(group, dict(zip(group.positions, picked, strict=True)))
 
-    def _word_rows(self, stretch: _Stretch, raw: int) -> _Rows:
-        """Ids and addresses never repeat, so this runs for most tasks and has nothing to fold."""
-        ((word, position),) = stretch.positions.items()
+    def _word_rows(self, group: _WordGroup, raw: int) -> _Rows:
+        """Return the rows of one word. Most tasks need this, as ids and addresses never repeat."""
+        ((word, position),) = group.positions.items()
         buffers = header_buffers(word, raw, self.buffers)
         values = self._values(word, raw)
-        if stretch.heads:
-            buffers |= head_buffers(stretch.heads, self.buffers)
-            values += stretch.heads.items()
+        if group.heads:
+            buffers |= head_buffers(group.heads, self.buffers)
+            values += group.heads.items()
         rows, place = [], (*_place(word, position, position), f"{raw:08x}")
         for value, number in values:
             text = printable(value_text(value.field, number))
@@ -182,9 +181,9 @@ class _Tables:
             place = _NO_PLACE
         return _Rows(rows, self.colour)
 
-    def _array_rows(self, stretch: _Stretch, raws: Mapping[Word, int]) -> _Rows:
-        positions, buffers = stretch.positions, head_buffers(stretch.heads, self.buffers)
-        values = chain(*starmap(self._values, raws.items()), stretch.heads.items())
+    def _array_rows(self, group: _WordGroup, raws: Mapping[Word, int]) -> _Rows:
+        positions, buffers = group.positions, head_buffers(group.heads, self.buffers)
+        values = chain(*starmap(self._values, raws.items()), group.heads.items())
         runs = fold((value, (number,)) for value, number in values)
         rows, previous = [], None
         for run in sorted(runs, key=lambda run: positions[run.values[0].word]):
@@ -205,19 +204,19 @@ class _Tables:
 
 
 def _divide(positions: Mapping[Word, int]) -> list[dict[Word, int]]:
-    """Divide words into stretches, in the order of their positions."""
+    """Divide words into groups, in the order of their positions."""
     in_order = sorted(positions, key=positions.__getitem__)
     last = {word.register: positions[word] for word in in_order}
-    stretches: list[dict[Word, int]] = []
-    stretch_of, end = {}, -1
+    groups: list[dict[Word, int]] = []
+    group_of, end = {}, -1
     for word in in_order:
         if positions[word] > end:
-            stretches.append({})
-        stretch_of[word] = stretches[-1]
+            groups.append({})
+        group_of[word] = groups[-1]
         end = max(end, last[word.register])
     for word, position in positions.items():
-        stretch_of[word][word] = position
-    return stretches
+        group_of[word][word] = position
+    return groups
 
 
 @lru_cache(CACHED_WORDS)

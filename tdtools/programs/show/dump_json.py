@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from tdtools.output.json import Encoded
+from tdtools.output.json import RawJson, json_members
 from tdtools.programs.containers.contents import Buffer
 from tdtools.programs.descriptors.descriptor import Descriptor
 from tdtools.programs.descriptors.packets import Layout
@@ -47,11 +47,11 @@ def dump_json(
         "path": program.path,
         "target": program.target,
         "tasks": _entries(tasks, wanted, packets),
-        "errors": errors_json([program]),
+        "errors": errors_json(program),
     }
 
 
-def _entries(tasks: Sequence[Task], wanted: Wanted | None, packets: bool) -> Iterator[Encoded]:
+def _entries(tasks: Sequence[Task], wanted: Wanted | None, packets: bool) -> Iterator[RawJson]:
     for buffers, neighbours in by_buffers(tasks):
         yield from map(_Encoder(wanted, buffers, packets).entry, neighbours)
 
@@ -64,13 +64,13 @@ class _Encoder:
         self.plan = lru_cache(CACHED_LAYOUTS)(self._plan)
         self.word = lru_cache(2 * CACHED_WORDS)(self._word)
 
-    def entry(self, task: Task) -> Encoded:
+    def entry(self, task: Task) -> RawJson:
         descriptor = descriptor_of(task)
         plan, words = self.plan(descriptor.layout), descriptor.words
         members = map(self.word, plan.words, plan.pick_words(words))
         fields, labels, buffers = zip(*members, ("", "", plan.buffers), strict=True)
-        packets = f", {_members(_packets(descriptor))}" if self.packets else ""
-        return Encoded(
+        packets = f", {json_members(_packets(descriptor))}" if self.packets else ""
+        return RawJson(
             f'{{"index": {task.index}, "procedure": {_encode(task.procedure)},'
             f' "layers": {_encode(task.layers)}, "size": {task.size},'
             f' "registers": [{plan.registers % plan.pick_writes(words)}],'
@@ -91,7 +91,7 @@ class _Encoder:
             picker(list(writes)),
             list(shown),
             picker(list(shown.values())),
-            _members({value.name: number for value, number in heads.items()}),
+            json_members({value.name: number for value, number in heads.items()}),
             _buffer_members(head_buffers(heads, self.buffers)),
         )
 
@@ -111,7 +111,7 @@ class _Encoder:
 
 
 def _buffer_members(buffers: Mapping[FieldRef, Buffer]) -> str:
-    return _members(
+    return json_members(
         {
             value.name: {
                 "place": buffer.place,
@@ -141,11 +141,6 @@ def _packets(descriptor: Descriptor) -> dict[str, Any]:
 
 
 _encode = lru_cache(CACHED_LAYOUTS)(json.dumps)
-
-
-def _members(values: Mapping[str, Any]) -> str:
-    """Return an encoded object without its braces."""
-    return json.dumps(values)[1:-1] if values else ""
 
 
 def _joined(members: Iterable[str]) -> str:

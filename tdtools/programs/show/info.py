@@ -82,7 +82,7 @@ def info_json(totals: Totals, tables: SymbolTables | None = None) -> dict[str, A
             }
             for tensor in program.tensors
         ),
-        "errors": errors_json([program]),
+        "errors": errors_json(program),
         **(_symbols_json(tables) if tables else {}),
     }
 

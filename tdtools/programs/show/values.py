@@ -10,9 +10,9 @@ from tdtools.output.terminal import Span, Styled
 from tdtools.programs.descriptors.packets import Head
 from tdtools.programs.operations import Lane, Signature, signature_of
 from tdtools.programs.program import Program, Task, descriptor_of
-from tdtools.programs.registers.fields import WORD_BYTES, FieldRef
+from tdtools.programs.registers.fields import FieldRef
 
-_SHORTEST_PROGRESSION = 3
+_MIN_PROGRESSION = 3
 
 
 class Run(NamedTuple):
@@ -57,7 +57,9 @@ def fold(items: Iterable[tuple[FieldRef, Sequence[int | None]]]) -> Iterator[Run
 
 def _run_length(elements: Sequence[tuple[FieldRef, Sequence[int | None]]]) -> int:
     def step(a: int | None, b: int | None) -> int | None:
-        return 0 if a == b else None if a is None or b is None else b - a
+        if a == b:
+            return 0
+        return None if a is None or b is None else b - a
 
     steps = (
         [*map(step, before, after)] if (a.word.index or 0) + 1 == b.word.index else [None]
@@ -65,16 +67,8 @@ def _run_length(elements: Sequence[tuple[FieldRef, Sequence[int | None]]]) -> in
     )
     for first, equal in groupby(steps):
         length = 1 + sum(1 for _ in equal)
-        return 1 if None in first or (any(first) and length < _SHORTEST_PROGRESSION) else length
+        return 1 if None in first or (any(first) and length < _MIN_PROGRESSION) else length
     return 1
-
-
-def offset_of(task: Task, name: str) -> int | None:
-    """Return the offset at which a task writes a value, or None if it does not."""
-    layout = descriptor_of(task).layout
-    value = layout.schema.find(name)
-    position = layout.positions.get(value.word) if value else None
-    return None if position is None else position * WORD_BYTES
 
 
 def offsets_text(offsets: Sequence[int]) -> str:
@@ -105,8 +99,10 @@ def standing_text(estimate: notch.Estimate | None) -> Span:
     if estimate.severity is None:
         return "clear"
     lines = estimate.worst.distance_lines
-    text = f"{'+' if lines > 0 else '-'}{wording.count(abs(lines), 'line')}" if lines else "on it"
-    return Styled(text, estimate.severity)
+    if lines == 0:
+        return Styled("on it", estimate.severity)
+    sign = "+" if lines > 0 else "-"
+    return Styled(sign + wording.count(abs(lines), "line"), estimate.severity)
 
 
 def work_text(task: Task) -> str:
@@ -126,5 +122,5 @@ def zone_of(estimate: notch.Estimate | None) -> str:
     return "on" if estimate.worst.on_notch else "near"
 
 
-def errors_json(programs: Iterable[Program]) -> list[dict[str, str]]:
-    return [{"path": p.path, "message": error.message} for p in programs for error in p.errors]
+def errors_json(program: Program) -> list[dict[str, str]]:
+    return [{"path": program.path, "message": error.message} for error in program.errors]

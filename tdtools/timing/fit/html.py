@@ -5,7 +5,7 @@ from typing import Any
 
 from tdtools import wording
 from tdtools.notch import CORES
-from tdtools.output.charts import Axis, Chart, Point, chart
+from tdtools.output.charts import Chart, ChartAxis, Point, chart
 from tdtools.output.html import excerpt, render
 from tdtools.timing.fit.report import STYLES, advice, figures, left_out, rows_text, written_text
 from tdtools.timing.fit.result import Fit, Measurement, gb_per_second, lane_text, likeliest_period
@@ -47,9 +47,11 @@ def _bandwidth_chart(fit: Fit, max_dots: int) -> Chart:
     curve = [(lane, gb_per_second(lane, time)) for lane, time in fit.curve]
     largest = max(point.x for point in points)
     unit = 1 << (20 if largest > 3 << 20 else 18)
-    x = Axis("MiB of weights per lane", 0, 1.03 * largest, lambda n: f"{n / (1 << 20):g}", unit)
+    x = ChartAxis(
+        "MiB of weights per lane", 0, 1.03 * largest, lambda n: f"{n / (1 << 20):g}", unit
+    )
     fastest = max([point.y for point in points] + [speed for _, speed in curve])
-    y = Axis("GB/s, with the cost of the call", 0, 1.08 * fastest)
+    y = ChartAxis("GB/s, with the cost of the call", 0, 1.08 * fastest)
     return chart("Measured bandwidth", x, y, points, max_dots, curve=curve)
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tdtools.programs.diff.sweep import Formula, LaneSize, crossings, fit
+from tdtools.programs.diff.sweep import Formula, LaneSize, crossings, fit_line
 
 MIB = 1 << 20
 sizes = st.lists(st.integers(0, 5000), min_size=3, max_size=24, unique=True).map(sorted)
@@ -16,7 +16,7 @@ sizes = st.lists(st.integers(0, 5000), min_size=3, max_size=24, unique=True).map
 @given(sizes, st.integers(-99, 99), st.integers(-(10**6), 10**6), st.integers(1, 12))
 def test_a_line_is_found_in_lowest_terms(steps, slope, intercept, divisor):
     ds = [divisor * step + 1 for step in steps]
-    found = fit(tuple(ds), tuple(slope * step + intercept for step in steps))
+    found = fit_line(tuple(ds), tuple(slope * step + intercept for step in steps))
     assert (found.points, found.exceptions) == (tuple(ds), ())
     assert Fraction(found.formula.slope, found.formula.divisor) == Fraction(slope, divisor)
     assert found.formula.at(1) == intercept
@@ -26,7 +26,7 @@ def test_a_line_is_found_in_lowest_terms(steps, slope, intercept, divisor):
 @given(sizes, st.data())
 def test_up_to_a_quarter_of_the_points_may_be_exceptions(ds, data):
     wrong = data.draw(st.sets(st.sampled_from(ds), max_size=len(ds) // 4))
-    found = fit(tuple(ds), tuple(7 * d + 3 + 64 * (d in wrong) for d in ds))
+    found = fit_line(tuple(ds), tuple(7 * d + 3 + 64 * (d in wrong) for d in ds))
     assert found.formula == (7, 3, 1)
     assert found.exceptions == tuple(sorted(wrong))
 
@@ -44,7 +44,7 @@ def test_up_to_a_quarter_of_the_points_may_be_exceptions(ds, data):
     ],
 )
 def test_no_formula(ds, values):
-    assert fit(tuple(ds), tuple(values)) is None
+    assert fit_line(tuple(ds), tuple(values)) is None
 
 
 def lines_off(formula, d):
