@@ -26,7 +26,7 @@ from tdtools.programs.program import Program
 from tdtools.programs.registers.catalog import catalog
 
 TaskKind = Literal["conv", "relu", "lut", "add"]
-FieldValues = dict[str, int | str]
+TaskValues = dict[str, int | str]
 
 # A port that uses DMA passes through a buffer in L2. Resident results must lie above these.
 _FIRST_RESIDENT_BYTE = 0x3000
@@ -36,7 +36,7 @@ _STAGING = {"src1": 0, "src2": 0x1000, "dst": 0x2000}
 
 _FP16_BYTES, _TABLE_BYTES = 2, 128
 _UNIT_FIELDS = ("kernel_width", "kernel_height", "stride_x", "stride_y", "upsample_x", "upsample_y")
-_OPERATIONS: dict[TaskKind, FieldValues] = {
+_OPERATIONS: dict[TaskKind, TaskValues] = {
     "conv": {"ne.op_mode": "conv"},
     "relu": {"ne.op_mode": "bypass", "ne.kernel_mode": "unity", "ne.nonlinear_mode": "relu"},
     "lut": {"ne.op_mode": "bypass", "ne.kernel_mode": "unity", "ne.nonlinear_mode": "lut"},
@@ -84,7 +84,7 @@ class Recipe:
     """The arguments of `tdtools.build_file` for one program. Edit `tasks` to break it."""
 
     target: str
-    tasks: list[FieldValues] = field(default_factory=list)
+    tasks: list[TaskValues] = field(default_factory=list)
     tensors: Sequence[Tensor] = ()
     weight_bytes: int = 0
     scratch_bytes: int = 0
@@ -155,8 +155,8 @@ def valid_recipes(draw: st.DrawFn, target: str | None = None, max_tasks: int = 6
 
 def _operation_values(
     generation: Schema, operation: TaskKind, source: Data, result: Data, cores: int
-) -> FieldValues:
-    values: FieldValues = {
+) -> TaskValues:
+    values: TaskValues = {
         # A linked packet that wrote only address 0 would look like a zeroed stretch.
         **{value.name: value.default or 0 for value in generation.word_at(4).fields},
         **{f"common.{name}": 1 for name in _UNIT_FIELDS},
@@ -171,8 +171,8 @@ def _operation_values(
     return values | _OPERATIONS[operation]
 
 
-def _port_values(generation: Schema, port: str, data: Data) -> FieldValues:
-    values: FieldValues = {l2_field(port, "type"): data.route, l2_field(port, "interleave"): 1}
+def _port_values(generation: Schema, port: str, data: Data) -> TaskValues:
+    values: TaskValues = {l2_field(port, "type"): data.route, l2_field(port, "interleave"): 1}
     if data.slot is not None:
         values |= _slot_values(generation, port, dma_field(port, "base"), data.slot) | {
             l2_field(port, "base"): _STAGING[port],
@@ -192,7 +192,7 @@ def _port_values(generation: Schema, port: str, data: Data) -> FieldValues:
     }
 
 
-def _lane_values(generation: Schema, count: int, size: int, offset: int) -> FieldValues:
+def _lane_values(generation: Schema, count: int, size: int, offset: int) -> TaskValues:
     values = _slot_values(generation, "kernel0", "kernel_dma.kernel_base", WEIGHT_SLOT)
     values |= {"kernel_dma.master_enable": 1, "kernel_dma.kernel_base": offset}
     first = offset if generation.framing == "linked" else 0
@@ -202,7 +202,7 @@ def _lane_values(generation: Schema, count: int, size: int, offset: int) -> Fiel
     return values
 
 
-def _slot_values(generation: Schema, port: str, base: str, slot: int) -> FieldValues:
+def _slot_values(generation: Schema, port: str, base: str, slot: int) -> TaskValues:
     if generation.framing == "linked":
         return {f"header.{port}_slot": slot, f"header.{port}_slot_enable": 1}
     return {f"{base}.slot": slot}

@@ -93,7 +93,7 @@ class Memory:
         return not self._spans
 
     def write(self, task: int, start: int, footprint: Footprint | None) -> None:
-        """Record a write. One of unknown size leaves everything after its first byte in doubt."""
+        """Record a write. One of unknown size makes the writer of each later byte unknown."""
         if footprint is None:
             self._assign(start, start + 1, task)
             self._assign(start + 1, _END_OF_MEMORY, None)

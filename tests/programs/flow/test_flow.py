@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import tdtools
 from fixtures.build import residual_block
+from tdtools import testing
 from tdtools.programs.containers.hwx.write import StreamPlan, write_container
 from tdtools.programs.flow.ports import Footprint, StridedAxis
 from tdtools.programs.flow.trace import Memory
@@ -254,3 +255,10 @@ def test_control_characters_and_long_names(cli, save, option):
     assert "\x1b" not in text
     if option == "--format=dot":
         assert drawn(text)[0]["task_0"][-1] == "a\\x1b[2J\\nb"
+
+
+@given(task=testing.tasks(), data=st.data())
+def test_get_many_agrees_with_get(task, data):
+    others = ["header.task_id", "l2.src1_base.unnamed", "kernel_dma.coeff_size", "unknown.0x7000"]
+    names = data.draw(st.lists(st.sampled_from([*task.fields, *others])))
+    assert task.get_many(names) == tuple(map(task.get, names))
