@@ -51,7 +51,7 @@ class Notch(NamedTuple):
 
 
 def find_notch(sizes: Sizes) -> Notch | None:
-    """Return the likeliest_period notch, or None if the sizes give no reason to suspect one."""
+    """Return the likeliest notch, or None if the sizes give no reason to suspect one."""
     dips = sizes.is_slow & sizes.is_large & ~sizes.is_split
     priors = _priors(sizes, dips)
     chances = np.full(len(sizes), _CHANCE)

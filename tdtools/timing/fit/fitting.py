@@ -165,7 +165,7 @@ def _with_figures(fit: Fit, sizes: Sizes, curve: Curve, notch: Notch | None) -> 
 
 
 def _curve_points(fit: Fit, sizes: Sizes, curve: Curve) -> list[tuple[int, float]]:
-    """Return the curve between the sizes, for an average series and the likeliest_period period."""
+    """Return the curve between the sizes, for an average series and the likeliest period."""
     first, last = sizes.rows[0][0], sizes.rows[-1][0]
     lanes = np.linspace(first.lane_bytes, last.lane_bytes, _CURVE_POINTS)
     if fit.periods:

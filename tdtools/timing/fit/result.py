@@ -27,7 +27,7 @@ class Measurement(NamedTuple):
 
 
 class Suggestion(NamedTuple):
-    """InputSpec channels to time with OUT_CHANNELS outputs, and what they would determine."""
+    """Input channels to time with OUT_CHANNELS outputs, and what they would determine."""
 
     purpose: str
     in_channels: Sequence[int]
