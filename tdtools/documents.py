@@ -4,7 +4,7 @@ import json
 import reprlib
 import tomllib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
@@ -76,7 +76,9 @@ def checked(table: Mapping[str, Any], types: Mapping[str, Any], where: str = "")
             values[key] = msgspec.convert(value, types[key])
         except msgspec.ValidationError as error:
             wanted = _wanted(types[key])
-            cause = f"must be {wanted}, not {reprlib.repr(value)}" if wanted else error
+            cause = f"must be {wanted}" if wanted else str(error)
+            with suppress(ValueError):  # Python refuses to print a number of many digits
+                cause += f", not {reprlib.repr(value)}"
             raise UsageError(f"{where}{key}: {cause}") from None
     return values
 

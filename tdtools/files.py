@@ -7,10 +7,10 @@ import re
 import shutil
 import stat
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from tdtools import wording
 from tdtools.errors import FormatError, UsageError
@@ -101,7 +101,8 @@ class Input:
 
 
 Reopen = Callable[[], AbstractContextManager[Input]]
-Folder = tuple[Path, list[str], list[str]]
+# It passes on the items of a long job, and is told their number and what the job is.
+Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
 Inputs = Sequence[Input | str | os.PathLike[str]]
 
 
@@ -155,7 +156,9 @@ def unwritable(path: Path, error: OSError) -> UsageError:
     return UsageError(f"{path}: cannot write it: {error.strerror or error}")
 
 
-def walk(top: Path, on_error: Callable[[FormatError], object]) -> Iterator[Folder]:
+def walk(
+    top: Path, on_error: Callable[[FormatError], object]
+) -> Iterator[tuple[Path, list[str], list[str]]]:
     """Yield `top` and each folder below it, as os.walk does, with names in natural order.
 
     Links are followed, but a folder is entered once, so they cannot lead in a circle.

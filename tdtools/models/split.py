@@ -1,13 +1,14 @@
 """Splits the layers of a Core ML model, or of a folder of them, into a new copy."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from tdtools import filetypes, notch
 from tdtools.errors import FormatError, UsageError
-from tdtools.files import is_within, size_of, unreadable, write_folder
+from tdtools.files import Progress, is_within, size_of, unreadable, write_folder
 from tdtools.models import hub
 from tdtools.models.advice import (
     Advice,
@@ -29,7 +30,7 @@ from tdtools.models.coreml.load import (
     second_forms,
 )
 from tdtools.models.coreml.rewrite import rewrite
-from tdtools.models.coreml.save import Progress, check_weights, save, stored_bytes
+from tdtools.models.coreml.save import check_weights, save, stored_bytes
 from tdtools.models.survey import (
     Survey,
     Unchecked,
@@ -100,7 +101,7 @@ def split(
     only: Globs = None,
     ignore: Globs = None,
     fail_on: FailLevel = "warning",
-    progress: Progress | None = None,
+    progress: Callable[[Iterable[Any], int], Iterable[Any]] | None = None,
 ) -> Split:
     """Copy a Core ML model or a folder of them to `output`, with layers cut to miss the notch.
 
@@ -168,7 +169,8 @@ def split(
     )
     if dry_run or not target:
         return result
-    return _write(result, source, target, rewritten, progress or (lambda items, _: items))
+    wrap = progress or (lambda items, _: items)
+    return _write(result, source, target, rewritten, lambda items, total, _: wrap(items, total))
 
 
 def _source(path: str, is_needed_whole: bool) -> Path:

@@ -6,16 +6,16 @@ reader and writer unpack whole tensors. This copies them as they are packed.
 
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from math import prod
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from construct import Bytes, Const, ConstructError, Int32ul, Int64ul, Padding, Struct
 
 from tdtools import filetypes
 from tdtools.errors import FormatError
-from tdtools.files import Input, reading
+from tdtools.files import Input, Progress, reading
 from tdtools.models.coreml.load import ProgramFile
 from tdtools.models.coreml.mil import Stored, Type
 
@@ -86,10 +86,6 @@ class BlobWriter:
         return offset
 
 
-# It passes on the items of a long job, of which it is told the number.
-Progress = Callable[[Iterable[Any], int], Iterable[Any]]
-
-
 def stored_bytes(file: ProgramFile) -> int:
     """Return the size of all that the programs keep in files of weights."""
     return sum(-(-prod(kind.shape) * kind.bits // 8) for kind in _blobs(file).values())
@@ -119,7 +115,7 @@ def save(source: Path, rewritten: Sequence[ProgramFile], folder: Path, progress:
     for file, path, blobs in weights:
         with path.open("rb") as old, (folder / path.relative_to(source)).open("wb") as new:
             writer = BlobWriter(Input(str(path), old, None), new)
-            for stored in progress(blobs, len(blobs)):
+            for stored in progress(blobs, len(blobs), "writing weights"):
                 offsets[file.path][stored] = writer.add(stored)
     for file in rewritten:
         (folder / file.path.relative_to(source)).write_bytes(file.serialise(offsets[file.path]))

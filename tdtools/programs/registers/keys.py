@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from tdtools.documents import bounded, checked
-from tdtools.errors import SchemaError, UsageError
+from tdtools.errors import SchemaError
 from tdtools.programs.registers.fields import UNKNOWN, UNNAMED, WORD_BYTES, WORD_MASK, Evidence
 from tdtools.programs.registers.overlays import TomlTable, parse_bits, split_table
 
@@ -87,11 +87,6 @@ def _check_table(
 
 
 def _check_settings(settings: TomlTable, keys: Mapping[str, Any], where: str) -> None:
-    try:
-        checked(settings, keys, where)
-    except UsageError:
-        raise
-    except ValueError:  # Python refuses to print the value for the message
-        raise SchemaError(f"{where[:-1] or 'the top'}: a number has too many digits") from None
+    checked(settings, keys, where)
     if "bits" in settings and not parse_bits(settings["bits"]):
         raise SchemaError(f"{where}bits: must be {_BIT_RANGE}, not {settings['bits'][:20]!r}")

@@ -13,12 +13,12 @@ from scipy.special import bdtr
 
 from tdtools import wording
 from tdtools.errors import FormatError, UsageError
+from tdtools.files import Progress
 from tdtools.models.coreml.layers import find_layers
 from tdtools.models.coreml.load import PACKAGE, form_of, interpreting, open_model
 from tdtools.models.coreml.mil import FLEXIBLE, Function, Operation
 from tdtools.timing.bench.mac import Mac
 from tdtools.timing.bench.runtime import CallSpec, CoreML, Devices, InputSpec, Runtime, running
-from tdtools.timing.bench.sweep import Progress
 from tdtools.timing.table import ENGINE, UNKNOWN_DEVICE
 
 Speed = Literal["faster", "slower", "no difference"]

@@ -5,26 +5,24 @@ import os
 import random
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
 from tdtools import wording
 from tdtools.errors import UsageError
 from tdtools.extras import quietly
-from tdtools.files import drafting, unwritable
+from tdtools.files import Progress, drafting, unwritable
 from tdtools.models.coreml.protobuf import proto
 from tdtools.notch.profiles import chip_name
 from tdtools.timing.bench.mac import Mac
 from tdtools.timing.bench.runtime import CallSpec, CoreML, InputSpec, Runtime, running
 from tdtools.timing.shapes import MAX_WEIGHT_BYTES, Channels
 from tdtools.timing.table import ENGINE, UNKNOWN_DEVICE, read_table
-
-Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
 
 # A 1×1 conv on this many rows is reported to reach the engine, where a lone `linear` does not.
 _ROWS = 32

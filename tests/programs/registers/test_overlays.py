@@ -190,8 +190,8 @@ def test_a_register_struct_parses_and_builds():
         pytest.param("[ne]\nx = " + "{a=" * 5000, "nested too deeply", id="deep table"),
         pytest.param("[ne.op_mode.enum" + ".a" * 3000 + "]", "must be a table", id="long key"),
         pytest.param("subtype = " + "9" * 5000, "5000 digits", id="long number"),
-        pytest.param("[ne]\nx.at = 0x" + "f" * 5000, "digits", id="long address"),
-        pytest.param("[ne]\nop_mode.default = 0x" + "f" * 5000, "digits", id="long default"),
+        pytest.param("[ne]\nx.at = 0x" + "f" * 5000, "must be a multiple", id="long address"),
+        pytest.param("[ne]\nop_mode.default = 0x" + "f" * 5000, "must be", id="long default"),
     ],
 )
 def test_a_faulty_map_is_refused_by_entry(save, cli, text, message):
