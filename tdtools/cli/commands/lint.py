@@ -1,4 +1,3 @@
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -50,8 +49,7 @@ def run(
         raw=raw,
         overlays=tuple(overlays or ()),
     )
-    progress = partial(common.with_progress, description="lint")
-    result = lint_paths(paths, settings, progress, with_layers=output == "html")
+    result = lint_paths(paths, settings, common.with_progress, with_layers=output == "html")
     if output == "html":
         from tdtools.programs.lint.html import lint_html
 

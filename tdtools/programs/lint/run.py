@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from tdtools import filetypes, notch
 from tdtools.errors import FormatError, UsageError
-from tdtools.files import STDIN, Input, unreadable, walk
+from tdtools.files import STDIN, Input, Progress, unreadable, walk
 from tdtools.programs import containers
 from tdtools.programs.lint.engine import default_rules, is_always_strict, run_rules
 from tdtools.programs.lint.rule import Finding
@@ -103,10 +103,6 @@ class Report:
             return ranked
         rest = [exposure for _, exposure in ranked[most:]]
         return [*ranked[:most], (f"{len(rest):,} others", notch.total(rest))]
-
-
-# It passes on the reports as they come, and is told how many there will be.
-Progress = Callable[[Iterable[Report], int], Iterable[Report]]
 
 
 @dataclass(frozen=True)
@@ -313,7 +309,7 @@ def lint_paths(
     search = find_programs(paths, bare=bool(settings.raw))
     reports = [Report(error.path or "", errors=[error.message]) for error in search.errors]
     lint_one = partial(lint_file, settings=settings, with_layers=with_layers)
-    reports += progress(_on_all_cores(lint_one, search.files), len(search.files))
+    reports += progress(_on_all_cores(lint_one, search.files), len(search.files), "lint")
     warnings += search.warnings
     warnings += (f"{report.path}: {each}" for report in reports for each in report.warnings)
     is_strict = settings.strict or any(report.is_strict for report in reports)
