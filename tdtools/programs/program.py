@@ -1,4 +1,4 @@
-"""What library users hold: a Program, its Procedures and their Tasks."""
+"""The public classes Program, Procedure and Task."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -294,7 +294,7 @@ def check_map_fits(tasks: Iterable[Task]) -> str | None:
 
 
 class ProcedureTotals(NamedTuple):
-    """`cycles` is the compiler's own time estimate, or 0 if it gave none."""
+    """A procedure's totals. `cycles` is the compiler's time estimate, or 0 if it gave none."""
 
     name: str
     task_count: int

@@ -217,7 +217,7 @@ def _pieces(
 
 
 def _shared(layer: Signature) -> object:
-    """Return what pieces share with their whole. An activation may move to their sum."""
+    """Return what a split leaves unchanged. The activation may move, so it is left out."""
     return layer.operator, layer.input[1:], layer.output[1:], layer.weight_format
 
 

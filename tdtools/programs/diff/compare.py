@@ -76,7 +76,7 @@ class ContainerChange(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """A diff as people read it: equal differences are grouped, and each kind is counted.
+    """A summary of a diff, with equal differences grouped and each kind counted.
 
     A group is in the order of its tasks, and its first member stands for all.
     """
@@ -122,7 +122,7 @@ class Diff:
 
     @property
     def errors(self) -> list[FormatError]:
-        """What kept tasks or weights from being compared."""
+        """The errors that prevented a comparison of tasks or weights."""
         decoding = [error for program in self.programs for error in program.errors]
         return [*decoding, *(self.weights.errors if self.weights else ())]
 
@@ -439,7 +439,7 @@ def _grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[lis
 
 
 def _outline(task: Task | None) -> Hashable:
-    """Return what a group's heading and rows say of a task, and so what its members must share."""
+    """Return the procedure, signature and lane sizes, which a group's tasks must share."""
     if task is None:
         return None
     sizes = tuple([lane.size for lane in task.lanes])

@@ -231,7 +231,7 @@ def _weights_outcome(weights: Weights) -> str:
 
 
 def weights_hint(diff: Diff) -> str:
-    """Return a sentence that says that weights were not asked for, or "" if they were."""
+    """Return a note that weights were not compared, or "" if they were."""
     if diff.weights:
         return ""
     return "Weights are not compared." + ("" if diff else " Add --weights to compare them.")

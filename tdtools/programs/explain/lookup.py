@@ -41,7 +41,7 @@ class RegisterEntry(NamedTuple):
 
 
 class HeadEntry(NamedTuple):
-    """A word that turned out to be the head of a packet."""
+    """A packet's head word, with the registers that it names."""
 
     raw: int
     head: Head

@@ -248,7 +248,7 @@ class ProcedureFlow:
     """The accesses of one procedure's tasks. They are worked out when they are first asked for."""
 
     def __init__(self, streams: Sequence[tuple[int, Stream]]) -> None:
-        """Take each of the procedure's streams, with the index of its first task."""
+        """Store the procedure's streams, each with the index of its first task."""
         self._streams = streams
 
     @cached_property

@@ -92,7 +92,7 @@ class Settings:
         return [rule for rule in candidates if not _matches(rule, self.ignore)]
 
     def check(self) -> list[str]:
-        """Raise what would fail for every file, before any is read, and return the warnings."""
+        """Validate the settings before any file is read, and return the warnings."""
         available = self.available
         for message in _unmatched(self.select, available):
             raise UsageError(f"cannot select {message}")

@@ -104,7 +104,7 @@ class RegisterMap:
 
     @cached_property
     def _unknown_words(self) -> WeakValueDictionary[int, Word]:
-        """Words compare by identity, so each is kept while in use, but no longer."""
+        """A weak cache of words, which compare by identity and so must be unique while in use."""
         return WeakValueDictionary()
 
     @cached_property

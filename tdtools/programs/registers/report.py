@@ -86,7 +86,7 @@ def enum_text(field: Field) -> str:
 
 
 def meaning(field: Field, number: int) -> str | None:
-    """Return what hex does not show: an enum's name, a float, or a count in decimal."""
+    """Return a value's readable form: an enum's name, a float, or a count in decimal."""
     if code := FLOAT_FORMATS.get(field.unit):
         return f"{struct.unpack(code, number.to_bytes(struct.calcsize(code), 'little'))[0]:.6g}"
     if field.unit in ("elements", "words") and number >= 10:
