@@ -61,10 +61,10 @@ def channels(inputs: int | None, outputs: int | None) -> str:
     )
 
 
-def short_listing(items: Sequence[str], most: int) -> str:
-    """Return a listing of at most so many parts, such as "a, b and 7 more"."""
-    rest = len(items) - most + 1
-    return listing(items if rest < 2 else [*items[: most - 1], f"{rest:,} more"])
+def short_listing(items: Sequence[str], limit: int) -> str:
+    """Return a listing of at most `limit` parts, such as "a, b and 7 more"."""
+    rest = len(items) - limit + 1
+    return listing(items if rest < 2 else [*items[: limit - 1], f"{rest:,} more"])
 
 
 def layers(names: Iterable[str]) -> str:

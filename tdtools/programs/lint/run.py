@@ -96,13 +96,13 @@ class Report:
         """Whether any task is on the notch or near it."""
         return bool(self.exposure.tasks_on_notch or self.exposure.tasks_near_notch)
 
-    def costliest_procedures(self, most: int | None) -> list[tuple[str, notch.Exposure]]:
-        """Return the procedures by their loss. Those past the first `most` are summed as one."""
+    def costliest_procedures(self, limit: int | None) -> list[tuple[str, notch.Exposure]]:
+        """Return the procedures by their loss. Those past the first `limit` are summed as one."""
         ranked = sorted(self.exposures.items(), key=lambda item: -item[1].lost_us)
-        if most is None or len(ranked) <= most + 1:
+        if limit is None or len(ranked) <= limit + 1:
             return ranked
-        rest = [exposure for _, exposure in ranked[most:]]
-        return [*ranked[:most], (f"{len(rest):,} others", notch.total(rest))]
+        rest = [exposure for _, exposure in ranked[limit:]]
+        return [*ranked[:limit], (f"{len(rest):,} others", notch.total(rest))]
 
 
 @dataclass(frozen=True)
@@ -192,7 +192,8 @@ def find_programs(paths: Iterable[str], *, bare: bool = False) -> Search:
 
 
 def _empty_folder_message(folder: str) -> str:
-    inside = (name for _, folders, files in os.walk(folder) for name in sorted(folders + files))
+    tree = walk(Path(folder), on_error=lambda _: None)  # the search has reported them
+    inside = (name for _, folders, files in tree for name in sorted(folders + files))
     hints = (f"; as for {name}, {what}" for name in inside if (what := filetypes.by_name(name)))
     return f"no .hwx file is in this folder, under any name, and no .anec or .ane{next(hints, '')}"
 
