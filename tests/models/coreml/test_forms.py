@@ -211,7 +211,7 @@ def test_both_forms_in_different_folders_count_once(corpus, tmp_path):
 @pytest.mark.parametrize(
     "shape",
     [
-        ct.Dims((1, 8, ct.RangeDim(600, 900))),
+        ct.Shape((1, 8, ct.RangeDim(600, 900))),
         ct.EnumeratedShapes([(1, 8, 900), (1, 8, 600)]),
     ],
     ids=["range", "enumerated"],

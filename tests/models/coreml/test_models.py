@@ -112,7 +112,7 @@ def test_weights_that_coremltools_compressed(check, tmp_path, target, bits, conf
 @pytest.mark.parametrize("axis", ["out", "in"])
 @pytest.mark.parametrize(
     "shape",
-    [ct.Dims((ct.RangeDim(1, 64), 2048)), ct.EnumeratedShapes([(1, 2048), (3, 2048)])],
+    [ct.Shape((ct.RangeDim(1, 64), 2048)), ct.EnumeratedShapes([(1, 2048), (3, 2048)])],
     ids=["range", "enumerated"],
 )
 def test_flexible_shapes_and_metadata(check, tmp_path, shape, axis):
