@@ -9,6 +9,7 @@ import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,6 +20,7 @@ Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 
 STDIN = "-"
 CHUNK = 1 << 20
+MAX_DEPTH = 64
 MIL_TO_HWX = '`mil_to_hwx -a h15 -i "$PWD/X.mlmodelc/" -o ./ X`'
 COREMLC = "`xcrun coremlc compile X.mlpackage .`"
 _ANOTHER_NAME = "give the output another name"
@@ -161,22 +163,40 @@ def walk(
 ) -> Iterator[tuple[Path, list[str], list[str]]]:
     """Yield `top` and each folder below it, as os.walk does, with names in natural order.
 
-    Links are followed, but a folder is entered once, so they cannot lead in a circle.
+    Links are followed last, and a folder is entered once, so it is met under its own name if it can
+    be. A link to a folder above `top` is a loop, and is not followed.
     """
-    visited = set()
-    for folder, folders, names in os.walk(
-        top, onerror=lambda error: on_error(unreadable(error.filename, error)), followlinks=True
-    ):
-        if (real := os.path.realpath(folder)) in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        folders.sort(key=wording.in_natural_order)
-        yield Path(folder), folders, sorted(names, key=wording.in_natural_order)
+    visited = {str(above) for above in Path(os.path.realpath(top)).parents}
+    starts = [top]
+    for start in starts:
+        for name, folders, names in os.walk(start, onerror=lambda e: on_error(_unlistable(e))):
+            folder, real = Path(name), os.path.realpath(name)
+            if real in visited:
+                folders.clear()
+            elif len(folder.parts) - len(top.parts) > MAX_DEPTH:
+                on_error(
+                    FormatError(f"it lies over {MAX_DEPTH} folders deep, the limit", path=name)
+                )
+                folders.clear()
+            else:
+                visited.add(real)
+                folders.sort(key=wording.in_natural_order)
+                yield folder, folders, sorted(names, key=wording.in_natural_order)
+                starts += filter(Path.is_symlink, (folder / each for each in folders))
 
 
-def size_of(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+def _unlistable(error: OSError) -> FormatError:
+    return unreadable(error.filename, error)
+
+
+def _entries_in(top: Path) -> list[Path]:
+    """Return all that lies below a folder, without following links."""
+    return [Path(folder, name) for folder, *names in os.walk(top) for name in chain(*names)]
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Return the regular files below a folder, without following links."""
+    return [path for path in _entries_in(folder) if stat.S_ISREG(path.lstat().st_mode)]
 
 
 @contextmanager
@@ -191,6 +211,9 @@ def drafting(path: Path, suffix: str = ".tmp") -> Iterator[Path]:
     except OSError as error:
         raise unwritable(path, error) from error
     finally:
+        for folder, _, _ in os.walk(draft):
+            with suppress(OSError):  # a copy of a read-only folder could not be emptied
+                Path(folder).chmod(0o700)
         shutil.rmtree(draft, ignore_errors=True)
         with suppress(OSError):
             draft.unlink()
@@ -222,15 +245,15 @@ def writing(path: Path, inputs: Inputs = ()) -> Iterator[IO[bytes]]:
 
 
 def write_folder(target: Path, fill: Callable[[Path], None]) -> bool:
-    """Have `fill` write into a draft, which then takes the name. Nothing is replaced.
+    """Have `fill` write into a private draft, which then takes the name. Nothing is replaced.
 
     Return False if `target` is there already with the very same files.
     """
     with drafting(target) as draft:
-        draft.mkdir()
+        draft.mkdir(0o700)
         fill(draft)
         if not os.path.lexists(target):
-            for file in filter(Path.is_file, draft.rglob("*")):
+            for file in files_in(draft):
                 _sync(file)
             draft.rename(target)
             return True
@@ -240,13 +263,25 @@ def write_folder(target: Path, fill: Callable[[Path], None]) -> bool:
 
 
 def _sync(path: Path) -> None:
-    with path.open("rb+") as file:
+    # Windows flushes only a file that is open for writing.
+    with path.open("rb+" if os.access(path, os.W_OK) else "rb") as file:
         os.fsync(file.fileno())
 
 
-def _without_litter(folder: Path) -> list[Path]:
-    entries = (path.relative_to(folder) for path in folder.rglob("*"))
-    return sorted(entry for entry in entries if not any(map(_LITTER.fullmatch, entry.parts)))
+def _are_same(folder: Path, other: Path) -> bool:
+    def listing(top: Path) -> dict[Path, object]:
+        entries = {path.relative_to(top): path for path in _entries_in(top)}
+        return {
+            name: path.readlink() if path.is_symlink() else path.is_dir()
+            for name, path in entries.items()
+            if not any(map(_LITTER.fullmatch, name.parts))
+        }
+
+    ours = listing(folder)
+    if not other.is_dir() or ours != listing(other):
+        return False
+    files = (name for name, kind in ours.items() if kind is False)
+    return all(filecmp.cmp(folder / name, other / name, shallow=False) for name in files)
 
 
 def _check_replaceable(path: Path, inputs: Inputs) -> None:
@@ -266,14 +301,6 @@ def _check_not_piped_in(path: Path, draft: Path, inputs: Inputs) -> None:
     if piped and not filecmp.cmp(path, draft, shallow=False):
         cause = "it holds the same bytes as the input, which may be lost"
         raise UsageError(f"{path}: {cause}; {_ANOTHER_NAME}")
-
-
-def _are_same(folder: Path, other: Path) -> bool:
-    entries = _without_litter(folder)
-    if not other.is_dir() or entries != _without_litter(other):
-        return False
-    files = (entry for entry in entries if not (folder / entry).is_dir())
-    return all(filecmp.cmp(folder / file, other / file, shallow=False) for file in files)
 
 
 def is_within(path: Path, folder: Path) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tdtools.errors import FormatError
 from tdtools.files import COREMLC, MIL_TO_HWX, Input, reading
@@ -19,7 +19,8 @@ class _FileType(NamedTuple):
     """A kind of file, and the advice for it from commands that read programs and from those that
     read models. Commands that do read the file have no advice.
 
-    `names` are patterns in lower case, and one of `magics` lies at `offset`.
+    `names` are patterns in lower case, and one of `magics` lies at `offset`. `holds` is set if it
+    may hold a model's layers: "export" for a format that a checkpoint is commonly published in too.
     """
 
     what: str
@@ -28,6 +29,7 @@ class _FileType(NamedTuple):
     names: tuple[str, ...] = ()
     magics: tuple[bytes, ...] = ()
     offset: int = 0
+    holds: Literal["layers", "export"] | None = None
 
 
 _PLAN = "run `tdtools plan` on it"
@@ -49,7 +51,8 @@ _PYTORCH = _FileType(
     *_unread_model(
         "a PyTorch file", "the model saved as .safetensors, its config.json or hf://ORG/NAME"
     ),
-    names=("*.pt", "*.pth", "*.ckpt", "*.pt2", "pytorch_model*.bin", "pytorch_model*.json"),
+    names=("*.pt", "*.pth", "*.ckpt", "*.pt2", "*pytorch_model*.bin", "pytorch_model*.json"),
+    holds="layers",
 )
 _ARCHIVES = {
     "zip": b"PK\x03\x04",
@@ -61,11 +64,18 @@ _ARCHIVES = {
     "ar": b"!<arch>",
 }
 _ZIP = _ARCHIVES["zip"]
-_TYPES = (
+_FAILED_DOWNLOADS = (
     _FileType(
         *_wrapper("a Git LFS pointer, not the file itself", "run `git lfs pull`"),
         magics=(b"version https://git-lfs",),
     ),
+    _FileType(
+        *_wrapper("a web page, not the file itself", "download the raw file"),
+        magics=(b"<!DOCTYPE", b"<!doctype", b"<html", b"<HTML", b"<?xml"),
+    ),
+)
+_TYPES = (
+    *_FAILED_DOWNLOADS,
     # It comes early, because the low half of its header's length can look like a magic number.
     _FileType(
         "a checkpoint",
@@ -75,7 +85,14 @@ _TYPES = (
         (b'\0\0\0\0{"',),
         offset=4,
     ),
-    _FileType("a compiled program", None, "run `tdtools lint` on it", ("*.hwx",), (HWX_MAGIC,)),
+    _FileType(
+        "a compiled program",
+        None,
+        "run `tdtools lint` on it",
+        ("*.hwx",),
+        (HWX_MAGIC,),
+        holds="layers",
+    ),
     _FileType(
         "named like one of Asahi Linux's compiled programs",
         "its header is damaged, so copy it again, or pass the .hwx that it was made from",
@@ -94,6 +111,7 @@ _TYPES = (
     _FileType(
         *_wrapper("a zipped Core ML model", "unpack it first"),
         names=("*.mlmodelc.zip", "*.mlpackage.zip"),
+        holds="layers",
     ),
     _FileType("the text of a Core ML program", _PLAN_OR_COMPILE, None, ("*.mil",), (b"program(",)),
     _FileType("a model's config", _PLAN, None, ("config.json",)),
@@ -102,12 +120,14 @@ _TYPES = (
         "make a .hwx on a Mac with `xcrun coremlc compile X.mlmodel .` and " + MIL_TO_HWX,
         f"pass the whole .mlpackage, or {_ML_PROGRAM}",
         ("*.mlmodel",),
+        holds="layers",
     ),
     _FileType(
         "a Core ML neural network of the older kind, not an ML program",
         "pass a .hwx that was compiled from it",
         f"{_ML_PROGRAM}, or pass {_ORIGINAL}",
         ("*.espresso.net", "*.espresso.shape", "*.espresso.weights"),
+        holds="layers",
     ),
     _FileType(
         *_unread_model("a part of a Core ML model", "the whole .mlmodelc or .mlpackage"),
@@ -117,12 +137,23 @@ _TYPES = (
         *_unread_model("ANEMLL's list of a model's parts", "the folder that holds it"),
         names=("meta.yaml",),
     ),
-    _FileType(*_unread_model("a GGUF model for llama.cpp"), ("*.gguf",), (b"GGUF",)),
-    _FileType(*_unread_model("an ExecuTorch program"), ("*.pte",), (b"ET12",), offset=4),
-    _FileType(*_unread_model("a Core AI model"), ("*.aimodel", "*.aimodelc")),
-    _FileType(*_unread_model("an ONNX model"), ("*.onnx", "*.ort")),
-    _FileType(*_unread_model("a LiteRT model"), ("*.tflite",), (b"TFL3",), offset=4),
-    _FileType(*_unread_model("a Keras or Flax model"), ("*.h5", "*.keras", "flax_model*.msgpack")),
+    _FileType(
+        *_unread_model("a GGUF model for llama.cpp"), ("*.gguf",), (b"GGUF",), holds="export"
+    ),
+    _FileType(
+        *_unread_model("an ExecuTorch program"), ("*.pte",), (b"ET12",), offset=4, holds="export"
+    ),
+    _FileType(*_unread_model("a Core AI model"), ("*.aimodel", "*.aimodelc"), holds="layers"),
+    _FileType(*_unread_model("an ONNX model"), ("*.onnx", "*.ort"), holds="export"),
+    _FileType(
+        *_unread_model("a LiteRT model"), ("*.tflite",), (b"TFL3",), offset=4, holds="export"
+    ),
+    _FileType(
+        *_unread_model("a Keras or Flax model"),
+        ("*.h5", "*.keras", "flax_model*.msgpack"),
+        holds="export",
+    ),
+    _FileType(*_unread_model("a NumPy or NeMo archive"), ("*.npz", "*.nemo"), holds="export"),
     _PYTORCH,
     _FileType(
         "an ordinary Mach-O file, which holds code for the CPU, not for the Neural Engine",
@@ -133,6 +164,11 @@ _TYPES = (
     *(
         _FileType(*_wrapper(f"an archive ({kind})", "unpack it first"), magics=(magic,))
         for kind, magic in _ARCHIVES.items()
+    ),
+    _FileType(
+        *_wrapper("an archive", "unpack it first"),
+        names=("*.zip", "*.7z", "*.tar", "*.tgz", "*.tar.*"),
+        holds="layers",
     ),
     _FileType(*_wrapper("an archive (tar)", "unpack it first"), magics=(b"ustar",), offset=257),
 )
@@ -171,8 +207,6 @@ def not_a_model(path: str) -> str | None:
         if place.is_file():
             with reading(path) as file:
                 return not_a_model_by_content(file) or not_a_model_by_name(path)
-        if (place / "model.espresso.net").exists() and not (place / "model.mil").exists():
-            return not_a_model_by_name("model.espresso.net")
         return not_a_model_by_name(path) if place.exists() else None
     except (OSError, FormatError):  # the reader will say why it cannot be read
         return None
@@ -186,6 +220,27 @@ def not_a_model_by_name(path: str) -> str | None:
 def not_a_model_by_content(file: Input) -> str | None:
     """Return what a file is, if its first bytes show that `plan` cannot read it."""
     return _by_content(file, _FOR_MODELS)
+
+
+def may_hold_layers(name: str) -> bool:
+    """Say whether a file's name is that of a model which `plan` cannot read."""
+    kind = _named(name)
+    return bool(kind and kind.holds)
+
+
+def is_export(name: str) -> bool:
+    kind = _named(name)
+    return bool(kind and kind.holds == "export")
+
+
+def is_pytorch(name: str) -> bool:
+    return _named(name) is _PYTORCH
+
+
+def failed_download(file: Input) -> str | None:
+    """Return what a file is, if a download left it in the place of the real one."""
+    kind = _recognised(file)
+    return _by_content(file, _FOR_MODELS) if kind in _FAILED_DOWNLOADS or not file.size() else None
 
 
 def _by_content(file: Input, advice_of: _AdviceOf) -> str | None:
@@ -203,6 +258,8 @@ def _named(path: str) -> _FileType | None:
 
 def _recognised(file: Input) -> _FileType | None:
     start = file.read(0, 512)
+    if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(_FAILED_DOWNLOADS[1].magics):
+        return _FAILED_DOWNLOADS[1]
     if start.startswith(_ZIP) and (b"/data.pkl" in start or _named(file.name) is _PYTORCH):
         return _PYTORCH  # torch.save writes a zip archive
     return next((kind for kind in _TYPES if start.startswith(kind.magics, kind.offset)), None)

@@ -4,19 +4,17 @@ Messages name an option as its keyword in backquotes, and the commands show its 
 """
 
 import os
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tdtools import notch
 from tdtools.documents import bounded, checked
 from tdtools.errors import UsageError, did_you_mean
-from tdtools.notch.splits import MAX_CHANNELS, Axis, Layer, most_channels, split_layer
+from tdtools.notch.splits import MAX_CHANNELS, Axis, Layer, max_channels, split_layer
 from tdtools.severity import FailLevel, Severity
-from tdtools.wording import first_few
 
 Chip = str | os.PathLike[str] | notch.Profile | None
 Bits = Literal[16, 8, 6, 4]
@@ -24,17 +22,25 @@ Globs = str | Iterable[str] | None
 
 
 class Options(NamedTuple):
+    """The keywords of `plan` and `split`."""
+
     profile: notch.Profile
-    axis: Axis
-    rows: int | None
     only: tuple[str, ...]
     ignore: tuple[str, ...]
+    axis: Axis
+    rows: int | None
     fail_on: FailLevel
     copy_shared: bool = False
+    bits: int | None = None
+    lm_head_shards: int | None = None
+    lm_head_tile: int | None = None
 
     def chooses(self, names: Collection[str]) -> bool:
         """Say whether to consider the layer that has these names."""
-        return (not self.only or _matches(names, self.only)) and not _matches(names, self.ignore)
+        return (not self.only or _matches(names, self.only)) and not self.ignores(names)
+
+    def ignores(self, names: Collection[str]) -> bool:
+        return _matches(names, self.ignore)
 
     def check_globs(self, names: Collection[str]) -> list[str]:
         """Return a note on each `ignore` that matches no name. Such an `only` is an error."""
@@ -47,17 +53,18 @@ class Options(NamedTuple):
         return [f"`ignore` names no layer with {glob!r}." for glob in unmatched]
 
 
-def make_options(
-    chip: Chip, axis: Axis, rows: int | None, only: Globs, ignore: Globs, fail_on: FailLevel
-) -> Options:
-    check_keywords(axis=axis, fail_on=fail_on, rows=rows)
-    return Options(notch.profile_for(chip), axis, rows, _globs(only), _globs(ignore), fail_on)
+def make_options(chip: Chip, only: Globs, ignore: Globs, **others: Any) -> Options:
+    check_keywords(**others)
+    options = Options(notch.profile_for(chip), _globs(only), _globs(ignore), **others)
+    if options.lm_head_shards and options.lm_head_tile:
+        raise UsageError("pass `lm_head_shards` or `lm_head_tile`, not both")
+    return options
 
 
 def check_keywords(**given: object) -> None:
     """Raise UsageError for a keyword of `plan` or `split` whose value is neither valid nor None."""
     count = bounded(int, 1, MAX_CHANNELS)
-    choices = {"axis": Axis, "bits": Bits, "fail_on": FailLevel}
+    choices = {"axis": Axis, "bits": Bits, "copy_shared": bool, "fail_on": FailLevel}
     values = {f"`{key}`": value for key, value in given.items() if value is not None}
     checked(values, {f"`{key}`": choices.get(key, count) for key in given})
 
@@ -83,7 +90,8 @@ class Advice:
     With the verdict "split" it has `pieces` along `axis`, and with "unsplittable" a `reason`.
     `time_us` and `split_us` are the estimated times to read its weights now and once the advice is
     followed, and are None for a layer that leaves the Neural Engine. `notes` say why it is left
-    alone, or which limit it is past.
+    alone, or which limit it is past. Unless it `is_certain`, it is in the notch in only some of the
+    forms that it may take.
     """
 
     in_channels: int
@@ -103,6 +111,7 @@ class Advice:
     pieces: tuple[int, ...] | None
     reason: str | None
     notes: tuple[str, ...]
+    is_certain: bool
 
 
 @dataclass(frozen=True)
@@ -131,9 +140,9 @@ class Usage(NamedTuple):
 
     rows: int | None
     is_convolution: bool
+    source: Literal["coreml", "unconverted", "shape"]
     step: int = 1
     obstacle: str | None = None
-    is_converted: bool = True
 
 
 @lru_cache(1 << 10)
@@ -143,21 +152,28 @@ def advise(layer: Layer, options: Options, usage: Usage) -> Advice:
     standing = notch.standing(layer.lane_bytes, profile)
     has_many_rows = (usage.rows or 1) >= MANY_ROWS
     leaves_engine = layer.in_channels > profile.most_in_channels and not usage.is_convolution
-    is_hit = _has_loss(layer.lane_bytes, profile)
+    # Only in a Core ML model is it known that no converter will turn the layer into a convolution.
+    must_be_cut = leaves_engine and usage.source == "coreml"
+    doubt = _palette_doubt(layer, profile)
+    is_hit = bool(doubt) or _has_loss(layer.lane_bytes, profile)
     risk = None if is_hit else _risk(layer, profile)
     exemption = _exemption(has_many_rows, profile)
     limits = list(_limits(layer, profile, leaves_engine))
 
-    severity = standing.severity
-    is_exempt = severity and has_many_rows
-    is_at_risk = not severity and usage.is_converted and (limits or (risk and not exemption))
-    if is_exempt or is_at_risk:
+    severity = "warning" if doubt else standing.severity
+    if severity and exemption:
         severity = "note"
+    if not severity and usage.source != "unconverted" and (limits or (risk and not exemption)):
+        severity = "note"
+    if must_be_cut and severity != "error":
+        severity = "warning"
+
     pieces = reason = None
-    may_gain = is_hit or risk or (leaves_engine and axis == "in")
-    if (is_hit and not exemption) or (options.only and may_gain):
+    needs_cut = (is_hit and not exemption) or must_be_cut or (leaves_engine and axis == "in")
+    if needs_cut or (options.only and (is_hit or risk)):
         pieces, reason = _cut(layer, options, usage, leaves_engine)
-    notes = [] if pieces else limits
+    notes = [doubt] if doubt else []
+    notes += [] if pieces else limits
     if not (pieces or reason) and (remark := exemption if is_hit else not exemption and risk):
         notes.append(f"{remark}; name it with `only` to cut it all the same")
 
@@ -184,6 +200,22 @@ def advise(layer: Layer, options: Options, usage: Usage) -> Advice:
         pieces=pieces,
         reason=reason,
         notes=tuple(notes),
+        is_certain=not doubt,
+    )
+
+
+def _palette_doubt(layer: Layer, profile: notch.Profile) -> str | None:
+    """Return the sizes of a palettised layer's lanes, if only some of them have a loss."""
+    sizes = sorted(layer.possible_lanes) if layer.has_palette else []
+    if len({_has_loss(size, profile) for size in sizes}) < 2:
+        return None
+    alone, with_tables = (
+        f"{size:#x} bytes, {'in the notch' if _has_loss(size, profile) else 'clear'}"
+        for size in (sizes[0], sizes[-1])
+    )
+    return (
+        f"a lane has {alone}, without its palettes, and {with_tables}, with them;"
+        " they are reported to lie in the lane"
     )
 
 
@@ -226,14 +258,14 @@ def _cut(
     if usage.obstacle:
         return None, usage.obstacle
     if leaves_engine if other == "in" else layer.out_channels > profile.most_out_channels:
-        limit = most_channels(other, profile)
+        limit = max_channels(other, profile)
         reason = f"its pieces would still have more than {limit:,} {other}put channels"
     elif pieces := split_layer(layer, axis, usage.step, profile):
         return pieces, None
     else:
         blocks = f" between its compressed blocks of {usage.step}" if usage.step > 1 else ""
         reason = f"no near-equal cut of its {axis}put channels{blocks} clears the notch"
-    is_within = layer.channels(axis) <= most_channels(axis, profile)
+    is_within = layer.channels(axis) <= max_channels(axis, profile)
     if is_within and split_layer(layer, other, profile=profile):
         reason += f"; try `axis='{other}'`"
     return None, reason
@@ -243,23 +275,14 @@ def _limits(layer: Layer, profile: notch.Profile, leaves_engine: bool) -> Iterat
     if leaves_engine:
         yield (
             f"with more than {profile.most_in_channels:,} inputs, a linear or a matmul is reported"
-            " to leave this chip's Neural Engine, so it has no estimated time; `axis='in'` with"
-            " `only` cuts it to fit"
+            " to leave this chip's Neural Engine, so it has no estimated time; `axis='in'` cuts"
+            " it to fit"
         )
     if layer.out_channels > profile.most_out_channels:
         yield (
             f"more than {profile.most_out_channels:,} outputs are reported to be rejected on"
             " Apple's private interface, though such a layer has run through Core ML"
         )
-
-
-def notes_on(groups: Iterable[LayerGroup]) -> list[str]:
-    """Return each note once, after the names of the layers that it is about."""
-    names: dict[str, dict[str, None]] = defaultdict(dict)
-    for group in groups:
-        for note in group.notes:
-            names[note][group.name] = None
-    return [f"{first_few(list(each))}: {note}." for note, each in names.items()]
 
 
 def streaming_us(groups: Iterable[LayerGroup]) -> BeforeAfter:

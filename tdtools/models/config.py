@@ -1,7 +1,6 @@
 """Derives a language model's layers from a Hugging Face config.json."""
 
 import json
-import os
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -97,14 +96,16 @@ _INSTEAD = (
 )
 
 
-def read_config(path: str) -> Model:
-    """Return the layers of the model that a config.json, or the one in a folder, describes."""
-    if os.path.isdir(path):  # noqa: PTH112 (never raises)
-        if not os.path.lexists(Path(path, CONFIG)):
-            raise FormatError(f"this folder has no {CONFIG}; {_hint(Path(path))}", path=path)
-        path = str(Path(path, CONFIG))
+def read(path: Path) -> Model:
+    """Return the layers of the model that a config.json describes."""
+    with reading(str(path)) as file:
+        return derive(read_object(file, f"a {CONFIG}"))
+
+
+def describes_a_model(path: Path) -> bool:
+    """Say whether a config.json names an architecture, even one that is not known here."""
     with reading(path) as file:
-        return derive(read_object(file, f"a {CONFIG}"), file.name)
+        return not read_object(file, f"a {CONFIG}").keys().isdisjoint(["model_type", "hidden_size"])
 
 
 def read_object(file: Input, what: str) -> Config:
@@ -117,7 +118,7 @@ def read_object(file: Input, what: str) -> Config:
     return content
 
 
-def derive(config: Config, path: str) -> Model:
+def derive(config: Config) -> Model:
     """Return the layers that a config implies, or raise FormatError if its family is unknown."""
     notes = []
     decoder = language_model(config)
@@ -150,7 +151,7 @@ def derive(config: Config, path: str) -> Model:
         layers.append(NamedLayer(HEAD, head, is_head=True))
     else:
         notes.append(f"{architecture(config)} has no {HEAD}.")
-    return Model(path, layers, notes + quantisation_notes(config), has_token_rate=has_head)
+    return Model(layers, notes + quantisation_notes(config), has_token_rate=has_head)
 
 
 def language_model(config: Config) -> Config:
@@ -211,16 +212,6 @@ def quantisation_notes(config: Config) -> list[str]:
         f"The config says that the weights are quantised{how}. That was not applied: what counts"
         " is the width that they have in Core ML."
     ]
-
-
-def _hint(folder: Path) -> str:
-    """Return what to pass in place of a folder that has no model at its top."""
-    if inner := min(folder.glob("*/*.safetensors"), default=None):
-        return f"pass the folder of one checkpoint, such as {inner.parent}"
-    for entry in sorted(folder.glob("*")):
-        if what := filetypes.not_a_model_by_name(entry.name):
-            return f"as for {entry.name}, {what}"
-    return "pass a folder with a Core ML model or a .safetensors checkpoint in it"
 
 
 def _family(config: Config) -> str:

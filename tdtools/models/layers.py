@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tdtools.errors import FormatError
 from tdtools.notch.splits import Layer
 
 
@@ -21,14 +22,15 @@ class NamedLayer(NamedTuple):
 
 
 class Model(NamedTuple):
-    """A model's layers.
+    """The layers of a model that is not converted yet.
 
-    `notes` say what was assumed, and `unsized` gives the name of each weight that could not be
-    sized, with the reason. A decoder that reads every weight once per token `has_token_rate`.
+    `notes` say what was assumed, `unsized` gives the name of each weight that could not be sized,
+    with the reason, and `unread` has an error for each of its files that could not be read. A
+    decoder that reads every weight once per token `has_token_rate`.
     """
 
-    path: str
     layers: Sequence[NamedLayer]
     notes: Sequence[str] = ()
     unsized: Sequence[tuple[str, str]] = ()
     has_token_rate: bool = False
+    unread: Sequence[FormatError] = ()

@@ -1,18 +1,23 @@
 """The views of `plan` and `split`."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tdtools import notch, wording
 from tdtools.models.advice import Advice, BeforeAfter, LayerGroup
 from tdtools.models.plan import Plan
-from tdtools.models.split import Split, SplitLayer
 from tdtools.models.survey import Unchecked
 from tdtools.output.terminal import Line, Span, Styled, headings, paragraph, table
 from tdtools.severity import Severity
 
+if TYPE_CHECKING:  # it loads Construct, which a plan does not need
+    from tdtools.models.split import Split, SplitLayer
+
+_MAX_CLEAR_ROWS = 20
 _KEYWORD = re.compile(
     r"`(axis|bits|copy_shared|dry_run|fail_on|ignore|(?:in|out)_channels|lm_head_\w+|only|rows)"
     r"(?:='(\w+)')?`"
@@ -29,10 +34,12 @@ def with_flags(message: str) -> str:
     return _KEYWORD.sub(flag, message)
 
 
-def plan_text(plan: Plan) -> Iterator[Line]:
+def plan_text(plan: Plan, everything: bool = False) -> Iterator[Line]:
     sections = [list(layers) for _, layers in groupby(plan.layers, lambda layer: layer.path)]
+    folds = not everything and sum(map(_is_clear, plan.layers)) > _MAX_CLEAR_ROWS
     for layers in sections:
-        yield from _section(layers, plan.profile, plan.notes if len(sections) == 1 else ())
+        notes = plan.notes if len(sections) == 1 else ()
+        yield from _section(layers, plan.profile, notes, folds)
         yield ""
     if len(sections) != 1 and plan.notes:
         yield from notes_text(plan.notes)
@@ -45,19 +52,29 @@ def plan_text(plan: Plan) -> Iterator[Line]:
 
 
 def _section(
-    layers: Sequence[LayerGroup], profile: notch.Profile, notes: Sequence[str]
+    layers: Sequence[LayerGroup], profile: notch.Profile, notes: Sequence[str], folds: bool
 ) -> Iterator[Line]:
     if path := layers[0].path:
         yield Styled(path, "heading")
     indent = "  " if path else ""
+    folded = [layer for layer in layers if folds and _is_clear(layer)]
+    layers = [layer for layer in layers if not (folds and _is_clear(layer))]
     titles = "layer", "count", "channels", "rows", "bits", "lane", profile.notch_name, "est. loss"
     rows = [headings(*titles, "split"), *(_row(layer, profile) for layer in layers)]
     right = [1, 3, 4, 5, 7]
     if all(layer.rows == 1 for layer in layers):
         rows, right = [row[:3] + row[4:] for row in rows], [1, 3, 4, 6]
-    yield from table(rows, right=right, indent=indent)
+    if layers:
+        yield from table(rows, right=right, indent=indent)
+    if count := sum(layer.count for layer in folded):
+        clear = wording.count(count, "other layer" if layers else "layer")
+        yield f"{indent}{clear}: clear; --all lists {'them' if count > 1 else 'it'}"
     reasons = [f"{layer.name}: {layer.reason}." for layer in layers if layer.reason]
     yield from notes_text([*reasons, *notes], indent)
+
+
+def _is_clear(layer: Advice) -> bool:
+    return not layer.severity and layer.time_us is not None and not layer.notes
 
 
 def notes_text(notes: Sequence[str], indent: str = "") -> Iterator[Line]:
@@ -68,8 +85,10 @@ def notes_text(notes: Sequence[str], indent: str = "") -> Iterator[Line]:
 def _row(layer: LayerGroup, profile: notch.Profile) -> list[Span]:
     if layer.pieces:
         what = pieces_text(layer)
+    elif layer.reason:
+        what = "not possible"
     else:
-        what = "not possible" if layer.reason else "leave it" if layer.severity else ""
+        what = "leave it" if layer.severity == "note" else ""
     return [
         layer.name,
         f"{layer.count:,}",
@@ -94,8 +113,10 @@ def pieces_text(layer: Advice) -> str:
 
 def _standing(layer: Advice, profile: notch.Profile) -> Span:
     if not layer.severity:
-        return "clear"
-    if abs(layer.distance_lines) >= profile.notch_lines:
+        return "clear" if layer.time_us is not None else "may leave the engine"
+    if layer.time_us is None:
+        where = "leaves the engine"
+    elif not layer.is_certain or abs(layer.distance_lines) >= profile.notch_lines:
         where = "at risk"
     else:
         where = f"{layer.distance_lines:+} lines" if layer.distance_lines else "on it"
@@ -203,14 +224,12 @@ def split_text(result: Split) -> Iterator[Line]:
         ]
         titles = headings("function", "layer", "channels", "pieces")
         yield from table([titles, *rows], indent="" if path == result.path else "  ")
-    left: list[tuple[str, SplitLayer | Unchecked]]
-    left = [(layer.label, layer) for layer in result.layers if layer.reason]
-    left += [(each.name, each) for each in result.unchecked]
-    for name, each in left:
+    left = [layer for layer in result.layers if layer.reason]
+    for each in left:
         where = f" in {_function(each)}" if each.function else ""
         where += f" of {each.path}" if each.path != result.path else ""
         reason = with_flags(each.reason or "")
-        yield [Styled("not rewritten", "warning"), f": {name}{where}: {reason}"]
+        yield [Styled("not rewritten", "warning"), f": {each.label}{where}: {reason}"]
     yield from notes_text(result.notes)
     if cut or left or result.notes:
         yield ""
@@ -227,7 +246,7 @@ def split_text(result: Split) -> Iterator[Line]:
         yield from paragraph(f"{caveat(cut)} To confirm it, run `tdtools bench` on both, on a Mac.")
 
 
-def _function(layer: SplitLayer | Unchecked) -> str:
+def _function(layer: SplitLayer) -> str:
     return "/".join(filter(None, [layer.stage, layer.function]))
 
 
@@ -240,8 +259,10 @@ def _summary(result: Split, cut: int, left: int) -> str:
     done = f"{'Would split' if result.output_bytes is None else 'Split'} {layers}"
     if left:
         done += f"; {left:,} cannot be rewritten"
-    elif not cut:
+    elif not cut and not result.unchecked:
         done = "No layer needs splitting"
+    if result.unchecked:
+        done = f"Incomplete. {done}"
     if result.output_bytes is None or not result.input_bytes:
         return f"{done}. Nothing was written."
     if not result.written:

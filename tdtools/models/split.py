@@ -2,45 +2,29 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-from tdtools import filetypes, notch
+from tdtools import notch
 from tdtools.errors import FormatError, UsageError
-from tdtools.files import Progress, is_within, size_of, unreadable, write_folder
+from tdtools.files import files_in, is_within, write_folder
 from tdtools.models import hub
 from tdtools.models.advice import (
     Advice,
     BeforeAfter,
     Chip,
     Globs,
+    LayerGroup,
     make_options,
-    notes_on,
     streaming_us,
 )
-from tdtools.models.coreml.load import (
-    COMPILED,
-    PACKAGE,
-    ProgramFile,
-    find_models,
-    form_of,
-    interpreting,
-    open_model,
-    second_forms,
-)
+from tdtools.models.copy import FolderCopy
+from tdtools.models.coreml.load import COMPILED, PACKAGE, form_of, interpreting
 from tdtools.models.coreml.rewrite import rewrite
-from tdtools.models.coreml.save import check_weights, save, stored_bytes
-from tdtools.models.survey import (
-    Survey,
-    Unchecked,
-    duplicate_packages,
-    label,
-    require_program,
-    rows_of,
-    selection_notes,
-    survey_coreml,
-)
+from tdtools.models.coreml.save import check_files, own_files, save, stored_bytes
+from tdtools.models.read import path_of, read
+from tdtools.models.survey import AdvisedOperation, Survey, Unchecked, label, rows_of
 from tdtools.notch.splits import Axis
 from tdtools.severity import FailLevel, reaches
 
@@ -58,7 +42,7 @@ class SplitLayer(Advice):
     weight: str | None
     path: str
     stage: str | None
-    function: str
+    function: str | None
     piece_names: tuple[str, ...]
     is_copied: bool
 
@@ -89,6 +73,12 @@ class Split:
     written: bool = False
 
 
+class IncompleteSplitError(FormatError):
+    """Something was not checked, so nothing was written. `split` says what would have been."""
+
+    split: Split
+
+
 def split(
     path: str | os.PathLike[str],
     output: str | os.PathLike[str] | None = None,
@@ -105,72 +95,96 @@ def split(
 ) -> Split:
     """Copy a Core ML model or a folder of them to `output`, with layers cut to miss the notch.
 
-    A dry run needs no weights and no `output`. `progress(items, total)` may wrap the blobs of each
+    A dry run without `output` needs no weights. `progress(items, total)` may wrap the blobs of each
     file of weights as they are written.
     """
-    options = make_options(chip, axis, rows, only, ignore, fail_on)._replace(
-        copy_shared=copy_shared
+    options = make_options(
+        chip, only, ignore, axis=axis, rows=rows, fail_on=fail_on, copy_shared=copy_shared
     )
     if output is None and not dry_run:
         raise UsageError("pass `output`, or `dry_run`")
-    path, target = os.fspath(path), None if output is None else Path(output)
-    source = _source(path, is_needed_whole=not dry_run)
-    paths = [source] if form_of(source) else _models_in(path)
+    path, target = path_of(path), None if output is None else Path(output)
+    source = _source(path, is_needed_whole=target is not None)
+    found = read([str(source)])
+    survey = Survey(found, options)
+    if not found.coreml:
+        _refuse(path, survey.unread)
     if target:
-        _check_output(source, paths, target)
-    if paths == [source]:
-        surveys = {source: survey_coreml(require_program(open_model(source)), path, options)}
-    else:
-        # A bare or zipped model is reported only if it is not there compiled as well.
-        compiled_too = second_forms(paths)
-        paths = [each for each in paths if form_of(each) or each not in compiled_too]
-        surveys = {each: survey_coreml(open_model(each), str(each), options) for each in paths}
-    twins = second_forms(paths) | duplicate_packages(surveys)
-    distinct = [survey for each, survey in surveys.items() if each not in twins]
-    groups = [group for survey in distinct for group in survey.groups]
-    notes = [*(note for survey in distinct for note in survey.notes), *notes_on(groups)]
-    notes += selection_notes(list(surveys.values()), options)
-    notes += ["Both forms of a model are split, but the estimates count it once."] if twins else []
+        _check_output(source, [model.path for model in found.coreml.values()], target)
 
     layers: list[SplitLayer] = []
-    rewritten: list[ProgramFile] = []
+    rewritten: set[Path] = set()
     added_bytes = 0
-    for each, survey in surveys.items():
-        files = _files_to_rewrite(survey)
-        with interpreting(each):
-            added_bytes -= sum(map(stored_bytes, files))
-            layers += _rewrite(survey, path if each == source else str(each), axis)
-            added_bytes += sum(map(stored_bytes, files))
-        rewritten += files
-
-    operations = [each for survey in surveys.values() for each in survey.operations]
-    unchecked = tuple(each for survey in surveys.values() for each in survey.unchecked)
+    for name, operations in survey.operations.items():
+        files = {each.file.path: each.file for each in operations if each.advice.pieces}
+        with interpreting(Path(name)):
+            added_bytes -= sum(map(stored_bytes, files.values()))
+            layers += _rewrite(operations, path if name == str(source) else name, axis)
+            added_bytes += sum(map(stored_bytes, files.values()))
+        rewritten |= files.keys()
+    unconverted = [group for group in survey.groups if group.path in found.unconverted]
+    layers += (
+        _not_converted(group) for group in unconverted if group.severity in ("warning", "error")
+    )
+    operations = [each for per_model in survey.operations.values() for each in per_model]
+    left = {each.advice.severity for each in operations if not each.advice.pieces}
+    left |= {group.severity for group in unconverted}
+    if survey.unchecked or any(layer.reason for layer in layers):
+        left.add("warning")
+    notes = list(survey.notes)
     if axis == "in" and any(each.advice.pieces and each.layer.quantize for each in operations):
         notes.append(
             "The pieces' results are added before they are quantised, since a partial sum may not"
             " fit the whole's scale. `axis='out'` quantises the result of each piece."
         )
-    left = {each.advice.severity for each in operations if not each.advice.pieces}
-    if unchecked or any(layer.reason for layer in layers):
-        left.add("warning")
+    if axis == "out" and rewritten:
+        notes.append("No one has timed this form on the notch; `axis='in'` gives one that was.")
+    if not survey.unchecked:
+        try:
+            for model in found.coreml.values():
+                check_files(model, rewritten)
+        except FormatError as error:
+            if target:
+                raise
+            notes.append(f"To be written, the models must be whole. {error}.")
     result = Split(
         path=path,
         output=target,
         profile=options.profile,
         layers=tuple(layers),
-        unchecked=unchecked,
-        layer_count=len(operations) + sum(bool(each.function) for each in unchecked),
+        unchecked=tuple(survey.unchecked),
+        layer_count=len(operations) + sum(bool(each.function) for each in survey.unchecked),
         function_count=len({each.layer.function for each in operations}),
-        model_count=len(surveys),
-        streaming_us=streaming_us(groups),
+        model_count=len(found.coreml),
+        streaming_us=streaming_us(survey.groups),
         notes=tuple(notes),
         fails=reaches(left, options.fail_on),
         added_bytes=added_bytes,
     )
+    if survey.unread or (survey.unchecked and not dry_run):
+        incomplete = IncompleteSplitError(
+            result.unchecked[0].message, path=result.unchecked[0].path
+        )
+        incomplete.split = result
+        raise incomplete
     if dry_run or not target:
         return result
+
+    models = found.coreml.values()
+    own = [path for model in models for path in own_files(model)]
+    programs = [file for model in models for file in model.files]
     wrap = progress or (lambda items, _: items)
-    return _write(result, source, target, rewritten, lambda items, total, _: wrap(items, total))
+
+    def fill(draft: Path) -> None:
+        copy = FolderCopy(source, draft, target, own)
+        save(programs, rewritten, copy, lambda items, total, _: wrap(items, total))
+
+    input_bytes = sum(
+        file.stat().st_size for file in {*files_in(source), *filter(Path.is_file, own)}
+    )
+    written = write_folder(target, fill)
+    output_bytes = sum(file.stat().st_size for file in files_in(target))
+    return replace(result, input_bytes=input_bytes, output_bytes=output_bytes, written=written)
 
 
 def _source(path: str, is_needed_whole: bool) -> Path:
@@ -186,15 +200,31 @@ def _source(path: str, is_needed_whole: bool) -> Path:
     return folder
 
 
-def _models_in(path: str) -> list[Path]:
-    if not os.path.lexists(path):
-        raise FormatError("cannot read it: No such file or directory", path=path)
-    if models := find_models(Path(path)):
-        return models
+def _refuse(path: str, unread: Sequence[Unchecked]) -> NoReturn:
+    """Raise the error for a path that holds no Core ML model that could be read."""
+    for each in unread:
+        raise FormatError(each.message, path=each.path)
     cause = (
         f"not an {PACKAGE}, an {COMPILED} or a folder of them; convert the model to Core ML first"
     )
-    raise FormatError(filetypes.not_a_model(path) or cause, path=path)
+    raise FormatError(cause, path=path)
+
+
+def _not_converted(group: LayerGroup) -> SplitLayer:
+    """Return a slow layer of a checkpoint or a config, which cannot be cut there."""
+    reason = "it is in no Core ML model; convert it first, or leave it out with `ignore`"
+    refused = replace(group, verdict="unsplittable", pieces=None, reason=reason)
+    return SplitLayer(
+        **{each.name: getattr(refused, each.name) for each in fields(Advice)},
+        name=group.name,
+        label=group.name,
+        weight=group.weight,
+        path=group.path or "",
+        stage=None,
+        function=None,
+        piece_names=(),
+        is_copied=False,
+    )
 
 
 def _check_output(source: Path, models: Sequence[Path], output: Path) -> None:
@@ -211,15 +241,10 @@ def _check_output(source: Path, models: Sequence[Path], output: Path) -> None:
         raise UsageError(f"{output}: the output's name {rule}")
 
 
-def _files_to_rewrite(survey: Survey) -> list[ProgramFile]:
-    files = {each.file.path: each.file for each in survey.operations if each.advice.pieces}
-    return list(files.values())
-
-
-def _rewrite(survey: Survey, path: str, axis: Axis) -> Iterator[SplitLayer]:
-    cuts = {each.layer: pieces for each in survey.operations if (pieces := each.advice.pieces)}
+def _rewrite(operations: Sequence[AdvisedOperation], path: str, axis: Axis) -> Iterator[SplitLayer]:
+    cuts = {each.layer: pieces for each in operations if (pieces := each.advice.pieces)}
     piece_names = rewrite(cuts, axis)
-    for _, stage, layer, advice, is_copied in survey.operations:
+    for _, stage, layer, advice, is_copied in operations:
         if advice.verdict != "clear":
             yield SplitLayer(
                 **vars(replace(advice, rows=rows_of(layer, advice.rows))),
@@ -232,20 +257,3 @@ def _rewrite(survey: Survey, path: str, axis: Axis) -> Iterator[SplitLayer]:
                 piece_names=tuple(piece_names.get(layer, ())),
                 is_copied=is_copied,
             )
-
-
-def _write(
-    result: Split,
-    source: Path,
-    target: Path,
-    rewritten: Sequence[ProgramFile],
-    progress: Progress,
-) -> Split:
-    for file in rewritten:
-        check_weights(file)
-    try:
-        input_bytes = size_of(source)
-    except OSError as error:
-        raise unreadable(error.filename, error) from error
-    written = write_folder(target, lambda draft: save(source, rewritten, draft, progress))
-    return replace(result, input_bytes=input_bytes, output_bytes=size_of(target), written=written)

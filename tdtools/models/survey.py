@@ -1,27 +1,25 @@
-"""The advice for every layer of a model, under the names that a user knows them by."""
+"""The advice for every layer that was found, under the names that a user knows them by.
+
+`plan` and `split` both start from a Survey, so they give the same answer.
+"""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import PurePath
 from typing import NamedTuple
 
 from tdtools import notch, wording
-from tdtools.errors import FormatError
+from tdtools.errors import FormatError, UsageError
 from tdtools.models.advice import MANY_ROWS, Advice, LayerGroup, Options, Usage, advise
 from tdtools.models.coreml import constants
-from tdtools.models.coreml.layers import LayerOperation, UnsizedOperation, find_layers
-from tdtools.models.coreml.load import (
-    COMPILED,
-    PACKAGE,
-    CoreMLModel,
-    ProgramFile,
-    form_of,
-    interpreting,
-)
+from tdtools.models.coreml.layers import LayerOperation, ProgramLayers, UnsizedOperation
+from tdtools.models.coreml.load import CoreMLModel, ProgramFile, interpreting
 from tdtools.models.coreml.rewrite import smallest_step
-from tdtools.notch.splits import is_well_outside
+from tdtools.models.layers import Model, NamedLayer
+from tdtools.models.read import Found, Unread
+from tdtools.notch.splits import Layer, is_well_outside
 from tdtools.wording import DIGITS, shared_pattern
 
 # What converters add to the name that a weight has in the model's source.
@@ -33,16 +31,24 @@ _DECORATION = re.compile(
 _ANONYMOUS = re.compile(
     r"(const(expr\w*?)?|var|op|cast|expand_dims|reshape|transpose)?_?\d+(_piece_\d+)*|"
 )
+# How converters cut an output head, as shards or a tile: ANEMLL's two ways, and ANEForge's.
+_HEAD_CUTS = {
+    "whole": (1, None),
+    "in 8 shards": (8, None),
+    "in 16 shards": (16, None),
+    "in tiles of 16,384": (None, 16384),
+}
 
 
 class Unchecked(NamedTuple):
-    """A layer whose lanes cannot be sized, or a model or stage that holds no program."""
+    """A layer whose lanes cannot be sized, or with no `function` maybe a whole model or stage."""
 
     path: str
     stage: str | None
     function: str | None
     name: str
     reason: str
+    message: str
 
 
 class AdvisedOperation(NamedTuple):
@@ -55,90 +61,196 @@ class AdvisedOperation(NamedTuple):
     is_copied: bool
 
 
-@dataclass
 class Survey:
-    """What was found in one model.
+    """The advice for all that was found, and what could not be checked.
 
-    `names` are all those that `only` and `ignore` could match, and `left_out` counts the layers
-    that they excluded. Only a Core ML model has `operations`.
+    `groups` counts a model that is there in both forms once, and `operations` has both, by their
+    paths. `unchecked` begins with what is `unread`. `decoders` has the groups that each decoder
+    reads for a token, and `left_out` counts what `only` and `ignore` excluded.
     """
 
-    groups: list[LayerGroup] = field(default_factory=list)
-    unchecked: list[Unchecked] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    names: set[str] = field(default_factory=set)
-    left_out: int = 0
-    operations: list[AdvisedOperation] = field(default_factory=list)
+    def __init__(self, found: Found, options: Options) -> None:
+        self.groups: list[LayerGroup] = []
+        self.operations: dict[str, list[AdvisedOperation]] = {}
+        self.unread: list[Unchecked] = []
+        self.decoders: list[list[LayerGroup]] = []
+        self.notes: list[str] = []
+        self.left_out = 0
+        self._options = options
+        self._unsized: list[Unchecked] = []
+        self._names: set[str] = set()
+        self._has_several = len(found.coreml) - len(found.twins) + len(found.unconverted) > 1
+        for each in found.unread:
+            self._add_unread(each)
+        for path, coreml in found.coreml.items():
+            try:
+                self._add_coreml(path, coreml, is_twin=path in found.twins)
+            except FormatError as error:
+                self._add_unread(Unread(path, error.message))
+        for path, model in found.unconverted.items():
+            self._add_unconverted(path, model)
+        self.unchecked = [*self.unread, *self._unsized]
+        self.notes += [*self._layer_notes(), *found.notes, *self._selection_notes()]
 
-    def chooses(self, options: Options, names: Iterable[str | None], count: int = 1) -> bool:
+    def _chooses(self, names: Iterable[str | None], count: int = 1) -> bool:
         """Record the names of some layers, and say whether the options choose them."""
         known = set(filter(None, names))
-        self.names |= known
-        is_chosen = options.chooses(known)
+        self._names |= known
+        is_chosen = self._options.chooses(known)
         self.left_out += 0 if is_chosen else count
         return is_chosen
 
+    def _note(self, path: str, note: str) -> None:
+        self.notes.append(f"{path}: {note}" if self._has_several else note)
 
-def selection_notes(surveys: Sequence[Survey], options: Options) -> list[str]:
-    """Return notes on what `only` and `ignore` left out.
-
-    Raises UsageError if `only` matches no layer.
-    """
-    notes = options.check_globs({name for each in surveys for name in each.names})
-    if left_out := sum(each.left_out for each in surveys):
-        given = ["`only`"] * bool(options.only) + ["`ignore`"] * bool(options.ignore)
-        notes.append(f"{wording.listing(given)} left out {wording.count(left_out, 'layer')}.")
-    return notes
-
-
-def survey_coreml(model: CoreMLModel, path: str, options: Options) -> Survey:
-    """Return the advice for a Core ML model, which is shown as `path`."""
-    survey = Survey()
-    for stage, reason in model.unread:
-        if survey.chooses(options, [name := stage or model.path.name]):
-            survey.unchecked.append(Unchecked(path, stage or None, None, name, reason))
-    with interpreting(model.path):
-        for file in model.files:
-            for stage in file.programs:
-                _add_program(survey, file, stage, path, options)
-    survey.groups = _grouped(survey.operations, path)
-    if any(each.layer.op.outputs[0].type.element == "fp32" for each in survey.operations):
-        survey.notes.append(
-            f"{path} has layers that compute in fp32. The Neural Engine runs only fp16, so they"
-            " meet the notch only once they are converted with compute_precision=FLOAT16."
+    def _add_unread(self, unread: Unread) -> None:
+        """Only `ignore` leaves it out, since it may hold a layer that `only` names."""
+        path, reason, stage = unread
+        names = {stage} if stage else {path, PurePath(path).name}
+        self._names |= names
+        if self._options.ignores(names):
+            self.notes.append(f"`ignore` left out {stage or path}, which cannot be read.")
+            return
+        message = f"its stage {stage} was not checked: {reason}" if stage else reason
+        self.unread.append(
+            Unchecked(path, stage, None, stage or PurePath(path).name, reason, message)
         )
-    return survey
+
+    def _add_unsized(
+        self, path: str, stage: str, function: str | None, name: str, reason: str
+    ) -> None:
+        place = f" in {'/'.join(filter(None, [stage, function]))}" if function else ""
+        message = f"{name}{place} was not checked: {reason}; `ignore` leaves it out"
+        self._unsized.append(Unchecked(path, stage or None, function, name, reason, message))
+
+    def _add_coreml(self, path: str, model: CoreMLModel, *, is_twin: bool) -> None:
+        left_out, unsized = self.left_out, len(self._unsized)
+        with interpreting(model.path):
+            operations = self.operations[path] = [
+                operation
+                for file in model.files
+                for stage in file.programs
+                for operation in self._advised(path, file, stage, model.layers[stage])
+            ]
+        if is_twin:
+            self.left_out, self._unsized[unsized:] = left_out, []
+            return
+        self.groups += _grouped(operations, path)
+        if any(each.layer.op.outputs[0].type.element == "fp32" for each in operations):
+            self.notes.append(
+                f"{path} has layers that compute in fp32. The Neural Engine runs only fp16, so they"
+                " meet the notch only once they are converted with compute_precision=FLOAT16."
+            )
+
+    def _advised(
+        self, path: str, file: ProgramFile, stage: str, found: ProgramLayers
+    ) -> list[AdvisedOperation]:
+        for each in found.unsized:
+            if not _may_reach_notch(each, self._options.profile):
+                self._names.update(filter(None, _names(each)))
+            elif self._chooses(_names(each)):
+                self._add_unsized(path, stage, each.function.name, each.name, each.reason)
+        sharers = defaultdict(list)
+        for layer in found.layers:
+            sharers[layer.storage].append(layer)
+        advised = {}
+        for storage, layers in sharers.items():
+            names = (name for layer in layers for name in _names(layer))
+            if self._chooses(names, sum(each.function is layers[0].function for each in layers)):
+                reader = found.other_readers.get(storage)
+                for layer, advice, is_copied in _advise_sharers(layers, reader, self._options):
+                    advised[layer] = AdvisedOperation(file, stage, layer, advice, is_copied)
+        return [advised[layer] for layer in found.layers if layer in advised]
+
+    def _add_unconverted(self, path: str, model: Model) -> None:
+        options, left_out, per_token = self._options, self.left_out, []
+        for note in model.notes:
+            self._note(path, note)
+        for layer in model.layers:
+            groups = _converted(layer, path or None, options)
+            if self._chooses([layer.name, layer.weight], sum(each.count for each in groups)):
+                self.groups += groups
+                per_token += [] if layer.is_extra else groups
+        for name, reason in model.unsized:
+            if self._chooses([name]):
+                self._add_unsized(path, "", None, name, reason)
+        has_head = any(layer.is_head for layer in model.layers)
+        if path and not has_head and (options.lm_head_shards or options.lm_head_tile):
+            self._note(path, "No output head was found, so none was cut into shards or tiles.")
+        # Only fp16 has been timed, and only one row per call is a token.
+        is_timed = options.bits in (None, 16) and options.rows in (None, 1)
+        if model.has_token_rate and is_timed and self.left_out == left_out:
+            self.decoders.append(per_token)
+
+    def _layer_notes(self) -> Iterator[str]:
+        """Yield each note once, after the names of the layers and models that it is about."""
+        groups = defaultdict(list)
+        for group in self.groups:
+            for note in group.notes:
+                groups[note].append(group)
+        for note, each in groups.items():
+            names = wording.first_few([*dict.fromkeys(group.name for group in each)])
+            paths = wording.first_few([*dict.fromkeys(group.path or "" for group in each)])
+            yield f"{names}{f' in {paths}' if self._has_several else ''}: {note}."
+
+    def _selection_notes(self) -> list[str]:
+        """Raises UsageError if `only` matches no layer, unless one may be in what was not read."""
+        options = self._options
+        notes = [] if self.unread else options.check_globs(self._names)
+        if self.left_out:
+            given = wording.listing(
+                ["`only`"] * bool(options.only) + ["`ignore`"] * bool(options.ignore)
+            )
+            notes.append(f"{given} left out {wording.count(self.left_out, 'layer')}.")
+        return notes
 
 
-def require_program(model: CoreMLModel) -> CoreMLModel:
-    """Return a model that was asked for by name, unless it holds no program at all."""
-    if not model.files:
-        raise FormatError(model.unread[0][1], path=str(model.path))
-    return model
+def _converted(layer: NamedLayer, path: str | None, options: Options) -> list[LayerGroup]:
+    """Return the advice for what a converter will make of a layer. A shape has no `path`."""
+    shape = layer.shape._replace(bits=options.bits or 16, may_widen=options.bits == 4)
+    usage = Usage(options.rows or 1, shape.kernel_area > 1, "unconverted" if path else "shape")
+
+    def groups(shards: int | None, tile: int | None) -> list[LayerGroup]:
+        return [
+            LayerGroup(
+                **vars(advise(part, options, usage)),
+                name=layer.name,
+                weight=layer.weight,
+                path=path,
+                count=count * layer.number,
+            )
+            for part, count in _parts(shape, shards, tile).items()
+        ]
+
+    if layer.is_head and (options.lm_head_shards or options.lm_head_tile):
+        return groups(options.lm_head_shards, options.lm_head_tile)
+    (whole,) = groups(1, None)
+    cuts = {
+        name: any(each.severity in ("warning", "error") for each in groups(shards, tile))
+        for name, (shards, tile) in (_HEAD_CUTS.items() if layer.is_head else ())
+        if (shards or 1) <= shape.out_channels
+    }
+    if len(set(cuts.values())) < 2:
+        return [whole]
+    hit, clear = (wording.listing([n for n in cuts if cuts[n] == each]) for each in (True, False))
+    note = (
+        f"it is in the notch {hit}, and clear {clear}; say how your converter cuts it, with"
+        " `lm_head_shards` (1 is whole) or `lm_head_tile`"
+    )
+    return [replace(whole, severity="warning", is_certain=False, notes=(note, *whole.notes))]
 
 
-def _add_program(
-    survey: Survey, file: ProgramFile, stage: str, path: str, options: Options
-) -> None:
-    found = find_layers(file.programs[stage])
-    for each in found.unsized:
-        if not _may_reach_notch(each, options.profile):
-            survey.names.update(filter(None, _names(each)))
-        elif survey.chooses(options, _names(each)):
-            place = path, stage or None, each.function.name
-            survey.unchecked.append(Unchecked(*place, each.name, each.reason))
-    sharers = defaultdict(list)
-    for layer in found.layers:
-        sharers[layer.storage].append(layer)
-    advised = {}
-    for storage, layers in sharers.items():
-        names = (name for layer in layers for name in _names(layer))
-        count = sum(each.function is layers[0].function for each in layers)
-        if survey.chooses(options, names, count):
-            reader = found.other_readers.get(storage)
-            for layer, advice, is_copied in _advise_sharers(layers, reader, options):
-                advised[layer] = AdvisedOperation(file, stage, layer, advice, is_copied)
-    survey.operations += (advised[layer] for layer in found.layers if layer in advised)
+def _parts(head: Layer, shards: int | None, tile: int | None) -> dict[Layer, int]:
+    """Return the layers that a converter makes of an output head, and how many of each."""
+    if tile:
+        tiles, rest = divmod(head.out_channels, tile)
+        sizes = (tile, tiles), (rest, 1)
+    else:
+        size, larger = divmod(head.out_channels, shards or 1)
+        if not size:
+            raise UsageError(f"cannot cut {head.out_channels} output channels into {shards} shards")
+        sizes = (size + 1, larger), (size, (shards or 1) - larger)
+    return {head.piece("out", size): count for size, count in sizes if size and count}
 
 
 def _may_reach_notch(unsized: UnsizedOperation, profile: notch.Profile) -> bool:
@@ -177,7 +289,7 @@ def rows_of(layer: LayerOperation, otherwise: int | None) -> int | None:
 
 
 def _usage(layer: LayerOperation, rows: int | None, options: Options) -> Usage:
-    usage = Usage(rows, is_convolution=layer.op.type.startswith("conv"))
+    usage = Usage(rows, layer.op.type.startswith("conv"), "coreml")
     try:
         return usage._replace(step=smallest_step(layer, options.axis))
     except constants.UncuttableError as error:
@@ -217,14 +329,3 @@ def _grouped(operations: Iterable[AdvisedOperation], path: str) -> list[LayerGro
         for key, each in groups.items()
         for name, weight in [map(shared_pattern, zip(*each, strict=True))]
     ]
-
-
-def duplicate_packages(surveys: Mapping[Path, Survey]) -> dict[Path, Path]:
-    """Return each package that another folder has compiled, with the same name and layers."""
-
-    def identity(path: Path) -> object:
-        return path.stem, *(replace(group, path=None) for group in surveys[path].groups)
-
-    compiled = {identity(path): path for path in surveys if form_of(path) == COMPILED}
-    packages = (path for path in surveys if form_of(path) == PACKAGE and surveys[path].groups)
-    return {path: compiled[identity(path)] for path in packages if identity(path) in compiled}

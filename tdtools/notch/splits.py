@@ -39,6 +39,7 @@ class Layer(NamedTuple):
     kernel_area: int = 1
     may_widen: bool = False
     tables: tuple[BlockTable, ...] = ()
+    has_palette: bool = False
 
     @property
     def lane_bytes(self) -> int:
@@ -69,7 +70,7 @@ class Layer(NamedTuple):
         return self._replace(in_channels=channels)
 
 
-def most_channels(axis: Axis, profile: notch.Profile) -> int:
+def max_channels(axis: Axis, profile: notch.Profile) -> int:
     return profile.most_out_channels if axis == "out" else profile.most_in_channels
 
 
@@ -108,7 +109,7 @@ def _fewest_pieces(
         size, larger = divmod(units, count)
         sizes = {size * step, (size + bool(larger)) * step}
         lanes = (lane for piece in sizes for lane in layer.piece(axis, piece).possible_lanes)
-        is_allowed = max(sizes) <= most_channels(axis, profile)
+        is_allowed = max(sizes) <= max_channels(axis, profile)
         if is_allowed and all(is_well_outside(lane, profile) for lane in lanes):
             return ((size + 1) * step,) * larger + (size * step,) * (count - larger)
     return None

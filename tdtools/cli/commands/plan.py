@@ -46,8 +46,8 @@ def run(
         list[str] | None,
         typer.Argument(
             metavar="[PATH]...",
-            help="An .mlmodelc or .mlpackage, several or a folder of them; a checkpoint or a"
-            " config.json; or hf://ORG/NAME.",
+            help="An .mlmodelc or .mlpackage, a checkpoint, a config.json, a folder of them,"
+            " or hf://ORG/NAME.",
         ),
     ] = None,
     in_channels: Annotated[
@@ -67,7 +67,8 @@ def run(
         typer.Option(
             "--lm-head-shards",
             metavar="N",
-            help="How many layers your converter cuts the output head into.  [default: 1]",
+            help="How many layers your converter cuts the output head into; 1 is whole."
+            "  [default: try the usual ways]",
         ),
     ] = None,
     tile: Annotated[
@@ -84,6 +85,9 @@ def run(
     only: OnlyOption = None,
     ignore: IgnoreOption = None,
     fail_on: FailOnOption = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="List every clear layer, however many there are.")
+    ] = False,
     output: FormatOption = "text",
 ) -> None:
     """Predict which layers of a model will meet the notch."""
@@ -105,6 +109,6 @@ def run(
             )
     except IncompletePlanError as error:
         result = error.plan
-    common.show(plan_json(result) if output == "json" else plan_text(result))
+    common.show(plan_json(result) if output == "json" else plan_text(result, everything))
     errors = [f"{path}: {with_flags(message)}" for path, message in result.errors]
     common.conclude((), errors, found=result.fails)

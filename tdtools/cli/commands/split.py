@@ -15,8 +15,8 @@ from tdtools.cli.commands.plan import (
 from tdtools.cli.common import ChipOption, FailOnOption, FormatOption
 from tdtools.errors import UsageError
 from tdtools.models.coreml.load import form_of
-from tdtools.models.report import split_json, split_text
-from tdtools.models.split import split
+from tdtools.models.report import split_json, split_text, with_flags
+from tdtools.models.split import IncompleteSplitError, split
 
 
 def run(
@@ -51,19 +51,23 @@ def run(
     """Rewrite a Core ML model so that its layers miss the notch."""
     if not target and not dry_run:
         raise UsageError(f"pass -o OUT{form_of(Path(path)) or ''}, or --dry-run")
-    with naming_flags():
-        result = split(
-            path,
-            target,
-            axis=axis,
-            dry_run=dry_run,
-            copy_shared=copy_shared,
-            rows=rows,
-            chip=chip,
-            only=common.split_commas(only),
-            ignore=common.split_commas(ignore),
-            fail_on=fail_on or "warning",
-            progress=partial(common.with_progress, description="writing weights"),
-        )
+    try:
+        with naming_flags():
+            result = split(
+                path,
+                target,
+                axis=axis,
+                dry_run=dry_run,
+                copy_shared=copy_shared,
+                rows=rows,
+                chip=chip,
+                only=common.split_commas(only),
+                ignore=common.split_commas(ignore),
+                fail_on=fail_on or "warning",
+                progress=partial(common.with_progress, description="writing weights"),
+            )
+    except IncompleteSplitError as error:
+        result = error.split
     common.show(split_json(result) if output == "json" else split_text(result))
-    common.conclude(found=result.fails)
+    errors = [f"{each.path}: {with_flags(each.message)}" for each in result.unchecked]
+    common.conclude((), errors, found=result.fails)

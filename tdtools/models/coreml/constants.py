@@ -146,6 +146,10 @@ def tables_of(constant: Constant, in_axis: int, out_axis: int) -> Iterator[Block
         in_axis, out_axis = (axes[weights] for axes in along)
 
 
+def has_palette(constant: Constant) -> bool:
+    return any(each.op.type == _PALETTE for each, _ in _chain(constant))
+
+
 def is_linearly_quantised(constant: Constant) -> bool:
     kinds = {each.op.type for each, _ in _chain(constant)}
     return _PALETTE not in kinds and bool(kinds & {_AFFINE, _BLOCKWISE, "dequantize"})

@@ -41,7 +41,7 @@ class Operands(NamedTuple):
         has_blocks = any(table.in_block < inputs for table in tables)
         may_widen = constants.is_linearly_quantised(weight) and (bits < 8 or has_blocks)
         area = prod(weight.shape) // (inputs * outputs)
-        return Layer(inputs, outputs, bits, area, may_widen, tables)
+        return Layer(inputs, outputs, bits, area, may_widen, tables, constants.has_palette(weight))
 
 
 class Quantisation(NamedTuple):

@@ -1,28 +1,53 @@
-"""Finds Core ML models and opens their programs. No weights are read."""
+"""Opens the programs of a Core ML model, and finds their layers. No weights are read."""
 
-import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from tdtools import filetypes
+from tdtools.documents import parse_json
 from tdtools.errors import FormatError
-from tdtools.files import reading, unreadable
+from tdtools.files import MAX_DEPTH, Input, reading, unreadable
 from tdtools.models.coreml import protobuf, text
+from tdtools.models.coreml.layers import ProgramLayers, find_layers
 from tdtools.models.coreml.mil import MilProgram, Offsets
 from tdtools.wording import in_natural_order
 
 PACKAGE, COMPILED = ".mlpackage", ".mlmodelc"
 
-# A folder's models in these forms are not read, but are reported so that it does not pass as clear.
-UNREAD_SUFFIXES = ".mlmodel", f"{PACKAGE}.zip", f"{COMPILED}.zip"
 
 _MANIFEST = "Manifest.json"
 _TEXT = "model.mil"
 _OLDER_NETWORK = "model.espresso.net"
+_DATA = "coremldata.bin"
+_STAGE = re.compile(r"model\d+")
+_COMPILED_FILES = (
+    _TEXT,
+    _DATA,
+    "metadata.json",
+    *(f"model.espresso.{suffix}" for suffix in ("net", "shape", "weights")),
+    *(f"{folder}/{_DATA}" for folder in ("analytics", "model", "neural_network_optionals")),
+)
+_PACKAGE_FOLDER = "Data/com.apple.CoreML"
+MAX_SPECIFICATION_BYTES = 256 << 20
+_MAX_MANIFEST_BYTES = 16 << 20
+# The kinds of model that have no weights, by their field numbers in Core ML's Model.proto.
+_WITHOUT_LAYERS = {
+    560: "classConfidenceThresholding",
+    600: "oneHotEncoder",
+    601: "imputer",
+    602: "featureVectorizer",
+    603: "dictVectorizer",
+    604: "scaler",
+    606: "categoricalMapping",
+    607: "normalizer",
+    609: "arrayFeatureExtractor",
+    610: "nonMaximumSuppression",
+    900: "identity",
+}
 _CONVERT = 'tdtools reads only ML programs, so convert it with convert_to="mlprogram"'
 
 
@@ -43,12 +68,19 @@ class ProgramFile(NamedTuple):
 
 
 class CoreMLModel(NamedTuple):
-    """A package or a compiled model. `unread` gives each stage that has layers in some other form
-    than a program, with the reason."""
+    """A package or a compiled model, with the `layers` of each stage that is a program.
+
+    `unread` gives each other stage that may have layers, with the reason.
+    """
 
     path: Path
     files: Sequence[ProgramFile]
-    unread: Sequence[tuple[str, str]] = ()
+    unread: Sequence[tuple[str, str]]
+    layers: Mapping[str, ProgramLayers]
+    is_package: bool
+
+
+_Stages = tuple[list[ProgramFile], list[tuple[str, str]]]
 
 
 @contextmanager
@@ -66,96 +98,114 @@ def form_of(path: Path) -> str | None:
     suffix = path.suffix.lower()
     if suffix in (PACKAGE, COMPILED):
         return suffix
-    if os.path.isdir(path / "Data" / "com.apple.CoreML"):  # noqa: PTH112  (Path's can raise)
+    if not os.path.isdir(path):  # noqa: PTH112 (Path's can raise)
+        return COMPILED if suffix == ".mil" else None
+    if os.path.lexists(path / _PACKAGE_FOLDER):
         return PACKAGE
-    marks = (path / name for name in (_TEXT, _OLDER_NETWORK, "coremldata.bin", f"model0/{_TEXT}"))
-    return COMPILED if suffix == ".mil" or any(map(os.path.isfile, marks)) else None
+    marks = (path / name for name in (_TEXT, _OLDER_NETWORK, _DATA, f"model0/{_TEXT}"))
+    return COMPILED if any(map(os.path.lexists, marks)) else None
 
 
-def find_models(folder: Path) -> list[Path]:
-    """Return the Core ML models in a folder and below it, leaving out hidden ones."""
-    seen = set()
-
-    def search(folder: Path) -> Iterator[Path]:
-        seen.add(folder.resolve())
-        for entry in _entries(folder):
-            if entry.name.startswith((".", "__MACOSX")):
-                continue
-            if entry.suffix.lower() == ".zip" and entry.with_suffix("").is_dir():
-                continue  # it has been unpacked
-            if entry.name.lower().endswith(UNREAD_SUFFIXES) or (entry.is_dir() and form_of(entry)):
-                yield entry
-            elif entry.is_dir() and entry.resolve() not in seen:
-                yield from search(entry)
-
-    try:
-        return list(search(folder)) if folder.is_dir() else []
-    except OSError as error:
-        raise unreadable(error.filename, error) from error
+def is_description(path: Path) -> bool:
+    """Say whether `open_model` may read this file. It reads no other."""
+    is_in_package = path.parent.name == "com.apple.CoreML" and path.suffix == ".mlmodel"
+    is_of_stage = path.name == _DATA and bool(_STAGE.fullmatch(path.parent.name))
+    return path.suffix.lower() == ".mil" or path.name == _MANIFEST or is_in_package or is_of_stage
 
 
-def second_forms(models: Sequence[Path]) -> dict[Path, Path]:
-    """Return the models that also lie there compiled, each with its compiled form."""
-    stems = {each: (each.parent, Path(each.name.removesuffix(".zip")).stem) for each in models}
-    compiled = {stems[each]: each for each in models if form_of(each) == COMPILED}
-    return {
-        each: compiled[stem]
-        for each, stem in stems.items()
-        if form_of(each) != COMPILED and stem in compiled
-    }
+def parts(model: Path) -> list[Path]:
+    """Return the files and folders that belong to a model by their names, even if it is damaged."""
+    found = []
+    with suppress(OSError, FormatError):  # `open_model` reports it
+        if form_of(model) == PACKAGE:
+            folders = [model / _PACKAGE_FOLDER]
+            found += [model / _MANIFEST, *folders[0].glob("*.mlmodel"), *folders[0].glob("*.json")]
+        else:
+            folders = [folder for _, folder in _compiled_stages(model)]
+            found += (folder / name for folder in folders for name in _COMPILED_FILES)
+        found += (file for folder in folders for file in folder.glob("weights/*.bin"))
+        found += folders
+    present = filter(os.path.lexists, found)
+    inside = (each for path in present for each in (path, *path.parents) if model in each.parents)
+    return [model, *dict.fromkeys(inside)]
 
 
 def open_model(path: Path) -> CoreMLModel:
+    """Return a model that `form_of` recognises."""
+    is_package = form_of(path) == PACKAGE
     try:
         path.stat()
-        if not form_of(path):
-            return CoreMLModel(path, [], [("", filetypes.not_a_model_by_name(str(path)) or "")])
-        return _open_package(path) if form_of(path) == PACKAGE else _open_compiled(path)
+        files, unread = _open_package(path) if is_package else _open_compiled(path)
     except OSError as error:
         raise unreadable(str(path), error) from error
+    with interpreting(path):
+        layers = {name: find_layers(each) for file in files for name, each in file.programs.items()}
+    return CoreMLModel(path, files, unread, layers, is_package)
 
 
-def _open_compiled(path: Path) -> CoreMLModel:
+def _open_compiled(path: Path) -> _Stages:
     if not path.is_dir():
-        return CoreMLModel(path, [_read_text(path, "")])
+        return [_read_text(path, "")], []
     files, unread = [], []
-    for stage, folder in _compiled_stages(path, ""):
+    stages = _compiled_stages(path)
+    pipelines = {folder.parent for _, folder in stages[1:]}
+    for stage, folder in stages:
         if os.path.lexists(folder / _TEXT):
             files.append(_read_text(folder / _TEXT, stage))
-        elif (folder / _OLDER_NETWORK).exists():
+        elif os.path.lexists(folder / _OLDER_NETWORK):
             unread.append((stage, filetypes.not_a_model_by_name(_OLDER_NETWORK) or ""))
-        elif stage and (folder / "weights").exists():
-            raise FormatError(f"its stage {stage} has weights but no {_TEXT}", path=str(path))
-    if not files and not unread:
-        cause = f"it has no {_TEXT}, so it is incomplete or is not an ML program"
-        raise FormatError(cause, path=str(path))
-    return CoreMLModel(path, files, unread)
+        elif folder not in pipelines and _compiled_kind(folder) not in _WITHOUT_LAYERS:
+            unread.append(
+                (stage, f"it has no {_TEXT}, so it is incomplete or is not an ML program")
+            )
+    return files, unread
 
 
-def _compiled_stages(folder: Path, name: str) -> Iterator[tuple[str, Path]]:
-    yield name, folder
-    for entry in _entries(folder):
-        if re.fullmatch(r"model\d+", entry.name) and entry.is_dir():
-            yield from _compiled_stages(entry, f"{name}/{entry.name}".lstrip("/"))
+def _compiled_stages(model: Path) -> list[tuple[str, Path]]:
+    """Return the model and each stage below it, with their names."""
+    stages, seen = [("", model)], {os.path.realpath(model)}
+    for name, folder in stages:
+        for entry in _entries(folder):
+            if _STAGE.fullmatch(entry.name) and not entry.is_file():
+                if (real := os.path.realpath(entry)) in seen or name.count("/") >= MAX_DEPTH:
+                    raise FormatError("its stages lead in a circle, or too deep", path=str(entry))
+                seen.add(real)
+                stages.append((f"{name}/{entry.name}".lstrip("/"), entry))
+    return stages
+
+
+def _compiled_kind(stage: Path) -> int | None:
+    """Return the field number of a stage's kind, with which its coremldata.bin begins."""
+    if not (stage / _DATA).is_file():
+        return None
+    with reading(stage / _DATA) as file:
+        return int.from_bytes(file.read(0, 4), "little")
+
+
+def opening(path: Path) -> AbstractContextManager[Input]:
+    """Open a file of a model. A pipe in its place would never end."""
+    if path.exists() and not path.is_file():
+        raise FormatError("it is not a regular file", path=str(path))
+    return reading(path)
 
 
 def _read_text(path: Path, stage: str) -> ProgramFile:
-    with reading(path) as file:
+    with opening(path) as file:
         if mistake := filetypes.not_a_model_by_content(file):
             raise FormatError(mistake)
         program, style = text.parse(file.whole(text.MAX_BYTES))
     return ProgramFile(path, {stage: program}, lambda moved: text.unparse(program, style, moved))
 
 
-def _open_package(path: Path) -> CoreMLModel:
+def _open_package(path: Path) -> _Stages:
     # coremltools' own `load_spec` would write the manifest anew.
     if not path.is_dir():
         cause = f"not an {PACKAGE}, which is a folder with a {_MANIFEST}"
         raise FormatError(cause, path=str(path))
     spec = protobuf.proto().Model_pb2.Model()
     spec_file = _spec_file(path)
-    with reading(spec_file) as file:
-        data = file.read(0, file.size())
+    with opening(spec_file) as file:
+        data = file.whole(MAX_SPECIFICATION_BYTES)
         try:
             spec.ParseFromString(data)
         except Exception as error:  # protobuf's own, whose package is optional too
@@ -170,34 +220,38 @@ def _open_package(path: Path) -> CoreMLModel:
             if stage.mlProgram.functions
         }
     unread = [
-        (name, f"this is a {kind} model; {_CONVERT}")
+        (name, _why_unread(kind))
         for name, stage in stages.items()
-        if (kind := stage.WhichOneof("Type") or "").startswith("neuralNetwork")
-        or (not name and kind not in ("", "mlProgram"))
+        if name not in programs
+        and (kind := stage.WhichOneof("Type")) not in _WITHOUT_LAYERS.values()
     ]
-    if not programs and not unread:
-        raise FormatError("its specification holds no program; save it again", path=str(path))
 
     def serialise(offsets: Offsets) -> bytes:
         for name, program in programs.items():
             protobuf.write_program(program, stages[name], offsets)
         return bytes(spec.SerializeToString(deterministic=True))
 
-    return CoreMLModel(
-        path, [ProgramFile(spec_file, programs, serialise)] if programs else [], unread
-    )
+    return [ProgramFile(spec_file, programs, serialise)] if programs else [], unread
+
+
+def _why_unread(kind: str | None) -> str:
+    if kind in (None, "mlProgram"):
+        return "its specification holds no program; save it again"
+    return f"this is a {kind} model; {_CONVERT}"
 
 
 def _spec_file(package: Path) -> Path:
-    with reading(package / _MANIFEST) as file:
+    with opening(package / _MANIFEST) as file:
+        data = file.whole(_MAX_MANIFEST_BYTES)
         try:
-            manifest = json.loads(file.read(0, file.size()))
+            manifest = parse_json(data)
             name = manifest["itemInfoEntries"][manifest["rootModelIdentifier"]]["path"]
-            return package / "Data" / _inside(package, name)
-        except (ValueError, LookupError, TypeError, RecursionError) as error:
-            raise FormatError(
-                filetypes.not_a_model_by_content(file) or "damaged: it names no model"
-            ) from error
+            if not isinstance(name, str):
+                raise TypeError(name)
+        except (FormatError, LookupError, TypeError) as error:
+            cause = filetypes.not_a_model_by_content(file) or "damaged: it names no model"
+            raise FormatError(cause) from error
+    return package / "Data" / _inside(package, name)
 
 
 def _inside(owner: Path, name: str) -> Path:

@@ -4,9 +4,8 @@ weight.bin has a header, then blobs, each behind a record, all aligned to 64 byt
 reader and writer unpack whole tensors. This copies them as they are packed.
 """
 
-import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from math import prod
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -16,7 +15,8 @@ from construct import Bytes, Const, ConstructError, Int32ul, Int64ul, Padding, S
 from tdtools import filetypes
 from tdtools.errors import FormatError
 from tdtools.files import Input, Progress, reading
-from tdtools.models.coreml.load import ProgramFile
+from tdtools.models.copy import FolderCopy
+from tdtools.models.coreml.load import CoreMLModel, ProgramFile, opening, parts
 from tdtools.models.coreml.mil import Stored, Type
 
 _ALIGNMENT = 64
@@ -91,46 +91,54 @@ def stored_bytes(file: ProgramFile) -> int:
     return sum(-(-prod(kind.shape) * kind.bits // 8) for kind in _blobs(file).values())
 
 
-def check_weights(file: ProgramFile) -> None:
-    """Raise what is wrong with any of the programs' files of weights."""
-    for path, blobs in _by_path(file).items():
-        with reading(path) as weights:
-            for stored in blobs:
-                size = find_blob(weights, stored.offset).size
-                if stored.part and size != stored.part.whole_bytes:
-                    raise FormatError("these weights do not have their layer's size", stored.offset)
+def own_files(model: CoreMLModel) -> list[Path]:
+    """Return the files and folders that are a model's own, with the weights that it names."""
+    named = (path for file in model.files for path in (file.path, *_by_path(file)))
+    return [*parts(model.path), *named]
 
 
-def save(source: Path, rewritten: Sequence[ProgramFile], folder: Path, progress: Progress) -> None:
-    """Copy `source` into the empty `folder`, but write these files and their weights anew."""
-    weights = [
-        (file, path, blobs)
-        for file in rewritten
-        for path, blobs in _by_path(file).items()
-        if any(stored.part or stored.is_zeroed for stored in blobs)
-    ]
-    replaced = {path for _, path, _ in weights}
-    _copy(source, folder, replaced)
-    offsets: dict[Path, dict[Stored, int]] = defaultdict(dict)
-    for file, path, blobs in weights:
-        with path.open("rb") as old, (folder / path.relative_to(source)).open("wb") as new:
+def check_files(model: CoreMLModel, rewritten: Collection[Path]) -> None:
+    """Raise FormatError unless a model can be copied whole, with these programs rewritten."""
+    for path in filter(Path.is_file, own_files(model)):
+        with reading(path) as file:
+            if mistake := filetypes.failed_download(file):
+                raise FormatError(mistake)
+    for program in (each for each in model.files if each.path in rewritten):
+        for path, blobs in _by_path(program).items():
+            with opening(path) as weights:
+                for stored in blobs:
+                    size = find_blob(weights, stored.offset).size
+                    if stored.part and size != stored.part.whole_bytes:
+                        cause = "these weights do not have their layer's size"
+                        raise FormatError(cause, stored.offset)
+
+
+def save(
+    files: Sequence[ProgramFile], rewritten: Collection[Path], copy: FolderCopy, progress: Progress
+) -> None:
+    """Fill a copy, but write the `rewritten` programs and their weights anew.
+
+    Programs may share a file of weights, and all that read a new one get its offsets.
+    """
+    blobs: dict[Path, dict[Stored, None]] = defaultdict(dict)
+    for file in files:
+        for path, each in _by_path(file).items():
+            blobs[path] |= dict.fromkeys(each)
+    offsets: dict[Path, dict[Stored, int]] = {
+        path: {} for path in blobs if any(each.part or each.is_zeroed for each in blobs[path])
+    }
+    programs = [f for f in files if f.path in rewritten or offsets.keys() & _by_path(f).keys()]
+    written = dict.fromkeys([*offsets, *(file.path for file in programs)])
+    copy.fill(written)
+    for path in offsets:
+        with path.open("rb") as old, copy.of(path).open("wb") as new:
             writer = BlobWriter(Input(str(path), old, None), new)
-            for stored in progress(blobs, len(blobs), "writing weights"):
-                offsets[file.path][stored] = writer.add(stored)
-    for file in rewritten:
-        (folder / file.path.relative_to(source)).write_bytes(file.serialise(offsets[file.path]))
-
-
-def _copy(source: Path, folder: Path, replaced: set[Path]) -> None:
-    for entry in source.iterdir():
-        copy = folder / entry.name
-        if entry.is_dir():
-            copy.mkdir()  # an empty one too: the manifest may name it
-            _copy(entry, copy, replaced)
-        elif entry not in replaced:
-            shutil.copyfile(entry, copy)
-            if executable := entry.stat().st_mode & 0o111:
-                copy.chmod(copy.stat().st_mode | executable)
+            for stored in progress(blobs[path], len(blobs[path]), "writing weights"):
+                offsets[path][stored] = writer.add(stored)
+    for file in programs:
+        moved = {s: at for path in _by_path(file) for s, at in offsets.get(path, {}).items()}
+        copy.of(file.path).write_bytes(file.serialise(moved))
+    copy.keep_modes(written)
 
 
 def _blobs(file: ProgramFile) -> dict[Stored, Type]:

@@ -1,0 +1,294 @@
+"""Turns paths, on disk or on the Hub, into the models that they hold and what could not be read.
+
+A folder is searched to any depth, and each thing in it is offered to the table of readers. What is
+there outranks a description of it: Core ML models, then checkpoints, then configs.
+"""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from tdtools import filetypes, wording
+from tdtools.errors import FormatError, UsageError
+from tdtools.files import STDIN, unreadable, walk
+from tdtools.models import checkpoint, config, hub
+from tdtools.models.coreml import load
+from tdtools.models.coreml.load import CoreMLModel
+from tdtools.models.layers import Model, NamedLayer
+
+# These hold only what tools record about files, under those files' names.
+_RECORDS = re.compile(
+    r"(^|/)(\._[^/]*|\.git|\.AppleDouble|__MACOSX|\.no_exist|\.cache/huggingface/download)$"
+)
+# What transformers saves beside a .safetensors checkpoint: the same weights, and training's state.
+_SAVED_BESIDE = re.compile(r"(\w+_)?pytorch_model|optimizer|scheduler|scaler|rng_state")
+_PIECE = re.compile(r"(_piece_\d+)+$")
+
+
+class Reader(NamedTuple):
+    """A format of models. `parts` gives the files and folders that the model at a path takes up."""
+
+    recognises: Callable[[Path], object]
+    read: Callable[[Path], CoreMLModel | Model]
+    parts: Callable[[Path], Iterable[Path]] = lambda path: [path]
+
+
+READERS = (
+    Reader(load.form_of, load.open_model, load.parts),
+    Reader(checkpoint.recognises, checkpoint.read, checkpoint.parts),
+)
+# A shard that is named is planned alone.
+_NAMED_READERS = (Reader(checkpoint.is_shard, checkpoint.read_shard), *READERS)
+
+
+class Unread(NamedTuple):
+    """Something that may hold a layer, and why it could not be read."""
+
+    path: str
+    reason: str
+    stage: str | None = None
+
+
+@dataclass
+class Found:
+    """What some paths hold. The models are keyed by the path or URL that messages call them.
+
+    `twins` names the packages that are also among `coreml` as compiled models with the same layers.
+    """
+
+    coreml: dict[str, CoreMLModel] = field(default_factory=dict)
+    unconverted: dict[str, Model] = field(default_factory=dict)
+    twins: set[str] = field(default_factory=set)
+    unread: list[Unread] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def read(paths: Iterable[str]) -> Found:
+    """Return what these paths hold. A model that several of them lead to counts once."""
+    found, taken = Found(), set[Path]()
+    for path in dict.fromkeys(paths):
+        if hub.is_hub(path):
+            with hub.mirror(path, _is_opened) as mirror:
+                _Search(found, set(), mirror.url_of, mirror.failures).run(mirror.root)
+        else:
+            _Search(found, taken, str, {}).run(Path(path))
+    compiled = {_identity(each) for each in found.coreml.values() if not each.is_package}
+    packages = {name: each for name, each in found.coreml.items() if each.is_package}
+    found.twins = {name for name, each in packages.items() if _identity(each) in compiled}
+    if names := wording.first_few(sorted(found.twins)):
+        found.notes.append(f"A model that is there in both forms counts once: {names}.")
+    return found
+
+
+def path_of(model: object) -> str:
+    """Return a path as text, or the package of one of coremltools' MLModels."""
+    path = getattr(model, "package_path", model)
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"pass a model's path, not a {type(model).__name__}; save it first")
+    return str(os.fspath(path))
+
+
+def _is_opened(path: Path) -> bool:
+    """Say whether a reader looks inside a file, and not only at its name."""
+    return load.is_description(path) or checkpoint.recognises(path) or path.name == config.CONFIG
+
+
+def _identity(model: CoreMLModel) -> object:
+    layers = (
+        (stage, each.function.name, each.name, each.shape, each.rows)
+        for stage, found in model.layers.items()
+        for each in found.layers
+    )
+    unsized = (each.name for found in model.layers.values() for each in found.unsized)
+    return model.path.stem, tuple(layers), tuple(unsized)
+
+
+def _real(path: Path) -> Path:
+    """Return the one name of a folder, or of a file in a folder, whatever links lead there."""
+    is_folder = os.path.isdir(path)  # noqa: PTH112 (never raises)
+    return Path(os.path.realpath(path)) if is_folder else _real(path.parent) / path.name
+
+
+class _Search:
+    """The search of one path. `name_of` gives what messages call a place."""
+
+    def __init__(
+        self,
+        found: Found,
+        taken: set[Path],
+        name_of: Callable[[Path], str],
+        failures: Mapping[Path, str],
+    ) -> None:
+        self._found, self._taken, self._name_of, self._failures = found, taken, name_of, failures
+        self._coreml: list[CoreMLModel] = []
+        self._checkpoints: dict[Path, Model] = {}
+        self._configs: list[Path] = []
+        self._others: list[Path] = []
+        self._failed: list[Path] = []
+        self._is_empty = True
+
+    def run(self, root: Path) -> None:
+        if os.path.isdir(root):  # noqa: PTH112 (never raises)
+            self._search(root)
+        else:
+            self._read_named(root)
+
+    def _read_named(self, file: Path) -> None:
+        reader = next((each for each in _NAMED_READERS if each.recognises(file)), None)
+        if not reader and str(file) != STDIN and (advice := filetypes.not_a_model(str(file))):
+            self._fail(file, FormatError(advice))
+            return
+        self._offer(file, reader or Reader(bool, config.read))
+        for model in self._checkpoints.values():
+            if not model.layers and not model.unsized and not model.unread:
+                self._fail(file, FormatError("it holds the weights of no layer"))
+            self._add_unconverted(file, model)
+
+    def _search(self, root: Path) -> None:
+        def fail(error: FormatError) -> None:
+            self._fail(Path(error.path or root), error)
+
+        for folder, folders, names in walk(root, fail):
+            folders[:] = [name for name in folders if not _RECORDS.search(f"{folder}/{name}")]
+            # An index comes first, so that it takes its shards.
+            files = sorted(names, key=lambda name: not name.endswith(".json"))
+            for path in (folder, *(folder / name for name in files if not _RECORDS.search(name))):
+                self._visit(path)
+        self._rank()
+        if self._is_empty:
+            what = "no Core ML model, .safetensors checkpoint or config.json"
+            self._fail(root, FormatError(f"this folder has {what}"))
+
+    def _visit(self, path: Path) -> None:
+        if _real(path) in self._taken:
+            self._is_empty = False
+            return
+        reader = next((each for each in READERS if each.recognises(path)), None)
+        try:
+            path.stat()  # a dangling link may stand for a whole folder of models
+        except OSError as error:
+            self._fail(path, unreadable(str(path), error))
+            return
+        if reader and not (path.is_dir() or path.is_file()):
+            self._fail(path, FormatError("it is not a regular file"))
+        elif reader:
+            self._offer(path, reader)
+        elif path.name == config.CONFIG and path.is_file():
+            self._configs.append(path)
+        elif filetypes.may_hold_layers(path.name):
+            self._others.append(path)
+
+    def _offer(self, path: Path, reader: Reader) -> None:
+        parts = [*map(_real, reader.parts(path)), Path(os.path.realpath(path))]
+        if _real(path) in self._taken or parts[-1] in self._taken:
+            self._is_empty = False
+            return
+        self._taken.update(parts, [_real(path)])
+        try:
+            model = reader.read(path)
+        except (FormatError, UsageError) as error:  # the second is for an extra that is missing
+            self._fail(path, error)
+            return
+        if isinstance(model, Model):
+            self._checkpoints[path] = model
+            for fault in model.unread:
+                self._fail(Path(fault.path or path), fault)
+            return
+        name = self._name_of(path)
+        self._is_empty = False
+        self._coreml.append(model)
+        self._found.unread += (Unread(name, reason, at or None) for at, reason in model.unread)
+        if model.files:
+            self._found.coreml[name] = model
+
+    def _fail(self, path: Path, error: FormatError | UsageError) -> None:
+        self._is_empty = False
+        self._failed.append(path)
+        reason = str(error)
+        if isinstance(error, FormatError):
+            inner = Path(error.path or path)
+            prefix = f"{inner.relative_to(path)}: " if path in inner.parents else ""
+            reason = prefix + self._failures.get(inner, error.message)
+        self._found.unread.append(Unread(self._name_of(path), reason))
+
+    def _rank(self) -> None:
+        """Add the checkpoints, configs and other files that nothing better stands for."""
+        checkpoints = {p: m for p, m in self._checkpoints.items() if m.layers or m.unsized}
+        copies = [path for path in self._others if _is_copy(path, checkpoints)]
+        for path in self._others:
+            if path not in copies:
+                self._fail(path, FormatError(filetypes.not_a_model_by_name(path.name) or ""))
+        if names := wording.first_few([self._name_of(path) for path in copies]):
+            self._found.notes.append(f"Not read, as other forms of a checkpoint: {names}.")
+        for path, model in checkpoints.items():
+            self._add_unconverted(path, model)
+        present = (*(each.path for each in self._coreml), *checkpoints, *copies)
+        described = {folder for path in present for folder in (path, *path.parents)}
+        explained = {folder for path in self._failed for folder in (path, *path.parents)}
+        for path in self._configs:
+            if path.parent not in described and _real(path) not in self._taken:
+                self._taken.add(_real(path))
+                self._add_config(path, is_explained=path.parent in explained)
+
+    def _add_config(self, path: Path, *, is_explained: bool) -> None:
+        try:
+            # Other programs have a config.json too, as has a module of sentence-transformers.
+            if self._is_empty or config.describes_a_model(path):
+                self._add_unconverted(path, config.read(path))
+        except FormatError as error:
+            if not is_explained:
+                self._fail(path, error)
+
+    def _add_unconverted(self, path: Path, model: Model) -> None:
+        """Add the layers that no Core ML model of this search was made from."""
+        self._is_empty = False
+        name, is_converted = self._name_of(path), _converted_in(self._coreml)
+        layers = [layer for layer in model.layers if not is_converted(layer)]
+        if number := sum(each.number for each in model.layers) - sum(e.number for e in layers):
+            self._found.notes.append(
+                f"{name}: the Core ML models stand for {wording.count(number, 'layer')} of it,"
+                " since they have the same shapes."
+            )
+            model = model._replace(layers=layers, has_token_rate=False)
+        if model.layers or model.unsized:
+            self._found.unconverted[name] = model
+
+
+def _is_copy(file: Path, checkpoints: Iterable[Path]) -> bool:
+    """Say whether a file in a format that is not read holds one of these checkpoints again."""
+    for each in checkpoints:
+        is_beside = filetypes.is_pytorch(file.name) and file.parent == each.parent
+        if is_beside and (_SAVED_BESIDE.match(file.name) or file.stem == each.stem):
+            return True
+        # A folder with a config and a checkpoint is one published model, with its exports below.
+        is_export = filetypes.is_export(file.name) or file.name.startswith("consolidated.")
+        if is_export and each.parent in file.parents and (each.parent / config.CONFIG).exists():
+            return True
+    return False
+
+
+def _converted_in(models: Sequence[CoreMLModel]) -> Callable[[NamedLayer], bool]:
+    """Return a test of whether these models have a layer: whole, in pieces, or a head in shards."""
+    shapes, heads = set(), set()
+    for found in (found for model in models for found in model.layers.values()):
+        pieces: dict[object, list[tuple[int, int]]] = {}
+        shards: Counter[tuple[object, str, int]] = Counter()
+        for each in found.layers:
+            inputs, outputs = each.shape.in_channels, each.shape.out_channels
+            key = each.function, _PIECE.sub("", each.name)
+            pieces.setdefault(key, []).append((inputs, outputs))
+            stem = re.sub(r"(_piece)?_?\d+", "", each.weight_name or each.name)
+            shards[each.function, stem, inputs] += outputs
+        for each_in, each_out in (zip(*each, strict=True) for each in pieces.values()):
+            shapes |= {(each_in[0], sum(each_out)), (sum(each_in), each_out[0])}
+        heads |= {(inputs, outputs) for (_, _, inputs), outputs in shards.items()}
+
+    def is_converted(layer: NamedLayer) -> bool:
+        channels = layer.shape.in_channels, layer.shape.out_channels
+        return channels in shapes or (layer.is_head and channels in heads)
+
+    return is_converted
