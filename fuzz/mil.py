@@ -8,7 +8,8 @@ from tdtools.models.coreml import text
 from tdtools.models.coreml.layers import find_layers
 from tdtools.models.coreml.load import CoreMLModel, ProgramFile, interpreting
 from tdtools.models.coreml.rewrite import rewrite
-from tdtools.models.survey import survey_coreml
+from tdtools.models.read import Found
+from tdtools.models.survey import Survey
 
 PATH = Path("model.mil")
 
@@ -16,12 +17,14 @@ PATH = Path("model.mil")
 def exercise_mil(data):
     """Parse, plan and rewrite a program. Only FormatError may come, and what is printed parses."""
     axis = "in" if len(data) % 2 else "out"
-    options = make_options(None, axis, None, None, None, "warning")
+    options = make_options(None, None, None, axis=axis, rows=None, fail_on="warning")
     try:
         program, style = text.parse(data)
         printed = text.unparse(program, style, {})
-        model = CoreMLModel(PATH, [ProgramFile(PATH, {"": program}, bytes)])
-        operations = survey_coreml(model, str(PATH), options).operations
+        with interpreting(PATH):
+            layers = {"": find_layers(program)}
+        model = CoreMLModel(PATH, [ProgramFile(PATH, {"": program}, bytes)], [], layers, False)
+        operations = Survey(Found({"": model}), options).operations.get("", [])
         with interpreting(PATH):
             rewrite({op.layer: op.advice.pieces for op in operations if op.advice.pieces}, axis)
     except FormatError:

@@ -34,12 +34,8 @@ def test_what_is_not_a_model(save, name, content, words):
     assert words in filetypes.not_a_model(str(save(content, name)))
 
 
-@pytest.mark.parametrize(
-    ("inside", "words"),
-    [("m.aimodel/main.mlirb", "Core AI"), ("m.mlmodelc/model.espresso.net", "older kind")],
-)
-def test_folders_that_are_not_models(save, inside, words):
-    assert words in filetypes.not_a_model(str(save(JUNK, inside).parent))
+def test_a_folder_that_is_not_a_model(save):
+    assert "Core AI" in filetypes.not_a_model(str(save(JUNK, "m.aimodel/main.mlirb").parent))
 
 
 @pytest.mark.parametrize("name", ["model.mil", "config.json", "model.safetensors"])

@@ -73,9 +73,9 @@ def read(paths: Iterable[str]) -> Found:
     for path in dict.fromkeys(paths):
         if hub.is_hub(path):
             with hub.mirror(path, _is_opened) as mirror:
-                _Search(found, set(), mirror.url_of, mirror.failures).run(mirror.root)
+                _Search(mirror.root, found, set(), mirror.url_of, mirror.failures).run()
         else:
-            _Search(found, taken, str, {}).run(Path(path))
+            _Search(Path(path), found, taken, str, {}).run()
     compiled = {_identity(each) for each in found.coreml.values() if not each.is_package}
     packages = {name: each for name, each in found.coreml.items() if each.is_package}
     found.twins = {name for name, each in packages.items() if _identity(each) in compiled}
@@ -118,12 +118,14 @@ class _Search:
 
     def __init__(
         self,
+        root: Path,
         found: Found,
         taken: set[Path],
         name_of: Callable[[Path], str],
         failures: Mapping[Path, str],
     ) -> None:
-        self._found, self._taken, self._name_of, self._failures = found, taken, name_of, failures
+        self._root, self._found, self._taken = root, found, taken
+        self._name_of, self._failures = name_of, failures
         self._coreml: list[CoreMLModel] = []
         self._checkpoints: dict[Path, Model] = {}
         self._configs: list[Path] = []
@@ -131,11 +133,11 @@ class _Search:
         self._failed: list[Path] = []
         self._is_empty = True
 
-    def run(self, root: Path) -> None:
-        if os.path.isdir(root):  # noqa: PTH112 (never raises)
-            self._search(root)
+    def run(self) -> None:
+        if os.path.isdir(self._root):  # noqa: PTH112 (never raises)
+            self._search(self._root)
         else:
-            self._read_named(root)
+            self._read_named(self._root)
 
     def _read_named(self, file: Path) -> None:
         reader = next((each for each in _NAMED_READERS if each.recognises(file)), None)
@@ -190,7 +192,12 @@ class _Search:
         self._taken.update(parts, [_real(path)])
         try:
             model = reader.read(path)
-        except (FormatError, UsageError) as error:  # the second is for an extra that is missing
+        except UsageError as error:  # an extra is missing, which other models may not need
+            if path == self._root:
+                raise
+            self._fail(path, FormatError(str(error)))
+            return
+        except FormatError as error:
             self._fail(path, error)
             return
         if isinstance(model, Model):
@@ -205,14 +212,12 @@ class _Search:
         if model.files:
             self._found.coreml[name] = model
 
-    def _fail(self, path: Path, error: FormatError | UsageError) -> None:
+    def _fail(self, path: Path, error: FormatError) -> None:
         self._is_empty = False
         self._failed.append(path)
-        reason = str(error)
-        if isinstance(error, FormatError):
-            inner = Path(error.path or path)
-            prefix = f"{inner.relative_to(path)}: " if path in inner.parents else ""
-            reason = prefix + self._failures.get(inner, error.message)
+        inner = Path(error.path or path)
+        prefix = f"{inner.relative_to(path)}: " if path in inner.parents else ""
+        reason = prefix + self._failures.get(inner, error.message)
         self._found.unread.append(Unread(self._name_of(path), reason))
 
     def _rank(self) -> None:
@@ -224,8 +229,9 @@ class _Search:
                 self._fail(path, FormatError(filetypes.not_a_model_by_name(path.name) or ""))
         if names := wording.first_few([self._name_of(path) for path in copies]):
             self._found.notes.append(f"Not read, as other forms of a checkpoint: {names}.")
+        per_folder = Counter(path.parent for path in checkpoints)
         for path, model in checkpoints.items():
-            self._add_unconverted(path, model)
+            self._add_unconverted(path if per_folder[path.parent] > 1 else path.parent, model)
         present = (*(each.path for each in self._coreml), *checkpoints, *copies)
         described = {folder for path in present for folder in (path, *path.parents)}
         explained = {folder for path in self._failed for folder in (path, *path.parents)}

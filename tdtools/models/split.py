@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from tdtools import notch
+from tdtools import filetypes, notch
 from tdtools.errors import FormatError, UsageError
 from tdtools.files import files_in, is_within, write_folder
 from tdtools.models import hub
@@ -74,7 +74,7 @@ class Split:
 
 
 class IncompleteSplitError(FormatError):
-    """Something was not checked, so nothing was written. `split` says what would have been."""
+    """Something could not be read, so nothing was written. `split` says what would have been."""
 
     split: Split
 
@@ -108,7 +108,7 @@ def split(
     found = read([str(source)])
     survey = Survey(found, options)
     if not found.coreml:
-        _refuse(path, survey.unread)
+        _refuse(path, survey.unread if form_of(source) or not source.is_file() else ())
     if target:
         _check_output(source, [model.path for model in found.coreml.values()], target)
 
@@ -139,7 +139,7 @@ def split(
         )
     if axis == "out" and rewritten:
         notes.append("No one has timed this form on the notch; `axis='in'` gives one that was.")
-    if not survey.unchecked:
+    if not survey.unread:
         try:
             for model in found.coreml.values():
                 check_files(model, rewritten)
@@ -161,7 +161,7 @@ def split(
         fails=reaches(left, options.fail_on),
         added_bytes=added_bytes,
     )
-    if survey.unread or (survey.unchecked and not dry_run):
+    if survey.unread:
         incomplete = IncompleteSplitError(
             result.unchecked[0].message, path=result.unchecked[0].path
         )
@@ -207,7 +207,7 @@ def _refuse(path: str, unread: Sequence[Unchecked]) -> NoReturn:
     cause = (
         f"not an {PACKAGE}, an {COMPILED} or a folder of them; convert the model to Core ML first"
     )
-    raise FormatError(cause, path=path)
+    raise FormatError(filetypes.not_a_model(path) or cause, path=path)
 
 
 def _not_converted(group: LayerGroup) -> SplitLayer:

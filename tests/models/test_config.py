@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import tdtools
+
 CONFIGS = Path(__file__).parents[2] / "fixtures" / "configs"
 LLAMA = json.loads((CONFIGS / "llama-3.2-1b.json").read_text())
 
@@ -104,13 +106,32 @@ def test_quantisation_is_mentioned(cli, save, block, words):
     assert f"quantised {words}" in cli("plan", save(json.dumps(LLAMA | block), "c.json")).out
 
 
-def test_an_uncut_head_is_an_assumption(cli):
+def head_of(config, **options):
+    return [each for each in tdtools.plan(config, **options).layers if each.name == "lm_head"]
+
+
+def test_a_head_that_only_some_converters_cut_badly_is_a_warning(cli):
     """Gemma 3 4B's lanes are 320 lines past 80 MiB whole, but 80 lines past 5 MiB in 16 shards."""
-    whole, cut = (
-        cli("plan", CONFIGS / "gemma-3-4b.json", *more) for more in ([], ["--lm-head-shards", 16])
-    )
-    assert (whole.status, cut.status) == (0, 1)
-    assert "--lm-head-shards" in whole.out and "--lm-head-shards" not in cut.out
+    gemma = CONFIGS / "gemma-3-4b.json"
+    (head,) = head_of(gemma)
+    assert head.severity == "warning"
+    assert "in 8 shards, in 16 shards and in tiles of 16,384, and clear whole" in head.notes[0]
+    options = [], ["--lm-head-shards", 1], ["--lm-head-shards", 16]
+    assert [cli("plan", gemma, *more).status for more in options] == [1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("width", "vocabulary", "severity"),
+    [
+        (1152, 262_144, "warning"),  # Gemma 3 1B: 36 MiB whole, and 4.5 or 2.25 MiB in parts
+        (2048, 65_536, "error"),  # 16, 2, 1 and 4 MiB
+        (576, 49_152, None),  # 3.375 MiB, less than half of one, and 1.125 MiB
+    ],
+)
+def test_a_head_is_tried_in_the_usual_cuts(save, width, vocabulary, severity):
+    config = save(json.dumps(LLAMA | {"hidden_size": width, "vocab_size": vocabulary}), "c.json")
+    assert [head.severity for head in head_of(config)] == [severity]
+    assert ("lm_head_shards" in " ".join(tdtools.plan(config).notes)) == (severity == "warning")
 
 
 def test_assumptions_are_stated(cli, golden):
@@ -163,13 +184,3 @@ def test_what_cannot_be_derived_is_refused(cli, save, config, cause):
     result = cli("plan", path)
     assert (result.status, result.out, result.err.count("\n")) == (2, "", 1)
     assert f"{path}: " in result.err and cause in result.err
-
-
-@pytest.mark.parametrize(
-    ("inside", "hint"),
-    [("m.gguf", "a GGUF model"), ("unet/m.safetensors", "unet"), ("notes.txt", "a Core ML model")],
-)
-def test_a_folder_without_a_config_gets_a_hint(cli, save, tmp_path, inside, hint):
-    save("x", inside)
-    result = cli("plan", tmp_path)
-    assert result.status == 2 and hint in result.err.partition("has no config.json; ")[2]

@@ -151,12 +151,11 @@ def test_what_users_read(cli, golden):
         (["--in", 0, "--out", 8], "--in: must be an integer from 1"),
         (["--in", 8, "--out", 10**400], "--out: must be an integer from 1"),
         ([LLAMA, "--lm-head-shards", 200_000], "cannot cut 128256 output channels"),
-        ([LLAMA, QWEN], "a config.json is planned on its own"),
         (["a.mlpackage", "--bits", 4], "a package holds its own"),
         ([LLAMA, "--lm-head-shards", 2, "--lm-head-tile", 64], "not both"),
         ([LLAMA, "--rows", 0], "--rows: must be an integer from 1"),
         ([LLAMA, "--only", "gate"], "--only names no layer with 'gate'; did you mean '*gate*'?"),
-        (["fixtures"], "has no config.json"),
+        (["schemas"], "has no Core ML model"),
         (["fixtures/mlp.hwx"], "run `tdtools lint`"),
         (["absent.json"], "No such file"),
     ],
@@ -290,7 +289,7 @@ def test_a_shape_that_is_at_risk_is_a_note(cli, shape, remark):
 
 
 def test_a_config_keeps_its_severities_and_its_layers_carry_the_remarks(cli):
-    layers = cli("plan", LLAMA, "--bits", 4, "--format", "json").json["layers"]
+    layers = cli("plan", LLAMA, "--bits", 4, "--lm-head-shards", 1, "--format=json").json["layers"]
     assert not any(layer["severity"] for layer in layers)
     remarked = [layer["name"] for layer in layers if layer["notes"]]
     assert remarked == ["gate_proj", "up_proj", "down_proj", "lm_head"]

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import struct
 import subprocess
 import sys
@@ -218,10 +217,12 @@ def palettised(inputs, outputs, bits, groups):
         (quantised(2048, 8192, "int4", 1), "note", None),
         (palettised(2048, 8192, 4, 1), None, None),
         # 992 KiB of indices per lane, and 64 palettes of 512 bytes.
-        (palettised(1984, 8192, 8, 1024), "note", None),
+        (palettised(1984, 8192, 8, 1024), "warning", (4096, 4096)),
+        # 1 MiB of indices, and 32 KiB of palettes.
+        (palettised(2048, 8192, 8, 1024), "warning", (4096, 4096)),
         (palettised(1984, 8192, 8, 1), None, None),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_every_size_that_a_compressed_lane_may_have(model, layer, severity, pieces):
     result = plan(model(layer))
@@ -229,12 +230,37 @@ def test_every_size_that_a_compressed_lane_may_have(model, layer, severity, piec
     assert ("clear as stored" in " ".join(result.notes)) == (severity == "note")
 
 
-@pytest.mark.parametrize(
-    ("shape", "limit"), [((17_408, 5120), "16,384 inputs"), ((64, 70_000), "65,536 outputs")]
-)
-def test_a_layer_past_a_limit_gets_a_note(model, shape, limit):
-    result = plan(model(dense(*shape)))
-    assert result.counts == {"note": 1} and limit in result.notes[0]
+def test_a_palettised_layer_that_may_be_clear_is_given_its_sizes(cli, model):
+    result = cli("plan", model(palettised(2048, 8192, 8, 1024)))
+    words = " ".join(result.out.split())
+    assert result.status == 1 and "warning: at risk" in words and "on it" not in words
+    assert "0x100000 bytes, in the notch" in words and "0x108000 bytes, clear" in words
+
+
+def test_a_layer_with_too_many_outputs_gets_a_note(model):
+    result = plan(model(dense(64, 70_000)))
+    assert result.counts == {"note": 1} and "65,536 outputs" in result.notes[0]
+
+
+def test_a_layer_that_leaves_the_engine_is_a_warning_until_it_is_cut(cli, model):
+    path = model(dense(17_408, 64))
+    result = cli("plan", path)
+    assert result.status == 1 and "warning: leaves the engine" in result.out
+    assert [each.verdict for each in plan(path).layers] == ["unsplittable"]
+    assert cli("split", path, "--dry-run").status == 1
+    assert split(path, dry_run=True, axis="in").layers[0].pieces == (8704, 8704)
+    assert cli("plan", path, "--chip", "m4").status == 0
+
+
+def test_many_clear_rows_are_folded(cli, tmp_path):
+    layers = [dense(64, 64 * n, name=f"f{n}") for n in range(1, 22)]
+    few, many = (
+        write(tmp_path / f"{n}.mlmodelc", *layers[:n], dense(2048, 4096)) for n in (20, 21)
+    )
+    assert "--all" not in cli("plan", few).out
+    folded, whole = cli("plan", many).out, cli("plan", many, "--all").out
+    assert "21 other layers: clear" in folded and "64 → " not in folded and "on it" in folded
+    assert whole.count("64 → ") == 21
 
 
 def test_fp32_gets_a_note(model):
@@ -243,13 +269,13 @@ def test_fp32_gets_a_note(model):
 
 
 def test_a_layer_that_cannot_be_sized_can_be_ignored(cli, model):
-    lines = [const("w_ih", (4096, 1024)), f"{tensor((1, 8))} y = lstm(weight_ih = w_ih, x = x);"]
+    lines = [const("w_all", (2, 4096, 1024)), f"{tensor((1, 8))} y = matmul(x = x, y = w_all);"]
     path = model(function(f"{tensor((1, 8))} x", lines))
     assert "--ignore" in cli("plan", path).err
     statuses = [cli("plan", path, *more).status for more in ([], ["--ignore", "w_*"])]
     assert statuses == [2, 0]
     options = [], ["--ignore", "y"], ["--fail-on", "error"]
-    assert [cli("split", path, "--dry-run", *more).status for more in options] == [1, 0, 0]
+    assert [cli("split", path, "--dry-run", *more).status for more in options] == [2, 0, 2]
 
 
 def test_a_spared_chip_leaves_the_layer_alone(cli, model):
@@ -274,6 +300,7 @@ def folder(tmp_path):
     write(root / "chunk2.mlmodelc", dense(2048, 4096), weight_bytes=16 * MIB)
     write(root / "chunk10.mlmodelc" / "model0", dense(64, 2048))
     (root / "chunk10.mlmodelc" / "model1").mkdir()
+    (root / "chunk10.mlmodelc/model1/coremldata.bin").write_bytes(struct.pack("<I", 610))  # NMS
     write(root / "chunk10.mlmodelc" / "model2", dense(2048, 4096), weight_bytes=16 * MIB)
     (root / "config.json").write_text('{"model_type": "llama"}')
     (root / "meta.yaml").write_text("model_info: {}\n")
@@ -299,12 +326,6 @@ def test_a_folder_is_planned_and_split_whole(cli, folder, tmp_path):
         assert (tmp_path / "new" / name).read_bytes() == (folder / name).read_bytes()
 
 
-def test_a_model_in_both_forms_counts_once(folder):
-    (folder / "chunk2.mlpackage").mkdir()
-    result = plan(folder)
-    assert sum(result.counts.values()) == 3 and "both forms" in result.notes[0]
-
-
 def test_without_coremltools_a_package_does_not_hide_the_compiled_models(cli, folder, monkeypatch):
     def missing():
         raise tdtools.errors.UsageError("an .mlpackage needs coremltools")
@@ -314,25 +335,6 @@ def test_without_coremltools_a_package_does_not_hide_the_compiled_models(cli, fo
     result = cli("plan", folder)
     assert result.status == 2 and "Incomplete. 2 errors in 3 layers" in result.out
     assert "head.mlpackage: an .mlpackage needs coremltools" in result.err
-
-
-def test_a_folder_whose_config_is_whole_is_planned_from_it(folder, pytestconfig):
-    shutil.copy(
-        pytestconfig.rootpath / "fixtures/configs/llama-3.2-1b.json", folder / "config.json"
-    )
-    result = plan(folder)
-    assert result.counts["error"] == 48 and "chunk2.mlmodelc, were not read" in " ".join(
-        result.notes
-    )
-
-
-def test_a_zipped_model_is_named_unless_it_is_there_unpacked(cli, folder):
-    for name in ("chunk2.mlmodelc.zip", "chunk10.mlpackage.zip", "head.mlmodelc.zip", "docs.zip"):
-        (folder / name).write_bytes(b"PK\x03\x04")
-    result = cli("plan", folder)
-    assert (result.status, result.err.count("\n")) == (2, 1)
-    assert "head.mlmodelc.zip was not checked" in result.err and "unpack it" in result.err
-    assert [each.name for each in split(folder, dry_run=True).unchecked] == ["head.mlmodelc.zip"]
 
 
 def test_a_script_stays_executable(folder, tmp_path):
@@ -348,13 +350,6 @@ def test_what_a_folder_links_to_is_input_too(folder, tmp_path, output):
     (tmp_path / "links" / "a.mlmodelc").symlink_to(folder / "chunk2.mlmodelc")
     with pytest.raises(tdtools.Error, match="the output cannot be"):
         split(tmp_path / "links", tmp_path / output)
-
-
-def test_an_older_network_in_a_folder_is_named_and_copied(cli, folder, save, tmp_path):
-    save("{}", "llm/old.mlmodelc/model.espresso.net")
-    assert "old.mlmodelc was not checked" in cli("plan", folder).err
-    assert cli("split", folder, "-o", tmp_path / "new").status == 1
-    assert (tmp_path / "new" / "old.mlmodelc" / "model.espresso.net").exists()
 
 
 def test_the_library_raises_for_a_model_that_it_cannot_read(folder):

@@ -226,8 +226,9 @@ def sparse(x, *, channels=4096):
 def test_a_layer_that_cannot_be_rewritten(cli, split, tmp_path, body, reason, plan_status):
     package = build(tmp_path / "in.mlpackage", body, tensor(1, 2048))
     result, output = split(package)
-    assert result.status == 1
-    assert any("stuck in main" in line and reason in line for line in result.out.splitlines())
+    assert result.status == plan_status
+    lines = (result.out + result.err).splitlines()
+    assert any("stuck in main" in line and reason in line for line in lines)
     assert contents(output) == contents(package)
     plan = cli("plan", package, "--format", "json")
     assert plan.status == plan_status and reason in plan.out

@@ -148,7 +148,8 @@ def test_a_split_clears_the_notch_and_keeps_the_numbers(tmp_path, functions, res
     (source / "weights").mkdir(parents=True)
     (source / "model.mil").write_bytes(respell(program(*functions(weights))).encode())
     (source / "weights" / "weight.bin").write_bytes(weights.data)
-    assert plan(source).counts == {"error": 1}
+    may_be_clear = functions is functions_that_share_grouped_palettes
+    assert plan(source).counts == {"warning" if may_be_clear else "error": 1}
     result = split(source, output, axis=axis)
     assert not result.fails and result.output_bytes < 1.07 * result.input_bytes
     assert set(plan(output).counts) == {None}
