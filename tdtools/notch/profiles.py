@@ -193,7 +193,8 @@ def sysctl(key: str) -> str:
     """Return a value of macOS's kernel, or "" if it has no such key."""
     import subprocess
 
-    return subprocess.run(["sysctl", "-n", key], capture_output=True, text=True).stdout.strip()
+    command = ["/usr/sbin/sysctl", "-n", key]
+    return subprocess.run(command, capture_output=True, text=True).stdout.strip()
 
 
 def read_profile(path: Path) -> Profile:
