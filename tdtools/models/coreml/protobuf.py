@@ -182,12 +182,12 @@ def write_program(program: MilProgram, spec: Message, offsets: Offsets) -> None:
 
 
 def _write_block(block: MilBlock, message: Message, offsets: Offsets) -> None:
-    _write_variables(block.inputs, message.inputs)
+    write_variables(block.inputs, message.inputs)
     _write_attributes(block.attributes, message, offsets)
     message.outputs.extend(block.outputs)
     for op in block.operations:
         new = message.operations.add(type=op.type)
-        _write_variables(op.outputs, new.outputs)
+        write_variables(op.outputs, new.outputs)
         _write_attributes(op.attributes, new, offsets)
         for key in op.inputs:
             arguments = new.inputs[key].arguments
@@ -200,7 +200,8 @@ def _write_block(block: MilBlock, message: Message, offsets: Offsets) -> None:
             _write_block(inner, new.blocks.add(), offsets)
 
 
-def _write_variables(variables: Sequence[Variable], messages: Message) -> None:
+def write_variables(variables: Sequence[Variable], messages: Message) -> None:
+    """Add variables to a list of inputs or outputs."""
     for name, kind in variables:
         _write_type(kind, messages.add(name=name).type)
 

@@ -77,13 +77,18 @@ class BlobWriter:
 
     def _write(self, blob: Blob, data: Iterable[bytes]) -> int:
         self._count += 1
-        self._target.seek(0)
-        self._target.write(_HEADER.build({"count": self._count}))
-        end = self._target.seek(0, 2)
-        offset = end + self._target.write(bytes(-end % _ALIGNMENT))
-        self._target.write(_RECORD.build(blob._replace(start=offset + _ALIGNMENT)._asdict()))
-        self._target.writelines(data)
-        return offset
+        return write_blob(self._target, self._count, blob, data)
+
+
+def write_blob(target: IO[bytes], number: int, blob: Blob, data: Iterable[bytes]) -> int:
+    """Append a file's blob of this number, counted from 1, and return its offset."""
+    target.seek(0)
+    target.write(_HEADER.build({"count": number}))
+    end = target.seek(0, 2)
+    offset = end + target.write(bytes(-end % _ALIGNMENT))
+    target.write(_RECORD.build(blob._replace(start=offset + _ALIGNMENT)._asdict()))
+    target.writelines(data)
+    return offset
 
 
 def stored_bytes(file: ProgramFile) -> int:
