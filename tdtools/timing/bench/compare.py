@@ -1,6 +1,5 @@
 """Times a model against its split, and compares their outputs and their devices."""
 
-import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,9 +13,12 @@ from scipy.special import bdtr
 from tdtools import wording
 from tdtools.errors import FormatError, UsageError
 from tdtools.files import Progress
-from tdtools.models.coreml.layers import find_layers
-from tdtools.models.coreml.load import PACKAGE, form_of, interpreting, open_model
+from tdtools.models import hub
+from tdtools.models.copy import FolderCopy
+from tdtools.models.coreml.load import COMPILED, PACKAGE, CoreMLModel, interpreting
 from tdtools.models.coreml.mil import FLEXIBLE, Function, Operation
+from tdtools.models.coreml.save import own_files
+from tdtools.models.read import read
 from tdtools.timing.bench.mac import Mac
 from tdtools.timing.bench.runtime import CallSpec, CoreML, Devices, InputSpec, Runtime, running
 from tdtools.timing.table import ENGINE, UNKNOWN_DEVICE
@@ -116,6 +118,7 @@ class _Model(NamedTuple):
     """A model's functions, each with its body in every stage. The bodies have no devices yet."""
 
     path: str
+    source: CoreMLModel
     functions: Mapping[str, Mapping[str, Body]]
 
     def call_spec(self, name: str) -> CallSpec:
@@ -160,41 +163,41 @@ def compare_models(
 ) -> Comparison:
     """Compare two models in the named functions, or in all of them."""
     a, b = models = [_read(path) for path in paths]
+    if a.source.path.samefile(b.source.path):
+        raise UsageError(f"{a.path} and {b.path} are the same model; pass a model and its split")
     names = list(dict.fromkeys(functions or [*a.functions, *b.functions]))
     for name in names:
         _check_alike(a, b, name)
     with tempfile.TemporaryDirectory(prefix="tdtools-") as folder, running(timeout) as core:
         jobs = progress(zip(models, "ab", strict=True), 2, "compiling")
-        compiled = [_compile(model.path, Path(folder, name), core) for model, name in jobs]
-        if compiled[0] == compiled[1]:
-            raise UsageError(
-                f"{a.path} and {b.path} are the same model; pass a model and its split"
-            )
+        compiled = [_compile(model, Path(folder, name), core) for model, name in jobs]
         results = _Pair(core, models, compiled, rounds, progress).compare(names)
         return Comparison(a.path, b.path, mac, rounds, list(results))
 
 
 def _read(path: str) -> _Model:
-    if not (Path(path).is_dir() and form_of(Path(path))):
-        cause = "bench takes the folder of an .mlpackage or an .mlmodelc"
-        raise FormatError(cause if Path(path).exists() else "there is no such model", path=path)
-    model = open_model(Path(path))
-    if model.unread:
-        raise FormatError(model.unread[0][1], path=path)
+    if hub.is_hub(path):
+        raise UsageError(f"{path}: bench needs the model's files, so download it first")
+    found = read([path])
+    for place, reason, at in found.unread:
+        raise FormatError(f"{at}: {reason}" if at else reason, path=place)
+    model = found.coreml.get(str(Path(path)))
+    if not model or not model.path.is_dir():
+        cause = f"bench takes the folder of one {PACKAGE} or {COMPILED} that holds a program"
+        raise FormatError(cause, path=path)
     functions: dict[str, dict[str, Body]] = {}
     with interpreting(model.path):
         for stage, program in (item for file in model.files for item in file.programs.items()):
-            found = find_layers(program)
-            sized = {each.op for each in found.layers}
+            sized = {each.op for each in model.layers[stage].layers}
             for function in program.functions:
-                unsized = {each.name for each in found.unsized if each.function is function}
+                unsized = {u.name for u in model.layers[stage].unsized if u.function is function}
                 layers = {
                     op.outputs[0].name: op.name
                     for op in function.operations()
                     if op in sized or op.name in unsized
                 }
                 functions.setdefault(function.name, {})[stage] = Body(function, layers, {})
-    return _Model(path, functions)
+    return _Model(path, model, functions)
 
 
 def _check_alike(a: _Model, b: _Model, name: str) -> None:
@@ -210,16 +213,37 @@ def _check_alike(a: _Model, b: _Model, name: str) -> None:
         )
 
 
-def _compile(path: str, stem: Path, core: Runtime) -> str:
+def _compile(model: _Model, stem: Path, core: Runtime) -> str:
     """Return the path of a model's compiled form. The model itself is only read."""
-    model = Path(path).absolute()
-    if form_of(model) != PACKAGE:
-        return str(model.resolve())
-    if model.suffix != PACKAGE:  # coremltools goes by the name
-        model = shutil.copytree(model, stem.with_suffix(PACKAGE))
-    compiled = str(stem.with_suffix(".mlmodelc"))
-    core.call(path, CoreML.compile, str(model), compiled)
+    path = str(_as_real_files(model.source, stem))
+    if not model.source.is_package:
+        return path
+    compiled = str(stem.with_suffix(COMPILED))
+    core.call(model.path, CoreML.compile, path, compiled)
     return compiled
+
+
+def _as_real_files(model: CoreMLModel, stem: Path) -> Path:
+    """Return a model's folder, or a copy of it if it has links or lacks its suffix.
+
+    Core ML goes by the name, and a link out of a model is reported to move it to the CPU.
+    """
+    folder = model.path.resolve()
+    copy = stem.with_suffix(PACKAGE if model.is_package else COMPILED)
+    own = {each for path in own_files(model) for each in (path, *path.parents)}
+    own -= {*model.path.parents}
+    inside = {each for path in own for each in path.rglob("*")}
+    if folder.suffix == copy.suffix and not any(map(Path.is_symlink, inside)):
+        return folder
+    # Core ML may read any file, but a link to a folder that is not the model's could lead anywhere.
+    strays = {each for each in inside if each.is_symlink() and not each.is_file()} - own
+    try:
+        copy.mkdir()
+        FolderCopy(model.path, copy, copy, inside - strays).fill(strays)
+    except OSError as error:
+        cause = f"cannot copy it to {copy.parent} for Core ML: {error.strerror or error}"
+        raise FormatError(cause, path=str(model.path)) from error
+    return copy
 
 
 class _Pair(NamedTuple):
@@ -338,14 +362,36 @@ def _compare_outputs(
     calls: Sequence[Sequence[Mapping[str, Any]]],
 ) -> tuple[Outputs, str | None, float | None]:
     """Return the verdict on the outputs, the one that differs most, and by how much."""
-    pairs = [(name, a.get(name), b.get(name)) for a, b in calls for name in sorted({*a, *b})]
+    pairs = [
+        (name, *_comparable(a.get(name), b.get(name)))
+        for a, b in calls
+        for name in sorted({*a, *b})
+        # A label may flip between near-equal probabilities, so those are compared in its place.
+        if not (_is_top_label(a.get(name), a) and _is_top_label(b.get(name), b))
+    ]
     differences = [(_difference(x, y), name) for name, x, y in pairs]
     worst, name = max(differences, key=lambda each: each[0], default=(0, ""))
     if worst > _TOLERANCE:
         return "different", name, worst if worst < np.inf else None
-    if not any(_is_informative(np.asarray(x)) for _, x, _ in pairs):
+    if not any(_is_informative(x) for _, x, _ in pairs):
         return "unknown", None, None
     return ("close", name, worst) if worst else ("identical", None, 0)
+
+
+def _is_top_label(output: object, outputs: Mapping[str, Any]) -> bool:
+    """Return whether an output is the likeliest class of a classifier's probabilities."""
+    return isinstance(output, str | int) and any(
+        output in each and not each[output] < max(each.values())
+        for each in outputs.values()
+        if isinstance(each, dict)
+    )
+
+
+def _comparable(a: Any, b: Any) -> tuple[Any, Any]:
+    """Return two outputs as arrays. Probabilities of the same classes are put in one order."""
+    if isinstance(a, dict) and isinstance(b, dict) and a.keys() == b.keys():
+        a, b = [*a.values()], [b[label] for label in a]
+    return np.asarray(a), np.asarray(b)
 
 
 def _is_informative(output: Any) -> bool:
@@ -353,9 +399,8 @@ def _is_informative(output: Any) -> bool:
     return output.dtype.kind != "f" or bool(np.any(np.isfinite(output) & (output != 0)))
 
 
-def _difference(first: Any, second: Any) -> float:
+def _difference(a: Any, b: Any) -> float:
     """Return the largest difference as a fraction of the largest value, infinite if undefined."""
-    a, b = np.asarray(first), np.asarray(second)
     if a.shape != b.shape or a.dtype.kind != "f" or b.dtype.kind != "f":
         return 0 if np.array_equal(a, b) else np.inf
     finite = np.isfinite(a) & np.isfinite(b)

@@ -70,6 +70,7 @@ def package_in(compiled):
 def read(compiled):
     """Return a model's functions, the default one first."""
     assert compiled.endswith(".mlmodelc"), "the real one aborts on a package"
+    assert not any(map(Path.is_symlink, Path(compiled).rglob("*"))), "it would run on the CPU"
     package = package_in(compiled)
     return dict(_read_package(package) if package else _read_text(Path(compiled, "model.mil")))
 
@@ -200,7 +201,7 @@ class _MLModelProxy:
     def compileModel(path):  # noqa: N802
         misbehave("compile", Path(path).name)
         compiled = Path(tempfile.mkdtemp(".mlmodelc"))
-        shutil.copytree(path, compiled / Path(path).name)
+        shutil.copytree(path, compiled / Path(path).name, symlinks=True)
         return str(compiled)
 
     @staticmethod

@@ -5,8 +5,10 @@ import json
 import multiprocessing
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
+import tracemalloc
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,7 +20,7 @@ import numpy as np
 from coremltools.converters.mil import Builder
 from coremltools.converters.mil.mil import types
 
-from tdtools.timing.bench import mac
+from tdtools.timing.bench import compare, mac
 from tdtools.timing.bench import sweep as sweeps
 from tests.timing.bench import fake_native
 
@@ -51,7 +53,7 @@ def fake_mac(monkeypatch, tmp_path):
 
 
 def rows_of(path):
-    return list(csv.DictReader(path.read_text().splitlines()))
+    return list(csv.DictReader(path.read_text("utf-8-sig").splitlines()))
 
 
 def test_an_affected_chip(cli, fake_mac, tmp_path, monkeypatch):
@@ -109,6 +111,7 @@ def test_a_crash_loses_no_sample_and_the_next_run_appends(cli, fake_mac, tmp_pat
     assert "the layer of 64 → 4096 channels: Core ML crashed when asked to time it" in result.err
     assert len(rows_of(table)) == 5
     fake_mac()
+    table.write_bytes(b"\xef\xbb\xbf" + b"\r\n".join(table.read_bytes().splitlines()))
     cli("bench", *QUICK, "--sweep", "64", "-o", table)
     assert (len(rows_of(table)), len({row["series"] for row in rows_of(table)})) == (13, 2)
     fake_mac.kernel[BRAND] = "Apple M2"
@@ -119,6 +122,33 @@ def test_another_file_is_not_appended_to(cli, fake_mac, save):
     notes = save("my notes", "notes.csv")
     assert "bench did not write it" in cli("bench", "-o", notes).err
     assert notes.read_text() == "my notes"
+
+
+@pytest.mark.parametrize("table", ["/", "-", "missing/t.csv", "x" * 300], ids=lambda name: name[:9])
+def test_a_table_that_cannot_be_written(cli, fake_mac, tmp_path, monkeypatch, table):
+    monkeypatch.chdir(tmp_path)
+    result = cli("bench", "--sweep", "64", "-o", table)
+    assert result.status == 2
+    assert ("must be a file" if table == "-" else "cannot write it") in result.err
+
+
+def test_a_table_that_is_not_text(cli, fake_mac, tmp_path):
+    (tmp_path / "t.csv").write_bytes(b"caf\xe9\n")
+    assert "line 1 is not UTF-8" in cli("bench", "-o", tmp_path / "t.csv").err
+
+
+def test_build_only_without_native_parts_until_a_write_fails(tmp_path):
+    script = """if True:
+        import resource, runpy, sys
+        for name in ("libcoremlpython", "libmilstoragepython", "libmodelpackage"):
+            sys.modules[f"coremltools.{name}"] = None
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+        runpy.run_module("tdtools", run_name="__main__")"""
+    command = [sys.executable, "-Bc", script, "bench", "--sweep", "64,2048", "--build-only"]
+    result = subprocess.run([*command, tmp_path], capture_output=True, text=True)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert "d2048.mlpackage: cannot write it: File too large" in result.stderr
+    assert [each.name for each in tmp_path.iterdir()] == ["d64.mlpackage"]
 
 
 def test_a_full_disk_is_seen_first(cli, fake_mac, tmp_path, monkeypatch):
@@ -141,6 +171,16 @@ def test_build_only(cli, tmp_path):
     (weight,) = ct.optimize.coreml.get_weights_metadata(model).values()
     assert (weight.val.shape, weight.sparsity) == ((4096, 2048, 1, 1), 0)
     assert "it exists" in cli("bench", "--build-only", tmp_path / "out", "--sweep", "2048").err
+
+
+def test_build_only_holds_less_than_a_layer(cli, tmp_path):
+    cli("bench", "--build-only", tmp_path, "--sweep", "64")  # so that imports are not counted
+    tracemalloc.start()
+    result = cli("bench", "--build-only", tmp_path, "--sweep", "4096")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result.status == 0
+    assert peak < 4096 * 4096 * 2
 
 
 @pytest.mark.parametrize(
@@ -312,6 +352,49 @@ def test_compiled_models_whose_layers_were_renamed(cli, fake_mac, tmp_path, cpu,
     b = compiled(tmp_path / "B.mlmodelc", ("first", 2048), ("second", 2048))
     result = cli("bench", a, b, *QUICK)
     assert (result.status, "second runs on the CPU" in result.out) == (status, bool(cpu))
+
+
+@pytest.mark.parametrize("is_package", [False, True])
+def test_models_of_links_or_without_a_suffix(cli, fake_mac, model, tmp_path, is_package):
+    real = model if is_package else compiled(tmp_path / "A.mlmodelc", ("up", 4096))
+    bare = shutil.copytree(real, tmp_path / "bare")
+    linked = shutil.copytree(real, tmp_path / f"Linked{real.suffix}", copy_function=os.symlink)
+    (linked / "LICENSE").symlink_to(__file__)
+    (linked / "loop").symlink_to(linked)
+    if is_package:
+        shutil.rmtree(linked / "Data")
+        (linked / "Data").symlink_to(real / "Data")
+    result = cli("bench", linked, bare, *QUICK)
+    assert (result.err, "identical" in result.out) == ("", True)
+
+
+def test_what_is_not_one_whole_model(cli, fake_mac, tmp_path):
+    a, b = (compiled(tmp_path / f"{name}.mlmodelc", ("up", 4096)) for name in "AB")
+    (b / "model0").mkdir()
+    (tmp_path / "link").symlink_to(a)
+    for other, cause in {
+        b: "model0: it has no model.mil",
+        a / "model.mil": "bench takes the folder of one",
+        tmp_path / "link": "are the same model",
+        tmp_path / "missing.mlmodelc": "No such file",
+    }.items():
+        result = cli("bench", a, other)
+        assert (result.status, cause in result.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("label", "probabilities", "verdict"),
+    [
+        ("cat", {"dog": 0.499, "cat": 0.501}, "identical"),
+        ("dog", {"cat": 0.499, "dog": 0.501}, "close"),
+        ("cat", {"cat": 0.6, "dog": 0.4}, "different"),
+        ("dog", {"cat": 0.501, "dog": 0.499}, "different"),
+        ("cat", {"cat": 0.501, "cow": 0.499}, "different"),
+    ],
+)
+def test_a_classifier(label, probabilities, verdict):
+    a = {"label": "cat", "p": {"cat": 0.501, "dog": 0.499}}
+    assert compare._compare_outputs([(a, {"label": label, "p": probabilities})])[0] == verdict
 
 
 @pytest.mark.parametrize("name", ["stateful", "two_functions", "silero_fp16"])
