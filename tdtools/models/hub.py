@@ -1,24 +1,41 @@
 """Reads a repository on the Hugging Face Hub, without its weights."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from typing import NamedTuple
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import unquote
 
-from tdtools.errors import Error, FormatError
+from tdtools import filetypes, wording
+from tdtools.errors import FormatError, UsageError
+from tdtools.extras import needing_extra, quietly
+from tdtools.models import checkpoint, safetensors
+from tdtools.models.config import CONFIG
 
-SCHEME = "hf://"
 # A larger file holds weights, whatever its name.
 MAX_DESCRIPTION_BYTES = 64 << 20
-_URL = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(?:/(?P<inside>[^@]*))?(?:@(?P<revision>.+))?")
-_WORKERS = 8
-_TIMEOUT_SECONDS = 30
+_USUAL_HEADER_BYTES = 100_000
+_WORKERS, _RETRIES, _TIMEOUT_SECONDS = 8, 3, 30
+_SITE = re.compile(r"hf://|https?://(www\.)?(huggingface|hf)\.co/")
+_REPO = r"(?:models/)?(?P<repo>\w[\w.-]*/\w[\w.-]*)"
+_REVISION, _INSIDE = r"(?P<revision>refs/\w+/[^/]+|[^/]+)", r"(?:/(?P<inside>.*))?"
+_FORMS = (
+    rf"hf://{_REPO}/(?P<inside>[^@]*)@(?P<revision>.+)",
+    rf"hf://{_REPO}(?:@{_REVISION})?{_INSIDE}",
+    rf"http.*?\.co/{_REPO}(?:/(?:tree|blob|resolve|raw)/{_REVISION}{_INSIDE})?/?",
+)
+_T = TypeVar("_T")
 
 
 def is_hub(path: str) -> bool:
     """Say whether a path names a repository on the Hub."""
-    return path.startswith(SCHEME)
+    return bool(_SITE.match(path))
 
 
 class Mirror(NamedTuple):
@@ -38,22 +55,131 @@ def mirror(url: str, is_opened: Callable[[Path], bool]) -> Iterator[Mirror]:
 
     Every file is there, but is empty unless it `is_opened`. A checkpoint has only its header.
     """
-    raise NotImplementedError
-    yield
+    place = _parse(url)
+    with TemporaryDirectory(prefix="tdtools-") as scratch:
+        with needing_extra("hub", url), quietly():
+            try:
+                copy = _copy(Path(scratch), is_opened, *place)
+            except ImportError:
+                raise
+            except Exception as error:  # the client's classes depend on its HTTP library
+                missing = Path(scratch, ".missing")
+                copy = Mirror(missing, lambda _: url, {missing: _cause(error)})
+        yield copy
 
 
-@contextmanager
-def _requesting(path: str) -> Iterator[None]:
-    """Turn the client's exceptions, whose classes depend on its HTTP library, into ours."""
+def _parse(url: str) -> tuple[str, str | None, str]:
+    """Return the repository, the revision and the path that a URL names."""
+    if (kind := _SITE.sub("", url).partition("/")[0]) in ("datasets", "spaces", "buckets"):
+        raise UsageError(f"{url}: tdtools reads the Hub's models, not its {kind}")
+    text = url if url.startswith("hf://") else unquote(re.split("[?#]", url)[0])
+    if not (parts := next(filter(None, (re.fullmatch(form, text) for form in _FORMS)), None)):
+        raise UsageError(f"{url}: write a repository as hf://ORG/NAME[@REVISION][/PATH]")
+    revision = parts["revision"] and unquote(parts["revision"])
+    return parts["repo"], revision, (parts["inside"] or "").strip("/")
+
+
+def _copy(
+    scratch: Path, is_opened: Callable[[Path], bool], repo: str, revision: str | None, inside: str
+) -> Mirror:
+    from huggingface_hub import HfApi, errors, hf_hub_url
+
+    # Unlike list_repo_tree, this does not spend 20 seconds on retries when there is no Hub.
+    ask = partial(HfApi().model_info, files_metadata=True, timeout=_TIMEOUT_SECONDS)
     try:
-        yield
-    except FormatError as error:
-        error.path = error.path or path
-        raise
-    except Error:
-        raise
-    except Exception as error:
-        raise FormatError(_cause(error), path=path) from error
+        info = _retry(lambda: ask(repo, revision=revision))
+    except errors.RevisionNotFoundError:
+        if not (revision and inside):
+            raise
+        more, _, rest = inside.partition("/")  # a branch's name may have slashes
+        return _copy(scratch, is_opened, repo, f"{revision}/{more}", rest)
+    top = scratch / repo  # the repository may be one model, known by its suffix
+    root, failures, outages = top / inside, dict[Path, str](), list[str]()
+    files = {top / file.rfilename: file for file in info.siblings or ()}
+    if any(top not in path.parents or ".." in path.relative_to(top).parts for path in files):
+        raise FormatError("it lists a file that is not inside it")
+    if not (below := [path for path in files if path.is_relative_to(root)]):
+        raise FormatError("the repository has no files there")
+
+    def fetch(path: Path) -> tuple[Path, bytes]:
+        # A file that is named may be a config, whatever it is called.
+        is_named = path == root and not filetypes.not_a_model_by_name(path.name)
+        if (file := files[path]).size == 0 or not (is_named or is_opened(path)):
+            return path, b"\0" if path == root and file.size else b""  # or it is called empty
+        try:
+            if not outages:  # or each file would wait as long as the first
+                url = hf_hub_url(repo, file.rfilename, revision=info.sha or revision)
+                return path, _read(url, file.size)
+            failures[path] = outages[0]
+        except Exception as error:
+            failures[path] = _cause(error)
+            if _status(error) in (None, 429, 503) and not isinstance(error, FormatError):
+                outages.append(failures[path])
+        return path, b"\xff"  # no reader takes this for a good file, as one might an empty file
+
+    def save(paths: Iterable[Path]) -> None:
+        with ThreadPool(_WORKERS) as pool:  # a ThreadPoolExecutor would outwait Ctrl-C
+            for path, data in pool.imap_unordered(fetch, paths):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("xb") as file:  # two names may differ only in case
+                    file.write(data)
+
+    save(below)
+    if root in files and checkpoint.recognises(root):
+        shards = [] if checkpoint.is_shard(root) else checkpoint.parts(root)
+        save(files.keys() & {root.with_name(CONFIG), *shards} - {root})
+    url = f"hf://{repo}@{revision}" if revision else f"hf://{repo}"
+    return Mirror(root, lambda path: "/".join([url, *path.relative_to(top).parts]), failures)
+
+
+def _read(url: str, size: int | None) -> bytes:
+    """Return a checkpoint's header, or the whole of another file."""
+    if url.lower().endswith(safetensors.SUFFIX):
+        data = _retry(lambda: _first_bytes(url, _USUAL_HEADER_BYTES))
+        end = 8 + int.from_bytes(data[:8], "little")
+        if data[8:9] != b"{" or end - 8 > safetensors.MAX_HEADER_BYTES:
+            return data  # its reader says what it is
+        return data[:end] if end <= len(data) else _retry(lambda: _first_bytes(url, end))
+    if (size or 0) <= MAX_DESCRIPTION_BYTES:
+        data = _retry(lambda: _first_bytes(url, MAX_DESCRIPTION_BYTES + 1))
+        if len(data) <= MAX_DESCRIPTION_BYTES:
+            return data
+    limit = wording.byte_size(MAX_DESCRIPTION_BYTES)
+    raise FormatError(f"no file over {limit} is fetched; download the model")
+
+
+def _first_bytes(url: str, length: int) -> bytes:
+    """Return the start of a file, and read no further even if the server sends more."""
+    client: Any = import_module("huggingface_hub.utils")
+    wanted = {"Range": f"bytes=0-{length - 1}", "Accept-Encoding": "identity"}
+    headers, data = client.build_hf_headers() | wanted, bytearray()
+    # This is httpx's, or requests' before version 1. Both keep the token from other hosts.
+    session = client.get_session()
+    is_httpx = callable(session.stream)
+    send = session.stream if is_httpx else partial(session.request, stream=True)
+    with send("GET", url, headers=headers, timeout=_TIMEOUT_SECONDS) as answer:
+        client.hf_raise_for_status(answer)
+        chunks = answer.iter_bytes() if is_httpx else answer.iter_content(1 << 16)
+        while len(data) <= length and (chunk := next(chunks, b"")):
+            data += chunk
+    return bytes(data[:length])
+
+
+def _status(error: BaseException) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def _retry(request: Callable[[], _T]) -> _T:
+    """Make a request, and again a few times if the server is busy."""
+    for attempt in range(_RETRIES):
+        try:
+            return request()
+        except Exception as error:
+            if _status(error) not in (429, *range(500, 600)):
+                raise
+            asked = error.response.headers.get("Retry-After", "")  # type: ignore[attr-defined]
+            time.sleep(min(float(asked) if asked.isdecimal() else 2**attempt, _TIMEOUT_SECONDS))
+    return request()
 
 
 def _cause(error: BaseException) -> str:
@@ -62,6 +188,8 @@ def _cause(error: BaseException) -> str:
     sign_in = "sign in with `hf auth login` or set HF_TOKEN"
     said = str(error).strip().partition("\n")[0] or type(error).__name__
     match error:
+        case FormatError():
+            return error.cause
         case errors.GatedRepoError():
             return f"the repository is gated; accept its terms on the Hub, and {sign_in}"
         case errors.RepositoryNotFoundError():
@@ -72,10 +200,8 @@ def _cause(error: BaseException) -> str:
             return f"not a repository's name: {said}"
         case errors.OfflineModeIsEnabled():
             return "HF_HUB_OFFLINE is set; unset it, or pass a downloaded model"
-        case errors.SafetensorsParsingError():
-            return "its header is damaged, or over the limit of the Hub's client"
-        case errors.LocalEntryNotFoundError() if error.__cause__:
-            return _cause(error.__cause__)
-        case errors.HfHubHTTPError() if error.response is not None:
-            return f"{constants.ENDPOINT} answered with status {error.response.status_code}"
+        case OSError(filename=str()):
+            return f"cannot make a temporary copy of it: {error.strerror}"
+    if status := _status(error):
+        return f"{constants.ENDPOINT} answered with status {status}"
     return f"cannot reach or read {constants.ENDPOINT}: {said}"
