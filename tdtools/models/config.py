@@ -17,7 +17,6 @@ Config = dict[str, Any]
 
 CONFIG = "config.json"
 HEAD = "lm_head"
-ONLY_TEXT = "Only the language model, under text_config, was checked."
 # The index of a checkpoint with 200,000 tensors takes about 20 MiB.
 MAX_JSON_BYTES = 64 << 20
 
@@ -125,7 +124,7 @@ def derive(config: Config) -> Model:
     family = _family(decoder)
     defaults = dict(_FAMILIES[family].defaults)
     if decoder is not config:
-        notes.append(ONLY_TEXT)
+        notes.append("Only the language model, under text_config, was checked.")
         defaults |= _TEXT_DEFAULTS[family]
     sizes = _sizes(decoder)
     assumed = {key: size for key, size in defaults.items() if key not in sizes}
@@ -188,18 +187,30 @@ def has_experts(config: Config) -> bool:
 
 def quantisation(config: Config) -> tuple[str | None, int | None] | None:
     """Return the method and the bits per weight of a quantised model, as far as they are given."""
-    keys = "quantization_config", "quantization", "compression_config"
-    blocks = (part.get(key) for part in (config, language_model(config)) for key in keys)
-    block = next((block for block in blocks if isinstance(block, dict) and block), None)
-    if block is None:
+    if not (block := _quantisation_block(config)):
         return None
     widths = [block.get("bits"), block.get("load_in_4bit") and 4, block.get("load_in_8bit") and 8]
     if isinstance(groups := block.get("config_groups"), dict):
         weights = (group.get("weights") for group in groups.values() if isinstance(group, dict))
         widths += [each.get("num_bits") for each in weights if isinstance(each, dict)]
-    stated = {width for width in widths if type(width) is int}
+    stated = {width for width in widths if type(width) is int and width > 0}
     method = block.get("quant_method")
     return method if isinstance(method, str) else None, stated.pop() if len(stated) == 1 else None
+
+
+def mlx_packing(config: Config, module: str) -> tuple[int, int]:
+    """Return the bits and the group size of a module that MLX packed, or else zeros."""
+    block = _quantisation_block(config)
+    if isinstance(own := block.get(module), dict):
+        block = block | own
+    bits, group = block.get("bits", 0), block.get("group_size", 0)
+    return (bits, group) if type(bits) is type(group) is int and group > 0 else (0, 0)
+
+
+def _quantisation_block(config: Config) -> Config:
+    keys = "quantization", "quantization_config", "compression_config"
+    blocks = (part.get(key) for part in (config, language_model(config)) for key in keys)
+    return next((block for block in blocks if isinstance(block, dict) and block), {})
 
 
 def quantisation_notes(config: Config) -> list[str]:

@@ -1,5 +1,6 @@
 """Reads the header of a .safetensors file."""
 
+import re
 from typing import Any, NamedTuple
 
 from tdtools import filetypes
@@ -22,6 +23,12 @@ class TensorInfo(NamedTuple):
     dtype: str
     shape: tuple[int, ...]
     framework: str | None = None
+
+    @property
+    def element_bits(self) -> int:
+        """The width of an element, or 0 if its type does not say."""
+        width = re.search(r"\d\d?", self.dtype)
+        return int(width[0]) if width else 0
 
 
 Tensors = dict[str, TensorInfo]

@@ -7,8 +7,7 @@ import pytest
 
 from tdtools import plan
 from tdtools.errors import FormatError
-from tdtools.models.checkpoint import is_checkpoint, read_checkpoint
-from tdtools.models.config import read_config
+from tdtools.models import checkpoint, config
 
 ARCHITECTURES = [
     *("bert-large", "gemma3-1b", "gpt2", "llama3.2-1b", "llava", "phi", "qwen3-reranker"),
@@ -22,10 +21,10 @@ SHARDS = "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"
 def read(save, header):
     """Returns the model in a file of tensors, with any keywords in a config.json beside it."""
 
-    def run(tensors, framework="pt", **config):
-        if config:
-            save(json.dumps(config), "config.json")
-        return read_checkpoint(str(save(header(tensors, framework), "model.safetensors")))
+    def run(tensors, framework="pt", **settings):
+        if settings:
+            save(json.dumps(settings), "config.json")
+        return checkpoint.read(save(header(tensors, framework), "model.safetensors"))
 
     return run
 
@@ -56,55 +55,118 @@ def shapes(model):
     return {layer.name: (*layer.shape[:2], layer.number) for layer in model.layers}
 
 
-@pytest.mark.parametrize("as_folder", [False, True])
 @pytest.mark.parametrize("name", ARCHITECTURES)
-def test_dense_layers_are_those_of_transformers(real, name, as_folder):
+def test_dense_layers_are_those_of_transformers(real, name):
     index, linear = real(name)
-    model = read_checkpoint(str(index.parent if as_folder else index))
+    model = checkpoint.read(index)
     found = Counter()
     for layer in model.layers:
         if layer.shape.kernel_area == 1 and "experts" not in layer.name:
             found[layer.shape[:2]] += layer.number
     assert sorted([*shape, number] for shape, number in found.items()) == linear
     assert not model.unsized
-    is_decoder = name in ("gemma3-1b", "gpt2", "llama3.2-1b", "phi", "qwen3_5_text")
-    assert model.has_token_rate == (is_decoder or (as_folder and name == "llava"))
+    is_decoder = name in ("gemma3-1b", "gpt2", "llama3.2-1b", "llava", "phi", "qwen3_5_text")
+    assert model.has_token_rate == is_decoder
 
 
-def test_layers_that_a_config_lacks_change_neither_its_rate_nor_its_status(real, header):
+def test_a_further_tower_keeps_its_severity_but_is_not_in_the_rate(real, header):
     index, _ = real("gemma3-1b")
     files = json.loads(index.read_text())["weight_map"] | {"vision.fc.weight": "vision.safetensors"}
     index.write_text(json.dumps({"weight_map": files}))
     index.with_name("vision.safetensors").write_bytes(header({"vision.fc.weight": [4096, 2048]}))
     paths = index.parent, index.with_name("config.json"), index
-    folder, config, headers = (plan(path, lm_head_shards=16) for path in paths)
-    assert config.tokens_per_second and folder.tokens_per_second == config.tokens_per_second
-    assert (folder.layers[-1].name, folder.layers[-1].severity) == ("vision_fc", "note")
-    assert (config.fails, folder.fails, headers.fails) == (False, False, True)
+    folder, alone, headers = (plan(path, lm_head_shards=16) for path in paths)
+    assert alone.tokens_per_second and folder.tokens_per_second == alone.tokens_per_second
+    assert (folder.layers[-1].name, folder.layers[-1].severity) == ("vision_fc", "error")
+    assert (alone.fails, folder.fails, headers.fails) == (False, True, True)
 
 
 @pytest.mark.parametrize("name", ["llama3.2-1b", "gemma3-1b"])
-def test_a_folder_agrees_with_its_config(real, name):
-    folder = str(real(name)[0].parent)
-    model = read_checkpoint(folder)
+def test_a_checkpoint_agrees_with_its_config(real, name):
+    index, _ = real(name)
+    model = checkpoint.read(index)
     unnamed = [layer._replace(weight=None) for layer in model.layers]
-    assert model._replace(layers=unnamed) == read_config(folder)
+    assert unnamed == config.read(index.with_name("config.json")).layers and not model.notes
     assert model.layers[0].weight == "model.layers.*.self_attn.q_proj.weight"
 
 
+@pytest.mark.parametrize("key", ["intermediate_size", "vocab_size", "num_hidden_layers"])
+def test_tensors_outrank_a_config_that_contradicts_them(real, key):
+    index, _ = real("llama3.2-1b")
+    truth, path = checkpoint.read(index), index.with_name("config.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {key: 1000}))
+    model = checkpoint.read(index)
+    assert sorted(shapes(model).values()) == sorted(shapes(truth).values())
+    assert "differ from what config.json describes" in model.notes[0]
+
+
+def test_a_config_does_not_stand_in_for_a_damaged_shard(real, cli):
+    folder = real("gemma3-1b")[0].parent
+    (folder / SHARDS[0]).write_text(LFS_POINTER)
+    result = cli("plan", folder)
+    assert result.status == 2 and "git lfs pull" in result.err
+
+
 @pytest.mark.parametrize(
-    ("damage", "note"),
+    "name",
     [
-        (lambda header: LFS_POINTER.encode(), "git lfs pull"),
-        (lambda header: header({"l.0.q_proj.qweight": ("I32", [256, 2048])}), "q_proj.qweight"),
+        *("attn.W_query", "attn.W_query.weight", "mlp.upscale_weight", "unembed.weight"),
+        *("token_mixer.weight", "embed_gate.weight", "mlp.shared.weight", "h.0.w.weight"),
+        *("compose.weight", "member.weight", "mix_tokens.weight", "ada_norm.weight"),
+        *("mask_weights", "lstm.weight_ih_l0", "gru.weight_hh_l1_reverse", "lstm.Wx"),
     ],
 )
-def test_a_config_stands_in_for_headers_that_do_not_help(real, header, damage, note):
-    folder = real("llama3.2-1b")[0].parent
-    (folder / SHARDS[0]).write_bytes(damage(header))
-    model = read_checkpoint(str(folder))
-    assert model.layers == read_config(str(folder)).layers
-    assert note in model.notes[-1]
+def test_a_layer_on_the_notch_is_found_under_any_name(save, header, name):
+    (layer,) = plan(save(header({name: [4096, 2048]}), "model.safetensors")).layers
+    assert (layer.in_channels, layer.out_channels, layer.severity) == (2048, 4096, "error")
+
+
+@pytest.mark.parametrize("name", ["attn.query", "transpose", "scale_mixer", "norm.mixing"])
+def test_a_large_tensor_of_unknown_use_is_not_checked(cli, save, header, name):
+    result = cli("plan", save(header({name: [4096, 2048]}), "model.safetensors"))
+    assert result.status == 2 and f"{name} was not checked" in result.err
+
+
+def test_recurrent_weights_are_dense_layers_by_assumption(read):
+    model = read({"rnn.weight_ih_l0": [256, 40], "rnn.weight_hh_l0": [256, 64]})
+    assert shapes(model) == {"rnn_weight_ih_l0": (40, 256, 1), "rnn_weight_hh_l0": (64, 256, 1)}
+    assert not model.unsized and "assumed" in model.notes[0]
+
+
+def test_a_bias_shows_that_a_convolution_is_transposed(read):
+    model = read({"a.weight": [2048, 1024, 4], "a.bias": [1024]})
+    assert shapes(model) == {"a": (2048, 1024, 1)}
+
+
+@pytest.mark.parametrize("own", [{"bits": 6, "group_size": 32}, True, None])
+def test_mlx_weights_are_unpacked(read, own):
+    packed, groups = (48, 8) if isinstance(own, dict) else (32, 4)
+    tensors = {"wte.weight": ("U32", [500, 32]), "wte.scales": [500, 4], "wte.biases": [500, 4]}
+    tensors |= {"a.weight": ("U32", [96, packed]), "a.scales": [96, groups]}
+    block = {"bits": 4, "group_size": 64} | ({"a": own} if own else {})
+    model = read(tensors, "mlx", quantization=block, architectures=["XForCausalLM"])
+    assert (shapes(model), model.unsized) == ({"a": (256, 96, 1), "lm_head": (256, 500, 1)}, [])
+    assert read(tensors, "mlx", quantization={"bits": 8, "group_size": 64}).unsized
+
+
+@pytest.mark.parametrize(
+    "tensors",
+    [
+        {"qweight": ("I32", [8, 256]), "qzeros": ("I32", [2, 32]), "scales": [2, 256]},
+        {"qweight": ("I32", [64, 32]), "qzeros": ("I32", [2, 32]), "scales": [2, 256]},
+        {"weight": ("U8", [8192, 1]), "weight.absmax": [256]},
+        {"weight_packed": ("I32", [256, 8]), "weight_scale": [256, 2]},
+    ],
+    ids=["gptq", "awq", "bitsandbytes", "compressed-tensors"],
+)
+def test_a_config_gives_the_shapes_of_packed_weights(read, tensors):
+    tensors = {f"up_proj.{name}": tensor for name, tensor in tensors.items()}
+    llama = {"model_type": "llama", "hidden_size": 64, "num_attention_heads": 2, "vocab_size": 9}
+    llama |= {"num_hidden_layers": 1, "quantization_config": {"bits": 4}}
+    model = read(tensors, **llama, intermediate_size=256)
+    assert (shapes(model), model.unsized) == ({"up_proj": (64, 256, 1)}, [])
+    contradicted = read(tensors, **llama, intermediate_size=512)
+    assert contradicted.unsized or contradicted.layers == model.layers
 
 
 def test_layers_are_grouped_and_named_by_their_weights(read):
@@ -157,6 +219,7 @@ def test_tables_and_buffers_are_not_layers(read):
             "fc.weight": [32, 8],
             "h.0.attn.bias": [1, 1, 1024, 1024],
             "wpe.weight": [1024, 768],
+            "embed_audio_tokens.weight": [65536, 2048],
             "block.0.relative_attention_bias.weight": [32, 8],
             "embeddings.position_ids": ("I64", [1, 512]),
             "embeddings.cls_token": [1, 1, 768],
@@ -190,9 +253,11 @@ def test_stacked_experts_are_sized_per_expert(read, order):
         ({"a.codes": ("I16", [64, 8, 1])}, "I16"),
         ({"experts.down_proj_blocks": ("U8", [4, 64, 2, 16])}, "U8"),
         ({"experts.down_proj": [4, 64, 32]}, "which side"),
-        ({"lstm.weight_ih_l0": [256, 64]}, "recurrent"),
-        ({"up.weight": [64, 32, 4], "up.bias": [32]}, "transposed"),
-        ({"attention.q": [1024, 16, 64]}, "how it is used"),
+        ({"decoder.3.weight": [2048, 1024, 4]}, "transposed"),
+        ({"upsample.conv.weight": [2048, 1024, 3, 3]}, "transposed"),
+        ({"deconv.weight": [4096, 2048, 1]}, "transposed"),
+        ({"grouped.weight": [4096, 512, 4], "grouped.bias": [1024]}, "transposed"),
+        ({"attention.q": [4096, 32, 64]}, "how it is used"),
     ],
     ids=lambda value: str(next(iter(value))),
 )
@@ -213,7 +278,7 @@ def test_int8_is_sized_if_the_config_says_that_it_is_not_packed(read):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "config", "more", "has_head"),
+    ("architecture", "settings", "more", "has_head"),
     [
         ("XForCausalLM", {}, {}, True),
         ("XForCausalLM", {"tie_word_embeddings": False}, {}, False),
@@ -225,9 +290,9 @@ def test_int8_is_sized_if_the_config_says_that_it_is_not_packed(read):
         ("VisionEncoderDecoderModel", {"decoder": {"tie_word_embeddings": True}}, {}, True),
     ],
 )
-def test_a_tied_head(read, architecture, config, more, has_head):
+def test_a_tied_head(read, architecture, settings, more, has_head):
     tensors = {"wte.weight": [500, 8], "wpe.weight": [1024, 8], "fc.weight": [32, 8]} | more
-    model = read(tensors, architectures=[architecture], **config)
+    model = read(tensors, architectures=[architecture], **settings)
     heads = [(layer.weight, *layer.shape[:2]) for layer in model.layers if layer.is_head]
     assert heads == [("wte.weight", 8, 500)] * has_head
 
@@ -243,30 +308,12 @@ def test_without_a_config_a_tied_head_is_not_guessed(read):
     assert list(shapes(model)) == ["fc"] and "wte.weight" in model.notes[0]
 
 
-def test_shards(save, header, tmp_path):
+def test_shards(save, header):
     first = save(header({"l.0.weight": [32, 8]}), SHARDS[0])
-    save(b"\0\5\x16\7", "._" + SHARDS[0])
-    assert "one shard" in read_checkpoint(str(first)).notes[0]
-    with pytest.raises(FormatError, match="only 1 of 2 shards"):
-        read_checkpoint(str(tmp_path))
-    files = {"l.0.weight": SHARDS[0], "l.1.weight": SHARDS[1]}
-    index = save(json.dumps({"weight_map": files}), "model.safetensors.index.json")
-    with pytest.raises(FormatError, match=f"download {SHARDS[1]}"):
-        read_checkpoint(str(tmp_path))
+    assert "one shard" in checkpoint.read_shard(first).notes[0]
+    assert "only 1 of 2 shards" in checkpoint.read(first).unread[0].message
     save(header({"l.1.weight": [32, 8]}), SHARDS[1])
-    save(header({"other.weight": [32, 8]}), "consolidated.safetensors")
-    assert shapes(read_checkpoint(str(tmp_path))) == {"l_*": (8, 32, 2)}
-    index.unlink()
-    assert shapes(read_checkpoint(str(tmp_path))) == {"l_*": (8, 32, 2)}
-
-
-def test_a_folder_of_several_checkpoints_is_refused(save, header, tmp_path):
-    assert not is_checkpoint(str(tmp_path))
-    for name in ("a.safetensors", "b.safetensors"):
-        assert is_checkpoint(str(save(header({"fc.weight": [32, 8]}), name)))
-    assert is_checkpoint(str(tmp_path))
-    with pytest.raises(FormatError, match=r"one of them: a\.safetensors and b\.safetensors"):
-        read_checkpoint(str(tmp_path))
+    assert shapes(checkpoint.read(first)) == {"l_*": (8, 32, 2)}
 
 
 def framed(text, length=None):
@@ -279,7 +326,8 @@ def framed(text, length=None):
         (b"", "the file is empty"),
         (LFS_POINTER, "git lfs pull"),
         (b"GGUF" + bytes(60), "GGUF"),
-        (b"<!doctype html>", "not a .safetensors file"),
+        (b"<!doctype html>", "a web page"),
+        (bytes(64), "not a .safetensors file"),
         (framed(b'{"a": ', 500), "cut off after 6 of its header's 500 bytes"),
         (framed(b"{}", 1 << 60), "the limit is 100,000,000"),
         (framed(b'{"a": \xff}'), "header is damaged"),
@@ -294,7 +342,7 @@ def framed(text, length=None):
 def test_bad_files_are_refused(save, content, cause):
     path = str(save(content, "model.safetensors"))
     with pytest.raises(FormatError, match=cause) as caught:
-        read_checkpoint(path)
+        plan(path)
     assert caught.value.path == path
 
 
@@ -303,4 +351,4 @@ def test_bad_indexes_are_refused(save, header, files):
     save(header({"fc.weight": [32, 8]}), "model.safetensors")
     index = save(json.dumps({"weight_map": files}), "m/model.safetensors.index.json")
     with pytest.raises(FormatError, match=r"no weight_map|not beside it"):
-        read_checkpoint(str(index))
+        plan(index)
