@@ -24,6 +24,7 @@ from tdtools.models.read import read
 from tests.models.coreml.programs import dense, program
 
 constants = pytest.importorskip("huggingface_hub.constants")
+file_download = pytest.importorskip("huggingface_hub.file_download")
 
 ROOT = Path(__file__).parents[2]
 LLAMA = (ROOT / "fixtures" / "configs" / "llama-3.2-1b.json").read_bytes()
@@ -87,6 +88,7 @@ def point_at(monkeypatch, tmp_path):
         }
         for name, value in settings.items():
             monkeypatch.setattr(constants, name, value)
+            monkeypatch.setattr(file_download, name, value, raising=False)  # 0.34 keeps copies
         monkeypatch.setenv("no_proxy", "127.0.0.1")
 
     return point
