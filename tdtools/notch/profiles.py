@@ -117,7 +117,7 @@ class Profile:
     @property
     def is_m4_or_later(self) -> bool:
         """Whether the name is that of an M4 or a later chip, whose reported limits differ."""
-        family = re.match(r"m(\d{1,2})\b", self.name)
+        family = re.search(r"\bm(1?\d)\b", chip_name(self.name))
         return bool(family and int(family[1]) >= 4)
 
     @property

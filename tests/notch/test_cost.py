@@ -131,6 +131,18 @@ def test_a_bad_profile(save, text, cause):
         notch.profile_for(save(text, "bad.toml"))
 
 
+@pytest.mark.parametrize(
+    ("name", "inputs"),
+    [
+        *((name, 65_536) for name in ("M4 Pro", "Apple M5", "m4max", "M4_Max", "MacBook Air (M4)")),
+        *((name, 16_384) for name in ("M3 Max", "team4", "sweep-m32")),
+    ],
+)
+def test_a_profile_has_its_familys_limits(save, name, inputs):
+    path = save(f'format_version = 1\nname = "{name}"\nverdict = "affected"', "mine.toml")
+    assert notch.profile_for(path).most_in_channels == inputs
+
+
 def test_auto_is_this_mac(monkeypatch):
     monkeypatch.setattr(profiles.sys, "platform", "linux")
     with pytest.raises(tdtools.UsageError, match="needs a Mac"):
