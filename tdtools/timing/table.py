@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tdtools import files, wording
 from tdtools.documents import text_of
 from tdtools.errors import FormatError, did_you_mean
-from tdtools.notch.profiles import chip_name
+from tdtools.notch.profiles import CORES, chip_name
 from tdtools.notch.splits import Layer
 
 ENGINE, UNKNOWN_DEVICE = "ane", "unknown"
@@ -27,6 +27,10 @@ _MAX_TABLE_BYTES = 32 << 20
 _MAX_ROWS_PER_CALL = 64
 _MAX_COUNT = 1 << 20
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
+# No call is this short or this fast, but one whose thousands were taken for its units is.
+_ABSURD_US, _ABSURD_BYTES_PER_US = 30, 1e6
+# The key of the cell that follows a time and a comma. No heading has a space in normal form.
+_AFTER_TIME = "after time_us"
 
 Cells = Mapping[str, str]
 
@@ -69,20 +73,25 @@ class _UnusableError(Exception):
 def read_table(source: files.Source) -> TimingTable:
     """Return a file's usable rows, and the reason for leaving out each of the others."""
     with files.reading(source) as file:
-        rows = dict(_rows(_text(file)))
-        if not rows:
-            raise FormatError("there are no timings under the header")
-        chips = sorted({chip_name(cells.get("chip", "")) for cells in rows.values()} - {""})
-        if len(chips) > 1:
-            raise FormatError(f"it mixes {wording.listing(chips[:4])}; keep one chip per file")
-        mark = _decimal_mark(rows)
-        samples, left_out = [], []
-        for line, cells in rows.items():
-            try:
-                samples.append(_sample(line, cells, mark))
-            except _UnusableError as reason:
-                left_out.append(LeftOut(line, str(reason)))
-        return TimingTable(file.name, "".join(chips), samples, left_out)
+        return table_in(file)
+
+
+def table_in(file: files.Input) -> TimingTable:
+    """Return the table in an open file."""
+    rows = dict(_rows(_text(file)))
+    if not rows:
+        raise FormatError("there are no timings under the header")
+    mark = _decimal_mark(rows)
+    samples, left_out = [], []
+    for line, cells in rows.items():
+        try:
+            samples.append(_sample(line, cells, mark))
+        except _UnusableError as reason:
+            left_out.append(LeftOut(line, str(reason)))
+    chips = sorted({chip_name(cells.get("chip", "")) for cells in rows.values()} - {""})
+    if len(chips) > 1:
+        raise FormatError(f"it mixes {wording.listing(chips[:4])}; keep one chip per file")
+    return TimingTable(file.name, "".join(chips), samples, left_out)
 
 
 def _text(file: files.Input) -> str:
@@ -129,12 +138,19 @@ def _rows(text: str) -> Iterator[tuple[int, Cells]]:
         reader = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True, strict=True)
         for row in reader:
             line, cells = above + reader.line_num, [cell.strip() for cell in row]
+            named = dict(zip(names, cells, strict=False))
+            if delimiter == ",":
+                following = dict(zip(names, cells[1:], strict=False))
+                named[_AFTER_TIME] = following.get("time_us", "")
+                for column in ("in_channels", "out_channels"):
+                    joined = f"{named.get(column)},{following.get(column)}"
+                    if re.fullmatch(r"[1-9]\d?,0\d\d", joined):
+                        raise _ambiguous(line, column, joined, "two cells or one")
             if any(cells[len(names) :]):
                 raise FormatError(
-                    f"line {line} has more cells than the header; if its numbers have decimal"
+                    f"line {line} has more cells than the header; if its numbers have"
                     " commas, quote them or separate the cells with semicolons"
                 )
-            named = dict(zip(names, cells, strict=False))
             if any(cells) and _normalised(named.get("time_us", "")) != "time_us":
                 yield line, named
     except csv.Error as error:
@@ -146,9 +162,9 @@ def _digits(cell: str) -> str:
     return re.sub(r"[\s'\u2019]", "", cell)
 
 
-def _decimal_mark(rows: Mapping[int, Cells]) -> str:
-    """Return the decimal mark of the times. A single time such as "1,134" is ambiguous."""
-    times = {line: _digits(cells.get("time_us", "")) for line, cells in rows.items()}
+def _decimal_mark(rows: Mapping[int, Cells]) -> str | None:
+    """Return the decimal mark of the times, or None if all could be thousands, as in "1,134"."""
+    times = {line: _number(cells.get("time_us", "")) for line, cells in rows.items()}
     marked = {
         line: (time, found[1])
         for line, time in times.items()
@@ -160,20 +176,33 @@ def _decimal_mark(rows: Mapping[int, Cells]) -> str:
             f"time_us has a decimal point on line {certain['.']} and a decimal comma on line"
             f" {certain[',']}; use one of them"
         )
-    if certain or not marked:
-        return next(iter(certain), ".")
-    line, (time, mark) = min(marked.items(), key=lambda item: len(item[1][0]))
-    # No call takes under 10 µs, so "1,134" may well have a thousands separator.
-    if time.index(mark) == 1:
-        raise FormatError(
-            f"line {line}: time_us is {time}, where {mark!r} could mark decimals or thousands;"
-            " save the numbers without thousands separators"
-        )
-    return mark
+    return next(iter(certain), None)
 
 
-def _time(cell: str, mark: str) -> float:
-    whole, _, fraction = re.sub("[u\u03bc]s$", "", _digits(cell)).partition(mark)
+def _ambiguous(line: int, column: str, value: str, readings: str) -> FormatError:
+    return FormatError(
+        f"line {line}: {column} is {value}, which could be {readings};"
+        " save the numbers without thousands separators"
+    )
+
+
+def _check_thousands(line: int, cells: Cells, mark: str | None) -> None:
+    """Refuse an absurdly short time if it may be the thousands of a longer one."""
+    time = _number(cells.get("time_us", ""))
+    joined = f"{time},{cells.get(_AFTER_TIME)}"
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}(\.\d+)?", _number(joined)):
+        raise _ambiguous(line, "time_us", joined, "two cells or one")
+    if not mark and _GROUPED.fullmatch(time):
+        raise _ambiguous(line, "time_us", time, "decimals or thousands")
+
+
+def _number(time: str) -> str:
+    return re.sub("[u\u03bc]s$", "", _digits(time))
+
+
+def _time(cell: str, mark: str | None) -> float:
+    mark = mark or ("," if cell.rfind(",") > cell.rfind(".") else ".")
+    whole, _, fraction = _number(cell).partition(mark)
     whole = re.sub("[.,]", "", whole) if _GROUPED.fullmatch(whole) else whole
     try:
         time = float(f"{whole}.{fraction}" if fraction else whole)
@@ -198,11 +227,13 @@ def _quoted(cell: str) -> str:
     return f'"{cell[:40]}"' if cell else "empty"
 
 
-def _sample(line: int, cells: Cells, mark: str) -> Sample:
+def _sample(line: int, cells: Cells, mark: str | None) -> Sample:
     channels = _count(cells, "in_channels"), _count(cells, "out_channels")
     time = _time(cells.get("time_us", ""), mark)
     if (device := _normalised(cells.get("device", ""))) in ("cpu", "gpu"):
         raise _UnusableError(f"ran on the {device.upper()}")
+    if time < max(_ABSURD_US, CORES * Layer(*channels).lane_bytes / _ABSURD_BYTES_PER_US):
+        _check_thousands(line, cells, mark)
     if device not in _ENGINE_NAMES:
         raise _UnusableError(f"device is {_quoted(cells['device'])}, not {ENGINE}")
     is_fp16 = _normalised(cells.get("bits", "")) in ("fp16", "float16")
