@@ -5,7 +5,7 @@ import typer
 
 from tdtools.cli import common
 from tdtools.cli.common import ReportFormatOption
-from tdtools.timing.fit import fit, save_profile
+from tdtools.timing.fit import fit, fit_and_save
 from tdtools.timing.fit.report import fit_json, fit_text
 
 FIT_STATUSES = {"no dip": common.CLEAN, "affected": common.FOUND, "unknown": common.TROUBLE}
@@ -29,8 +29,7 @@ def run(
 
     Exit status 0: no dip. 1: affected. 2: the sizes cannot tell, or trouble.
     """
-    result = fit(path)
-    written = target and save_profile(result, target)
+    result, written = fit_and_save(path, target) if target else (fit(path), None)
     if output == "html":
         from tdtools.timing.fit.html import fit_html
 

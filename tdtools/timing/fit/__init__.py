@@ -3,24 +3,30 @@
 from pathlib import Path
 
 from tdtools.extras import needing_extra
-from tdtools.files import Source, writing
+from tdtools.files import Source, reading, writing
 from tdtools.notch.profiles import profile_toml
 from tdtools.timing.fit.result import Fit
-from tdtools.timing.table import read_table
+from tdtools.timing.table import TimingTable, read_table, table_in
 
 
 def fit(source: Source) -> Fit:
     """Return what a CSV file of timings says of its chip."""
+    return _fit(read_table(source))
+
+
+def fit_and_save(source: Source, path: Path) -> tuple[Fit, Path | None]:
+    """Return the fit and the path of its profile, which an unknown verdict does not write."""
+    with reading(source) as timings:
+        result = _fit(table_in(timings))
+        if (profile := result.profile()) is None:
+            return result, None
+        with writing(path, inputs=[timings]) as file:
+            file.write(profile_toml(profile).encode(errors="replace"))
+    return result, path
+
+
+def _fit(table: TimingTable) -> Fit:
     with needing_extra("fit", "fit"):
         from tdtools.timing.fit.fitting import fit_table
 
-    return fit_table(read_table(source))
-
-
-def save_profile(result: Fit, path: Path) -> Path | None:
-    """Write a fit's profile and return its path, or return None if the verdict is unknown."""
-    if (profile := result.profile()) is None:
-        return None
-    with writing(path, inputs=[result.path]) as file:
-        file.write(profile_toml(profile).encode(errors="replace"))
-    return path
+    return fit_table(table)

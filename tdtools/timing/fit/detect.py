@@ -21,6 +21,8 @@ CONVINCING_ODDS, SUSPICIOUS_ODDS = 25, 2
 _CHANCE, _CHANCE_AT_START = 0.05, 0.25
 # In a long table with less noise than single calls have, and no other slow row, it is far smaller.
 _CHANCE_IF_STEADY, _STEADY_SIZES, _STEADY_NOISE = 0.005, 24, 0.025
+# So it is for a dip of several laps at the known period, if a lap takes as long as on known chips.
+_CHANCE_IF_KNOWN, _KNOWN_LAP_US = 0.01, (500, 1100)
 # The rows near one multiple may share a cause, so together they give no more than these odds.
 _MAX_LOG_ODDS_PER_LAP = log(1000)
 # The distances from the centre, in lines, up to which a notch may make every size slow.
@@ -79,8 +81,10 @@ def _confirm(sizes: Sizes, best: int, dips: Mask, priors: Mapping[int, float]) -
     # Only the dips that the fitted curve explains count as evidence.
     ratios = curve.ratios(sizes)
     dips = dips & (abs(np.log(ratios)) < max(0.15, 3 * min(curve.noise, MAX_NOISE)))
-    dips &= curve.time_us(sizes) > SLOW**0.5 * curve.without_notch().time_us(sizes)
+    dips &= curve.task_us(sizes) > SLOW**0.5 * curve.without_notch().task_us(sizes)
     fast, chances = (sizes.is_fast | (ratios < 1 / SLOW), _chances(sizes, periods[-1], curve.noise))
+    if MIB in periods:
+        chances = np.where(_is_like_known_notch(sizes), chances.clip(0, _CHANCE_IF_KNOWN), chances)
     min_prior = min(priors.values())
     total = logsumexp(
         [priors.get(p, min_prior) + _log_odds(sizes, p, dips, fast, chances) for p in periods]
@@ -138,13 +142,25 @@ def _chances(sizes: Sizes, period: int, noise: float) -> Floats:
     return np.maximum((as_slow + 1) / (len(off) + 1 / _CHANCE), _CHANCE)
 
 
+def _is_like_known_notch(sizes: Sizes) -> Mask:
+    laps, distance = sizes.position(MIB)
+    least, most = _KNOWN_LAP_US
+    is_as_long = (sizes.time >= laps * least) & (sizes.time <= laps * most)
+    return (laps >= 2) & (distance <= _REACHES[0]) & is_as_long
+
+
 def _best_periods(curve: Curve, sizes: Sizes) -> list[int]:
     """Return the periods with which the curve has the fewest outliers, round ones if possible."""
+    # A notch slows only the streaming, which may be a small part of the call.
+    streaming = curve.task_us(sizes) / curve.time_us(sizes)
+    tolerance = np.maximum(1 + (SLOW - 1) * streaming, np.exp(4 * min(curve.noise, MAX_NOISE)))
+    # A size that is slow at the start of a series would be so with any period.
+    telling = sizes.is_large & (sizes.warm_rows > 0)
 
     def outliers(period: float) -> int:
-        ratios = replace(curve, period=period).ratios(sizes)[sizes.is_large]
+        ratios = replace(curve, period=period).ratios(sizes)
         # Noise makes calls slower, so a time that is too short counts double.
-        return int(np.sum(ratios > curve.tolerance) + 2 * np.sum(ratios < 1 / curve.tolerance))
+        return int(np.sum((ratios > tolerance) + 2 * (ratios < 1 / tolerance), where=telling))
 
     found = curve.period or MIB
     parts = [found / part for part in range(1, int(found // _MIN_PERIOD) + 1)]

@@ -22,7 +22,17 @@ from tdtools.timing.fit.result import (
     lane_text,
     likeliest_period,
 )
-from tdtools.timing.fit.sizes import MIB, SMALL_BYTES, Mask, Sizes, merge_rows
+from tdtools.timing.fit.sizes import (
+    FASTEST_GB_S,
+    MIB,
+    MILDEST_NOTCH,
+    SMALL_BYTES,
+    TOO_FAST_ADVICE,
+    Mask,
+    Sizes,
+    merge_rows,
+    stream_us,
+)
 from tdtools.timing.shapes import LANE_BYTES_PER_INPUT
 from tdtools.timing.table import LeftOut, TimingTable
 
@@ -76,11 +86,10 @@ def _verdict(sizes: Sizes, notch: Notch | None) -> tuple[FitVerdict, str, Curve 
         evidence = f"{_dips_text(sizes, notch)} It may be a notch, but chance could explain it."
     elif fast.sum() > slow.sum():
         curve, used = fit_curve(sizes, np.ones(len(sizes), bool))
-        if curve.noise <= MAX_NOISE:
+        if not (evidence := _doubt(sizes, curve, fast)):
             lanes = lane_text(*np.unique(sizes.position(MIB)[0][fast | (centred & used)]) * MIB)
             evidence = f"Layers with lanes of {lanes} are about as fast as the sizes beside them."
             return "no dip", evidence, curve, used
-        evidence = f"The times scatter by {curve.noise:.0%}, which could hide a notch."
     elif slow.any():
         evidence = "Some layers at multiples of 1 MiB per lane are slow, but they show no pattern."
     elif centred.any():
@@ -90,6 +99,28 @@ def _verdict(sizes: Sizes, notch: Notch | None) -> tuple[FitVerdict, str, Curve 
     if not sizes.is_clear.any():
         return "unknown", evidence, None, sizes.is_clear
     return "unknown", evidence, *fit_curve(sizes, sizes.is_clear | ~sizes.is_large)
+
+
+def _doubt(sizes: Sizes, curve: Curve, fast: Mask) -> str:
+    """Return why the fast sizes do not rule a notch out, or "" if they do."""
+    longest = curve.mib_us * (1 + 2 * curve.errors.get("mib_us", 0))
+    if gb_per_second(MIB, longest) > FASTEST_GB_S:
+        return f"The times grow too little with size for any engine; {TOO_FAST_ADVICE}."
+    # A notch adds the least on the fastest engine, so that one stands in for an unknown one.
+    least = curve.task_us(sizes) if _has_bandwidth(curve) else stream_us(sizes.lane, FASTEST_GB_S)
+    # The times of the mildest notch must lie two standard deviations above those measured.
+    room = (curve.time_us(sizes) + (MILDEST_NOTCH - 1) * least) / sizes.time
+    if curve.noise > MAX_NOISE:
+        return f"The times scatter by {curve.noise:.0%}, which could hide a notch."
+    if np.log(room[fast].max()) < 2 * sizes.scatter:
+        return "Streaming may be so small a part of these calls that scatter could hide a notch."
+    return ""
+
+
+def _has_bandwidth(curve: Curve) -> bool:
+    """Say whether the sizes determine a bandwidth that an engine could have."""
+    is_determined = curve.errors.get("mib_us", np.inf) <= _MAX_ERROR
+    return is_determined and gb_per_second(MIB, curve.mib_us) <= FASTEST_GB_S
 
 
 def _dips_text(sizes: Sizes, notch: Notch) -> str:
@@ -108,7 +139,8 @@ def _reason(sizes: Sizes, index: int, curve: Curve | None, notch: Notch | None) 
     """Return why the rows of a size were not used."""
     if sizes.is_slow[index] and not sizes.warm_rows[index]:
         return "slow at the start of a series"
-    if curve and not (notch and notch.dips[index]):
+    is_dip = notch and notch.dips[index]
+    if curve and _has_bandwidth(curve) and sizes.is_large[index] and not is_dip:
         ratio = curve.ratios(sizes)[index]
         if max(ratio, 1 / ratio) > curve.tolerance:
             return f"an outlier, at {ratio:.1f} times the fitted time"
@@ -138,12 +170,10 @@ def _with_figures(fit: Fit, sizes: Sizes, curve: Curve, notch: Notch | None) -> 
         errors[name] = round(error, 4)
         return round(figure, digits)
 
-    fit = replace(
-        fit,
-        bandwidth_gb_s=known("bandwidth_gb_s", "mib_us", gb_per_second(MIB, curve.mib_us), 1),
-        call_us=known("call_us", "call_us", curve.call_us, 1),
-        errors=errors,
-    )
+    fit = replace(fit, call_us=known("call_us", "call_us", curve.call_us, 1), errors=errors)
+    if _has_bandwidth(curve):
+        speed = known("bandwidth_gb_s", "mib_us", gb_per_second(MIB, curve.mib_us), 1)
+        fit = replace(fit, bandwidth_gb_s=speed)
     if curve.step:
         tasks = (curve if curve.step.axis == "task" else curve.without_notch()).task_us(sizes)
         after = None if curve.step.axis == "order" else round(tasks[curve.step.sizes].min())

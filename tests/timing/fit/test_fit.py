@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,90 @@ def test_real_tables(cli, corpus, chip, verdict, bandwidth):
     assert found["median_error"] < 0.08
     assert found["recovery_us_per_line"] is None  # no public table has a size on the slope
     assert found["points"] + len(found["left_out"]) == len(path.read_text().splitlines()) - 1
+
+
+SQUARES = (256, 512, 1024, 2048, 3072, 4096)
+
+
+@pytest.mark.parametrize(
+    ("chip", "series", "verdict"),
+    [
+        ("m4-max", "sram_probe", "affected"),
+        ("m4-max", "sram_bench", "affected"),
+        ("m4-max", "sram_", "affected"),
+        ("m5-max", "sram_bench", "no dip"),
+        ("m2", "inmem_bench", "no dip"),
+    ],
+)
+def test_six_square_sizes(corpus, chip, series, verdict):
+    header, *rows = (corpus / "timings" / f"{chip}.csv").read_text().splitlines()
+    rows = [row for row in rows if row.startswith(series) and int(row.split(",")[1]) in SQUARES]
+    found = fit_csv("\n".join([header, *rows]).encode())
+    assert found.verdict == verdict
+    assert not [row for row in found.left_out if "outlier" in row.reason]
+
+
+@pytest.mark.parametrize("noise", [0.02, 0.05, 0.1])
+def test_noise_in_six_square_sizes_is_no_notch(noise):
+    for seed in range(30):
+        rows = sweep([n * n / 4096 for n in SQUARES], seed, noise=noise, outliers=0, period=None)
+        squares = [("", n, n, row[3]) for n, row in zip(SQUARES, rows, strict=True)]
+        assert fit(squares).verdict != "affected"
+
+
+@pytest.mark.parametrize("noise", [0, 0.03])
+@pytest.mark.parametrize("time", [200, 371, 440, 950])
+@pytest.mark.parametrize(("factor", "verdict"), [(1.7, "affected"), (1.01, "no dip")])
+def test_two_sizes_repeated(time, noise, factor, verdict):
+    chance = random.Random(0)
+    pairs = [(2016, time), (2048, time * factor)] * 20
+    rows = [("", size, 4096, round(us * chance.gauss(1, noise), 1)) for size, us in pairs]
+    assert fit(rows).verdict == verdict
+
+
+def test_a_step_between_two_sizes_is_no_notch():
+    assert fit(flat([2016, 2048] * 20, bandwidth=47.6, call=70, step=195)).verdict == "unknown"
+
+
+def test_a_slow_call_does_not_hide_the_notch(corpus):
+    found = fit_csv(corpus / "built/slow_call.csv")
+    assert (found.verdict, found.periods) == ("affected", [MIB // 2, MIB])
+    assert (found.call_us, found.bandwidth_gb_s) == pytest.approx((700, 66), rel=0.05)
+
+
+@pytest.mark.parametrize("call", [700, 2000])
+def test_slow_calls(call):
+    steady = EXACT | {"noise": 0.01, "call": call}
+    assert fit(sweep([*ARTICLE] * 10, lap=533, **steady)).periods == [MIB // 2, MIB]
+    assert fit(flat([*ARTICLE] * 10, **steady)).verdict == "no dip"
+    for seed in range(10):
+        assert fit(sweep(ARTICLE, seed, call=call, lap=533)).verdict != "no dip"
+
+
+@pytest.mark.parametrize(
+    "chip", [{"bandwidth": 600}, {"bandwidth": 1e9, "call": 300}, {"bandwidth": 0.06, "call": 1e5}]
+)
+def test_a_bandwidth_beyond_any_engine(chip):
+    found = fit(flat(range(1024, 6400, 256), **chip))
+    assert (found.verdict, found.profile(), found.bandwidth_gb_s) == ("unknown", None, None)
+
+
+@pytest.mark.parametrize("time", ["1e308", "1e-320", "1e9", "1", "5000"])
+@pytest.mark.parametrize("outputs", [1, 4096, 1 << 20, 10**30])
+def test_extreme_timings(cli, save, time, outputs):
+    rows = [("", size, outputs, time) for size in (1, 1920, 2048, 4096, 5000, 1 << 20)]
+    result = cli("fit", save(as_csv(rows), "t.csv"))
+    assert (result.status, result.err) == (2, "")
+    assert "left out" in result.out
+
+
+def test_blank_rows_change_nothing():
+    lines = (ROOT / SIMULATED).read_text().splitlines()
+    tidy, spaced = (
+        fit_csv("\n".join([*lines[:30], *[""] * blanks, *lines[30:]]).encode())
+        for blanks in (0, 99)
+    )
+    assert replace(spaced, left_out=()) == replace(tidy, left_out=())
 
 
 def test_the_published_m3_figures(corpus):
@@ -296,6 +381,27 @@ def test_the_input_is_never_overwritten(cli, save):
     table = save(text, "t.csv")
     assert cli("fit", table, "-o", table).status == 2
     assert table.read_text() == text
+
+
+@pytest.mark.parametrize("link", [None, Path.symlink_to, Path.hardlink_to])
+@pytest.mark.parametrize("is_piped", [False, True])
+def test_standard_input_is_never_overwritten(save, link, is_piped):
+    data = (ROOT / SIMULATED).read_bytes()
+    target = table = save(data, "t.csv")
+    if link:
+        link(target := table.with_name("other"), table)
+    command = [sys.executable, "-m", "tdtools", "fit", "-", "-o", target]
+    with table.open("rb") as file:
+        source = {"input": data} if is_piped else {"stdin": file}
+        done = subprocess.run(command, capture_output=True, cwd=ROOT, **source)
+    assert (done.returncode, target.read_bytes()) == (2, data)
+    assert b"give the output another name" in done.stderr
+
+
+@pytest.mark.parametrize("target", ["/", ".", ""])
+def test_a_folder_as_the_output(cli, target):
+    result = cli("fit", SIMULATED, "-o", target)
+    assert (result.status, "not a regular file" in result.err) == (2, True)
 
 
 def test_the_page(cli, save):
