@@ -14,15 +14,15 @@ from tdtools.timing.fit.curve import MAX_NOISE, Curve, fit_curve
 from tdtools.timing.fit.sizes import MIB, SLOW, Floats, Mask, Sizes
 
 _MIN_PERIOD, _MAX_PERIOD = MIB // 8, 8 * MIB
-# One slow row gives odds of at most 1 / _CHANCE, which is not enough.
+# One slow row usually gives odds of at most 1 / _CHANCE, which is not enough.
 CONVINCING_ODDS, SUSPICIOUS_ODDS = 25, 2
 
 # The probability that a row is slow for no reason, and the same at the start of a series.
 _CHANCE, _CHANCE_AT_START = 0.05, 0.25
 # In a long table with less noise than single calls have, and no other slow row, it is far smaller.
 _CHANCE_IF_STEADY, _STEADY_SIZES, _STEADY_NOISE = 0.005, 24, 0.025
-# So it is for a dip of several laps at the known period, if a lap takes as long as on known chips.
-_CHANCE_IF_KNOWN, _KNOWN_LAP_US = 0.01, (500, 1100)
+# Only this share of such rows is taken to last several laps that are as long as on known chips.
+_SHARE_LIKE_KNOWN, _KNOWN_LAP_US = 0.2, (500, 1100)
 # The rows near one multiple may share a cause, so together they give no more than these odds.
 _MAX_LOG_ODDS_PER_LAP = log(1000)
 # The distances from the centre, in lines, up to which a notch may make every size slow.
@@ -84,7 +84,7 @@ def _confirm(sizes: Sizes, best: int, dips: Mask, priors: Mapping[int, float]) -
     dips &= curve.task_us(sizes) > SLOW**0.5 * curve.without_notch().task_us(sizes)
     fast, chances = (sizes.is_fast | (ratios < 1 / SLOW), _chances(sizes, periods[-1], curve.noise))
     if MIB in periods:
-        chances = np.where(_is_like_known_notch(sizes), chances.clip(0, _CHANCE_IF_KNOWN), chances)
+        chances[_is_like_known_notch(sizes)] *= _SHARE_LIKE_KNOWN
     min_prior = min(priors.values())
     total = logsumexp(
         [priors.get(p, min_prior) + _log_odds(sizes, p, dips, fast, chances) for p in periods]

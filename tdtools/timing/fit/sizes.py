@@ -36,7 +36,7 @@ _MAX_STEP_US = 195
 # The step begins at tasks of 350 µs, in calls of at least 420, so it adds at most this fraction.
 _MAX_STEP_SHARE = _MAX_STEP_US / 420
 # Engines are measured to stream 50 to 160 GB/s. The upper limit leaves room for later ones.
-SLOWEST_GB_S, FASTEST_GB_S = 50, 250
+_SLOWEST_GB_S, FASTEST_GB_S = 50, 250
 # No engine's call takes longer than this, with its weights streamed at 1 GB/s.
 _LONGEST_CALL_US = 10_000
 # The relative scatter of a size's time: the least, and that of a table too short to show its own.
@@ -119,7 +119,7 @@ class Sizes:
     def is_slow(self) -> Mask:
         """Whether a size streams slowly, by more than a step and scatter could explain."""
         plain, stepped = self._max_times
-        streaming = np.minimum(plain, stream_us(self.lane, SLOWEST_GB_S))
+        streaming = np.minimum(plain, stream_us(self.lane, _SLOWEST_GB_S))
         margin = min(1 + 5 * self.scatter, SLOW)
         limit: Floats = np.maximum(plain + (SLOW - 1) * streaming, margin * stepped)
         return self.time > limit
@@ -158,12 +158,10 @@ class Sizes:
                 growth, time = self.lane[own] / self.lane[other], self.time[other]
                 # The call may cost half of a similar size's time, or all of a half size's.
                 call = np.minimum(_MAX_CALL_US, time * np.minimum(growth / 2, 1))
-                # The rest is streaming, which takes about as long as on other engines.
-                streaming = np.clip(
-                    time - call,
-                    stream_us(self.lane[other], FASTEST_GB_S),
-                    stream_us(self.lane[other], SLOWEST_GB_S),
-                )
+                # The rest is streaming. If no engine streams so slowly, the call is what is slow.
+                quickest = stream_us(self.lane[other], FASTEST_GB_S)
+                is_streaming = time - call <= stream_us(self.lane[other], _SLOWEST_GB_S)
+                streaming = np.maximum((time - call) * is_streaming, quickest)
                 slowed = MILDEST_NOTCH * growth
                 bound = np.minimum(slowed * time, time + (slowed - 1) * streaming)
                 least[own] = np.maximum(least[own], np.where(other == own, 0, bound))

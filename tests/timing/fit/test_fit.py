@@ -116,6 +116,13 @@ def test_slow_calls(call):
         assert fit(sweep(ARTICLE, seed, call=call, lap=533)).verdict != "no dip"
 
 
+@pytest.mark.parametrize("call", [110, 700, 2000])
+@pytest.mark.parametrize("sizes", [[n * n // 4096 for n in SQUARES], [2016, 2048] * 20, ARTICLE])
+def test_the_mildest_notch_on_a_fast_engine_is_never_no_dip(sizes, call):
+    # A lap of 175 µs is 1.56 times the 112 µs that 16 MiB take at 150 GB/s.
+    assert fit(sweep(sizes, call=call, bandwidth=150, lap=175, **EXACT)).verdict != "no dip"
+
+
 @pytest.mark.parametrize(
     "chip", [{"bandwidth": 600}, {"bandwidth": 1e9, "call": 300}, {"bandwidth": 0.06, "call": 1e5}]
 )
