@@ -285,7 +285,7 @@ def _converted_in(models: Sequence[CoreMLModel]) -> Callable[[NamedLayer], bool]
         shards: Counter[tuple[object, str, int]] = Counter()
         for each in found.layers:
             inputs, outputs = each.shape.in_channels, each.shape.out_channels
-            key = each.function, _PIECE.sub("", each.name)
+            key = each.function, _PIECE.sub("", each.name), each.operands.weight_parameter
             pieces.setdefault(key, []).append((inputs, outputs))
             stem = re.sub(r"(_piece)?_?\d+", "", each.weight_name or each.name)
             shards[each.function, stem, inputs] += outputs

@@ -29,7 +29,7 @@ _DECORATION = re.compile(
     r"(?=(_piece_\d+)*$)"
 )
 _ANONYMOUS = re.compile(
-    r"(const(expr\w*?)?|var|op|cast|expand_dims|reshape|transpose)?_?\d+(_piece_\d+)*|"
+    r"(const(expr\w*?)?|var|op|cast|concat|expand_dims|reshape|transpose)?_?\d+(_piece_\d+)*|"
 )
 # How converters cut an output head, as shards or a tile: ANEMLL's two ways, and ANEForge's.
 _HEAD_CUTS = {
@@ -280,7 +280,8 @@ def _advise_sharers(
                 " split with `copy_shared` to allow that"
             )
             advice[layer] = advise(layer.shape, options, usages[layer]._replace(obstacle=obstacle))
-        yield layer, advice[layer], bool(reader and advice[layer].pieces)
+        noted = replace(advice[layer], notes=(*advice[layer].notes, *layer.assumptions))
+        yield layer, noted, bool(reader and noted.pieces)
 
 
 def rows_of(layer: LayerOperation, otherwise: int | None) -> int | None:

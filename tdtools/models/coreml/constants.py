@@ -5,12 +5,13 @@ from fractions import Fraction
 from math import gcd, prod
 from typing import NamedTuple
 
-from tdtools.models.coreml.mil import FLEXIBLE, Dims, Operation, Value
+from tdtools.models.coreml.mil import FLEXIBLE, Argument, Dims, Operation, Value
 from tdtools.notch.splits import BlockTable
 
 _AFFINE = "constexpr_affine_dequantize"
 _BLOCKWISE = "constexpr_blockwise_shift_scale"
 _PALETTE = "constexpr_lut_to_dense"
+BROADCASTING = ("add", "maximum", "minimum", "mul", "pow", "real_div", "select", "sub")
 # The operations that can be cut. The first operand has the weights themselves, and the others have
 # one entry for each block of them.
 _OPERANDS = {
@@ -64,11 +65,12 @@ def operand(op: Operation, parameter: str, known: Mapping[str, Constant]) -> Con
     """Return an operand, or None if it is absent or is known only when the model runs."""
     if parameter in op.attributes:
         return _literal(op.attributes[parameter])
-    each = [
-        known.get(argument) if isinstance(argument, str) else _literal(argument)
-        for argument in op.arguments(parameter)
-    ]
+    each = [constant_of(argument, known) for argument in op.arguments(parameter)]
     return each[0] if each and all(each) else None
+
+
+def constant_of(argument: Argument, known: Mapping[str, Constant]) -> Constant | None:
+    return known.get(argument) if isinstance(argument, str) else _literal(argument)
 
 
 def constant_operands(op: Operation, known: Mapping[str, Constant]) -> dict[str, Constant]:
@@ -89,7 +91,7 @@ def results(op: Operation, known: Mapping[str, Constant]) -> dict[str, Constant]
     candidates = [operands[_OPERANDS[op.type][0]]] if op.type in _OPERANDS else operands.values()
     bulk = max(map(bulk_of, candidates), key=lambda each: each.stored_bits)
     inner = (each.is_sparse for each in operands.values() if isinstance(each, Computed))
-    is_sparse = "sparse" in op.type or any(inner)
+    is_sparse = "sparse" in op.type or (any(inner) and op.type not in BROADCASTING)
     return {name: Computed(op, kind.shape, operands, bulk, is_sparse) for name, kind in op.outputs}
 
 
@@ -123,7 +125,9 @@ def weight_name_of(constant: Constant) -> str | None:
 
 
 def bits_per_weight(constant: Constant) -> Fraction:
-    bits = Fraction(min(bulk_of(constant).bits, 16))  # the Neural Engine has none wider than fp16
+    bulk = bulk_of(constant)
+    # The Neural Engine has none wider than fp16. A list does not tell its items' width.
+    bits = Fraction(min(bulk.bits, 16) if bulk.value.type.element else 16)
     for outer, inner in _chain(constant):
         if outer.op.type == _PALETTE:  # an index may stand for a vector
             bits *= Fraction(prod(inner.shape), prod(outer.shape))
@@ -150,9 +154,20 @@ def has_palette(constant: Constant) -> bool:
     return any(each.op.type == _PALETTE for each, _ in _chain(constant))
 
 
-def is_linearly_quantised(constant: Constant) -> bool:
+def is_expanded(constant: Constant) -> bool:
+    """Say whether arithmetic is done on compressed weights, which leaves them dense."""
+    return bulk_of(constant).bits < 16 and any(
+        each.op.type in BROADCASTING for each, _ in _chain(constant)
+    )
+
+
+def may_widen(constant: Constant, has_blocks: bool) -> bool:
+    """Say whether weights are linear int4 or blockwise, which the compiler may widen."""
     kinds = {each.op.type for each, _ in _chain(constant)}
-    return _PALETTE not in kinds and bool(kinds & {_AFFINE, _BLOCKWISE, "dequantize"})
+    if _PALETTE in kinds or not kinds & {_AFFINE, _BLOCKWISE, "dequantize"}:
+        return False
+    hides_blocks = _BLOCKWISE in kinds and not kinds <= _OPERANDS.keys()  # as a reshape does
+    return bits_per_weight(constant) < 8 or has_blocks or hides_blocks
 
 
 def integers(constant: Constant | None) -> Sequence[int]:

@@ -1,7 +1,8 @@
 """Finds the operations of a program that multiply by weights, and where their channels lie."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from math import prod
 from typing import NamedTuple
@@ -10,10 +11,13 @@ from tdtools.models.coreml import constants
 from tdtools.models.coreml.constants import Computed, Constant
 from tdtools.models.coreml.mil import FLEXIBLE, Function, MilBlock, MilProgram, Operation, Variable
 from tdtools.models.coreml.shapes import Shapes
+from tdtools.models.coreml.strays import Strays
+from tdtools.notch import CORES
 from tdtools.notch.splits import Axis, Layer
 
-_SIZED = ("conv", "conv_transpose", "linear", "matmul")
-_UNSIZED = ("conv_quantized", "einsum", "gru", "lstm", "rnn")
+_RECURRENT = ("gru", "lstm", "rnn")
+_DENSE = ("einsum", "linear", "matmul")
+_WEIGHTED = ("conv", "conv_quantized", "conv_transpose", *_DENSE, *_RECURRENT)
 
 
 class Operands(NamedTuple):
@@ -37,10 +41,11 @@ class Operands(NamedTuple):
         inputs, outputs = (weight.shape[axis] for axis in axes)
         if not 0 < prod(weight.shape) < 1 << 63:
             raise ValueError(f"no weight can have the shape {list(weight.shape)}")
-        bits, tables = constants.bits_per_weight(weight), tuple(constants.tables_of(weight, *axes))
-        has_blocks = any(table.in_block < inputs for table in tables)
-        may_widen = constants.is_linearly_quantised(weight) and (bits < 8 or has_blocks)
         area = prod(weight.shape) // (inputs * outputs)
+        if constants.is_expanded(weight):
+            return Layer(inputs, outputs, 16, area)
+        bits, tables = constants.bits_per_weight(weight), tuple(constants.tables_of(weight, *axes))
+        may_widen = constants.may_widen(weight, any(table.in_block < inputs for table in tables))
         return Layer(inputs, outputs, bits, area, may_widen, tables, constants.has_palette(weight))
 
 
@@ -54,7 +59,7 @@ class Quantisation(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class LayerOperation:
-    """One use of a weight.
+    """One use of a weight. A recurrent operation has several.
 
     `source` holds its activations, and `rows` is the fewest that it runs on. Unless it
     `has_exact_rows`, that takes each dimension that cannot be told as 1.
@@ -80,6 +85,17 @@ class LayerOperation:
     def storage(self) -> object:
         return constants.storage_of(self.operands.weight)
 
+    @property
+    def assumptions(self) -> Iterator[str]:
+        """Yield what the layer's size rests on, besides the shape of its weight."""
+        if self.op.type in ("einsum", *_RECURRENT):
+            yield f"the weights of {self.op.type} are assumed to be laid out as a dense layer's"
+        if constants.is_expanded(self.operands.weight):
+            yield (
+                "the program does arithmetic on its compressed weights, so the compiler is assumed"
+                " to store them in fp16"
+            )
+
 
 class UnsizedOperation(NamedTuple):
     """An operation from whose weights no lane size follows, though it is at most `largest_lane`."""
@@ -103,6 +119,8 @@ class ProgramLayers:
 def find_layers(program: MilProgram) -> ProgramLayers:
     """Return the layers of every function, branch and loop. Call it while `interpreting`."""
     found = ProgramLayers()
+    lists = (value for value in program.values() if not value.type.element)
+    found.other_readers = {blob: "a list" for value in lists for blob in value.blobs}
     for function in sorted(program.functions, key=lambda each: each.name):
         for body in function.bodies.values():
             _Search(found, function).run(body)
@@ -117,6 +135,7 @@ class _Search:
         self._function = function
         self._known: dict[str, Constant] = {}
         self._shapes = Shapes(self._known)
+        self._strays = Strays(self._known, self._shapes)
         self._reads: Counter[str] = Counter()
         self._dequantized: dict[str, Quantisation] = {}
         self._quantized: dict[str, Quantisation] = {}
@@ -127,26 +146,27 @@ class _Search:
             flexible = self._function.flexible_inputs.get(variable.name)
             smallest = flexible.smallest if flexible else ()
             self._shapes.define(variable, [max(size, 1) for size in smallest])
+        for variable in body.inputs:
+            self._shapes.define(variable)
         self._visit(body)
         for layer in self._found.layers[first:]:
             if self._reads[result := layer.op.outputs[0].name] == 1:
                 layer.quantize = self._quantized.get(result)
 
     def _visit(self, block: MilBlock) -> None:
-        for variable in block.inputs:
-            self._shapes.define(variable)
         for op in block.operations:
             names = op.names_read()
             self._count_reads(names, op)
             for inner in op.blocks:
+                for variable in inner.inputs:
+                    self._shapes.define(variable)
+                self._strays.enter(op, inner)
                 self._visit(inner)
             self._shapes.define_results(op)
             if results := constants.results(op, self._known):
                 self._known.update(results)
-            elif op.type in ("quantize", "dequantize"):
-                self._note_quantisation(op)
-            elif op.type not in _SIZED + _UNSIZED or not self._add_layer(op):
-                self._note_reader(names, f"the operation {op.type}")
+            elif op.type not in _WEIGHTED or not self._add_layers(op):
+                self._note_other(op)
         self._count_reads(block.outputs, None)
         self._note_reader(block.outputs, "an output")
 
@@ -161,6 +181,21 @@ class _Search:
         for name in filter(self._known.__contains__, names):
             self._found.other_readers.setdefault(constants.storage_of(self._known[name]), reader)
 
+    def _note_other(self, op: Operation) -> None:
+        """Record what an operation that is no sized layer does with constants."""
+        if op.type in ("quantize", "dequantize"):
+            self._note_quantisation(op)
+        else:
+            self._note_reader(op.names_read(), f"the operation {op.type}")
+        if not (stray := self._strays.follow(op)):
+            return
+        what, cores = f"the weights of {op.type}", CORES
+        if not stray.is_direct:
+            what = f"weights that reach {op.type} as the model runs"
+        elif op.type in _WEIGHTED:  # a batch of narrow matrices may fall to one core
+            what, cores = f"a batched {op.type}" if op.type in _DENSE else what, 1
+        self._add_unsized(op, stray.constant, what, 2 * stray.size // cores)
+
     def _note_quantisation(self, op: Operation) -> None:
         operands = constants.constant_operands(op, self._known)
         if op.inputs.keys() - operands.keys() == {"input"}:
@@ -170,51 +205,96 @@ class _Search:
             else:
                 self._dequantized[op.outputs[0].name] = found
 
-    def _add_layer(self, op: Operation) -> bool:
-        """Record an operation that may have weights, and say whether it is a sized layer."""
-        operands = (_matmul if op.type == "matmul" else _filter)(op, self._known)
-        given = constants.constant_operands(op, self._known).values()
-        largest_lane = 2 * sum(prod(each.shape) for each in given)  # all on one core, in fp16
-        if operands and op.type == "conv_transpose" and operands.groups > 1:
-            what = "a conv_transpose with groups"
-        elif operands and isinstance(operands.weight, Computed) and operands.weight.is_sparse:
-            what = "sparse weights"
-            largest_lane = operands.layer()._replace(bits=17).lane_bytes  # with a mask, unpruned
-        elif operands:
-            self._found.layers.append(self._layer(op, operands))
-            return True
-        else:
-            is_dense = op.type in ("linear", "matmul")
-            what = f"a batched {op.type}" if is_dense else f"the weights of {op.type}"
-        if given:
-            weight = constants.weight_name_of(max(given, key=lambda each: prod(each.shape)))
-            reason = f"no lane size is known for {what}"
-            unsized = UnsizedOperation(op.name, weight, self._function, reason, largest_lane)
-            self._found.unsized.append(unsized)
-        return False
+    def _add_layers(self, op: Operation) -> bool:
+        """Record an operation's weights, and say whether their channels could be told."""
+        weights = _operands(op, self._known)
+        if not weights or None in weights:
+            return False
+        for each in filter(None, weights):
+            if op.type == "conv_transpose" and each.groups > 1:
+                lane = 2 * prod(each.weight.shape)  # all on one core, in fp16
+                self._add_unsized(op, each.weight, "a conv_transpose with groups", lane)
+            elif isinstance(each.weight, Computed) and each.weight.is_sparse:
+                lane = each.layer()._replace(bits=17).lane_bytes  # with a mask, unpruned
+                self._add_unsized(op, each.weight, "sparse weights", lane)
+            else:
+                self._found.layers.append(self._layer(op, each))
+                continue
+            self._note_reader(op.names_read(), f"the operation {op.type}")
+        return True
+
+    def _add_unsized(self, op: Operation, weight: Constant, what: str, largest_lane: int) -> None:
+        name, reason = constants.weight_name_of(weight), f"no lane size is known for {what}"
+        unsized = UnsizedOperation(op.name, name, self._function, reason, largest_lane)
+        self._found.unsized.append(unsized)
 
     def _layer(self, op: Operation, operands: Operands) -> LayerOperation:
         source, shape = self._variable(op, operands.source_parameter), operands.layer()
-        result = self._shapes.smallest[op.outputs[0].name]
-        channels = operands.result_axis % len(result) if len(source.type.shape) > 1 else None
-        others = [size for axis, size in enumerate(result) if channels not in (axis, None)]
-        rows = prod(size for size in others if size != FLEXIBLE)
-        is_exact = FLEXIBLE not in others
+        sizes = self._row_sizes(op, operands, source)
+        rows, is_exact = prod(size for size in sizes if size != FLEXIBLE), FLEXIBLE not in sizes
         dequantize = self._dequantized.get(source.name)
         return LayerOperation(
             op, op.name, self._function, source, operands, shape, rows, is_exact, dequantize
         )
 
+    def _row_sizes(self, op: Operation, operands: Operands, source: Variable) -> list[int]:
+        """Return the dimensions whose product is a layer's rows."""
+        if len(source.type.shape) <= 1:
+            return []
+        if op.type in _RECURRENT:  # each step reads the weights again, for one batch
+            return [self._shapes.smallest[source.name][1]]
+        counted = source if op.type == "conv_transpose" else op.outputs[0]
+        sizes = list(self._shapes.smallest[counted.name])
+        del sizes[operands.result_axis]
+        return sizes
+
     def _variable(self, op: Operation, parameter: str) -> Variable:
-        match op.arguments(parameter):
+        arguments = op.arguments(parameter)
+        if op.type == "einsum":  # its weight is in the same tuple
+            arguments = [each for each in arguments if not constants.constant_of(each, self._known)]
+        match arguments:
             case [str(name)]:
                 return self._shapes.declared[name]
         raise ValueError(f"{op.name} in {self._function.name} has no variable as its {parameter}")
 
 
-def _filter(op: Operation, known: Mapping[str, Constant]) -> Operands | None:
-    if op.type in _UNSIZED:
+def _operands(op: Operation, known: Mapping[str, Constant]) -> list[Operands | None]:
+    if op.type in _RECURRENT:
+        return [_recurrent(op, key, known) for key in op.inputs if key.startswith("weight")]
+    if op.type == "conv_quantized":
+        return []
+    return [{"einsum": _einsum, "matmul": _matmul}.get(op.type, _filter)(op, known)]
+
+
+def _recurrent(op: Operation, parameter: str, known: Mapping[str, Constant]) -> Operands | None:
+    weight = constants.operand(op, parameter, known)
+    if not weight or len(weight.shape) != 2:
         return None
+    return Operands("x", parameter, weight, None, {"out": 0, "in": 1}, -1, -1)
+
+
+def _einsum(op: Operation, known: Mapping[str, Constant]) -> Operands | None:
+    values = [constants.constant_of(each, known) for each in op.arguments("values")]
+    equation = constants.operand(op, "equation", known)
+    text = str(constants.bulk_of(equation).value.elements[0]) if equation else ""
+    match values, re.findall(r"\w+", text):
+        case ([None, weight], [source, own, result]) | ([weight, None], [own, source, result]):
+            if not weight or len(own) != len(weight.shape) or 0 in weight.shape:
+                return None
+        case _:
+            return None
+    summed, made = {*own} & {*source} - {*result}, {*own} & {*result} - {*source}
+    if len(summed) != 1 or len(made) != 1:
+        return None
+    (inputs,), (outputs,) = summed, made
+    axes: dict[Axis, int] = {"in": own.index(inputs), "out": own.index(outputs)}
+    if prod(weight.shape[axis] for axis in axes.values()) != prod(weight.shape):
+        return None
+    channels = source.index(inputs), result.index(outputs)
+    return Operands("values", "values", weight, None, axes, *channels)
+
+
+def _filter(op: Operation, known: Mapping[str, Constant]) -> Operands | None:
     if not op.arguments("weight") and "weight" not in op.attributes:
         raise ValueError(f"the {op.type} {op.name} has no weight")
     weight, bias = (constants.operand(op, name, known) for name in ("weight", "bias"))

@@ -88,10 +88,14 @@ class Stored(NamedTuple):
 
 
 class Encoded(NamedTuple):
-    """Elements as their file encodes them. Few are ever read, so they are decoded on demand."""
+    """Elements as their file encodes them. Few are ever read, so they are decoded on demand.
+
+    If a list or the like refers to blobs, `parts` has them, and the text around them.
+    """
 
     source: str | bytes
     decode: Callable[[Any, Type], Sequence[Element]]
+    parts: tuple[str | Stored, ...] = ()
 
 
 class Inline(NamedTuple):
@@ -115,6 +119,11 @@ class Value(NamedTuple):
             raise ValueError(f"a value of shape {list(self.type.shape)} has {len(elements)} items")
         return elements
 
+    @property
+    def blobs(self) -> list[Stored]:
+        parts = self.content.parts if isinstance(self.content, Encoded) else [self.content]
+        return [each for each in parts if isinstance(each, Stored)]
+
 
 class Variable(NamedTuple):
     name: str
@@ -128,11 +137,15 @@ Binding = Argument | list[Argument]
 
 @dataclass(slots=True, eq=False)
 class Operation:
+    """An operation. In text, `comments` stand above it, and a `line_comment` after it."""
+
     type: str
     outputs: list[Variable]
     inputs: dict[str, Binding]
     attributes: dict[str, Value]
     blocks: "Sequence[MilBlock]" = ()
+    comments: tuple[str, ...] = ()
+    line_comment: str = ""
 
     @property
     def name(self) -> str:
@@ -163,6 +176,7 @@ class MilBlock:
     operations: list[Operation]
     outputs: list[str]
     attributes: dict[str, Value] = field(default_factory=dict)
+    last_comments: tuple[str, ...] = ()
 
 
 class FlexibleInput(NamedTuple):
@@ -184,6 +198,7 @@ class Function:
     attributes: dict[str, Value]
     bodies: dict[str, MilBlock]
     flexible_inputs: Mapping[str, FlexibleInput]
+    comments: tuple[str, ...] = ()
 
     def blocks(self) -> Iterator[MilBlock]:
         """Yield each body, and then the blocks of its branches and loops."""
@@ -198,15 +213,18 @@ class MilProgram:
     attributes: dict[str, Value]
     functions: list[Function]
 
+    def values(self) -> Iterator[Value]:
+        """Yield every value, in a fixed order."""
+        yield from self.attributes.values()
+        for function in self.functions:
+            yield from function.attributes.values()
+            for block in function.blocks():
+                yield from block.attributes.values()
+                yield from (value for op in block.operations for value in op.values())
+
     def blobs(self) -> dict[Stored, Type]:
         """Return everything that the program keeps in files of weights, in a fixed order."""
-        values = [*self.attributes.values()]
-        for function in self.functions:
-            values += function.attributes.values()
-            for block in function.blocks():
-                values += block.attributes.values()
-                values += (value for op in block.operations for value in op.values())
-        return {each.content: each.type for each in values if isinstance(each.content, Stored)}
+        return {blob: value.type for value in self.values() for blob in value.blobs}
 
 
 # Where blobs lie in the new files of weights. One that is not listed has not moved.

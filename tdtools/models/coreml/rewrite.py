@@ -1,7 +1,7 @@
 """Replaces layers of a program by their pieces. All else is left as it is."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from itertools import accumulate, count, groupby, pairwise
 from math import lcm
@@ -12,6 +12,7 @@ from tdtools.models.coreml.layers import LayerOperation, Quantisation
 from tdtools.models.coreml.mil import (
     Binding,
     Function,
+    MilBlock,
     Operation,
     Slice,
     Stored,
@@ -29,8 +30,8 @@ Portion = tuple[Fraction, Fraction]
 def smallest_step(layer: LayerOperation, axis: Axis) -> int:
     """Return the number that piece sizes must be multiples of. Raises UncuttableError."""
     operands = layer.operands
-    if layer.op.type == "conv_transpose":
-        raise UncuttableError("a conv_transpose cannot be rewritten")
+    if layer.op.type not in ("conv", "linear", "matmul"):
+        raise UncuttableError(f"the operation {layer.op.type} cannot be rewritten")
     if operands.groups > 1:
         raise UncuttableError(f"a convolution with {operands.groups} groups cannot be rewritten")
     step = constants.block_size(operands.weight, operands.weight_axes[axis])
@@ -60,6 +61,7 @@ class _Editor:
         self._function = function
         self._axis = axis
         self._names = _names_in(function)
+        self._numbers: dict[str, Iterator[int]] = defaultdict(count)
         self._replacements: dict[Operation, list[Operation]] = {}
         self._superseded: set[Operation] = set()
         self._new: list[Operation] = []
@@ -69,6 +71,7 @@ class _Editor:
         spans = list(pairwise(Fraction(edge, sum(sizes)) for edge in accumulate(sizes, initial=0)))
         last = (self._concatenated if self._axis == "out" else self._summed)(layer, spans)
         self._new.append(_named(last, layer.name))
+        self._new[0].comments, last.line_comment = layer.op.comments, layer.op.line_comment
         return [op.name for op in self._new if op.type == layer.op.type]
 
     def finish(self) -> None:
@@ -80,13 +83,12 @@ class _Editor:
         reads = Counter(name for block in blocks for name in block.outputs)
         reads.update(name for op in self._function.operations() for name in op.names_read())
         for block in reversed(blocks):
-            kept = []
+            unread = set()
             for op in reversed(block.operations):
                 if op in self._superseded and not reads[op.outputs[0].name]:
                     reads.subtract(op.names_read())
-                else:
-                    kept.append(op)
-            block.operations = kept[::-1]
+                    unread.add(op)
+            _drop(unread, block)
 
     def _concatenated(self, layer: LayerOperation, spans: Sequence[Portion]) -> Operation:
         operands, result = layer.operands, layer.op.outputs[0]
@@ -219,11 +221,22 @@ class _Editor:
         """Add an operation, and return its result's name. A clash would change the results."""
         if not kind.element:
             raise ValueError(f"{stem} should be a tensor")
-        name = next(name for n in count() if (name := f"{stem}_{n}") not in self._names)
+        name = next(name for n in self._numbers[stem] if (name := f"{stem}_{n}") not in self._names)
         self._names.add(name)
         op.outputs = [Variable(name, kind)]
         self._new.append(_named(op, name))
         return name
+
+
+def _drop(unread: set[Operation], block: MilBlock) -> None:
+    """Remove operations from a block. Their comments pass to the next one that stays."""
+    comments: list[str] = []
+    for op in block.operations:
+        if op in unread:
+            comments += filter(None, [*op.comments, op.line_comment])
+        elif comments:
+            op.comments, comments = (*comments, *op.comments), []
+    block.operations = [op for op in block.operations if op not in unread]
 
 
 def _named(op: Operation, name: str) -> Operation:

@@ -7,18 +7,17 @@ from collections.abc import Mapping, Sequence
 from math import prod
 
 from tdtools.models.coreml import constants
-from tdtools.models.coreml.constants import Constant
+from tdtools.models.coreml.constants import BROADCASTING, Constant
 from tdtools.models.coreml.mil import FLEXIBLE, Argument, Dims, Operation, Variable
 
 # Each flexible dimension of these operations' results is the same dimension of their first operand.
-_KEEPING = """
+KEEPING = """
     abs batch_norm cast ceil clamped_relu clip cos cumsum dequantize elu erf exp exp2 floor gelu
     identity instance_norm inverse l2_norm layer_norm leaky_relu linear linear_activation log prelu
     quantize relu relu6 reverse round rsqrt scaled_dot_product_attention scaled_tanh sigmoid
     sigmoid_hard sign silu sin softmax softplus softsign sqrt square tanh threshold
 """.split()  # noqa: SIM905
-_BROADCASTING = ("add", "maximum", "minimum", "mul", "pow", "real_div", "select", "sub")
-_RESHAPING = ("expand_dims", "flatten2d", "reshape", "squeeze")
+RESHAPING = ("expand_dims", "flatten2d", "reshape", "squeeze")
 
 
 class Shapes:
@@ -49,11 +48,11 @@ class Shapes:
     def _infer(self, op: Operation, result: Dims) -> Sequence[int]:
         first = next((key for key in ("x", "input", "query", "values") if key in op.inputs), "")
         x = self._shape(op, first) if first else ()
-        if op.type in _KEEPING or op.type.startswith("reduce_"):
+        if op.type in KEEPING or op.type.startswith("reduce_"):
             return x
-        if op.type in _BROADCASTING:
+        if op.type in BROADCASTING:
             return self._broadcast(op, len(result))
-        if op.type in _RESHAPING:
+        if op.type in RESHAPING:
             return _reshaped(self._declared(op, "x"), x, result)
         if op.type == "transpose":
             return [x[axis] for axis in self._integers(op, "perm")]

@@ -1,6 +1,7 @@
 """Parses and prints model.mil, the text of a compiled model's program.
 
 Literals and types are kept as they are spelt, so what Apple's compiler wrote prints back unchanged.
+Comments are kept too, and one from inside a statement is printed above it.
 """
 
 import re
@@ -36,13 +37,17 @@ MAX_DEPTH = 32
 Item = TypeVar("Item")
 
 # Apple's compiler writes no comments, but people who write MIL by hand do.
-_GAP = r"\s*+(?://[^\n]*+\s*+)*+"
+_COMMENT = r"//[^\n]*+"
+_BLANK = rf"\s*+(?:{_COMMENT}\s*+)*+"
+_GAP = f"(?P<gap>{_BLANK})"
+_LINE_COMMENT = re.compile(r";[ \t]*+//")
 # Nor has it been seen to write escapes, so a string may end in a backslash.
 _STRING = r'(?:"[^"]*+"(?=\s*+(?:[,)\]}]|\Z))|"[^"\\]*+(?:\\.[^"\\]*+)*+")'
 _NUMBER = r"[-+]?+(?:0[xX][\da-fA-F.]++(?:[pP][-+]?\d++)?|\d[\d.]*+(?:[eE][-+]?\d++)?|inf|nan)"
 _ELEMENT = re.compile(f"{_STRING}|{_NUMBER}|true|false")
 _ELEMENTS = re.compile(rf"(?:[\[\],\s]++|{_ELEMENT.pattern})++")
-_BRACKET = re.compile(rf'{_STRING}|[\[\](){{}}<>;"]')
+_BRACKET = re.compile(rf'{_STRING}|{_COMMENT}|[\[\](){{}}<>;"]')
+_BLOBFILE = re.compile(rf"{_STRING}|{_COMMENT}|(BLOBFILE)")
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 _DIMENSION = re.compile(r"\s*(?:(\d{1,10})|\?)\s*")
 _SPACE = re.compile(_GAP)
@@ -52,7 +57,7 @@ _NAME, _CALL, _KEY, _REFERENCE, _TENSOR, _SCALAR = (
         r"([\w@.]++)",
         r"([\w@.]++)\s*+\(",
         r"([\w@.]++)\s*+=",
-        r"([\w@.]++)(?=\s*+[,)])",
+        rf"([\w@.]++)(?={_BLANK}[,)])",
         r"(tensor\s*+<\s*+(\w++)\s*+,\s*+\[([^\]\n]*+)\]\s*+>)",
         r"((\w++)())(?!\s*+<)",
     )
@@ -64,6 +69,8 @@ class Style(NamedTuple):
 
     version: str
     has_bare_scalars: bool  # int32, not tensor<int32, []>
+    first_comments: tuple[str, ...]
+    last_comments: tuple[str, ...]
     ending: str
 
 
@@ -80,9 +87,11 @@ class _Parser:
         self._at = 0
         self._depth = 0
         self._types: dict[str, Type] = {}
+        self._comments: list[str] = []
 
     def program(self) -> tuple[MilProgram, Style]:
         self._skip(0)
+        first = self._take_comments()
         self._expect("program")
         self._expect("(")
         version = self._need(_NAME, "a version")
@@ -94,7 +103,8 @@ class _Parser:
         if self._at < len(self._text):
             self._fail("the end of the file")
         is_bare = version != "1.0" and "tensor<string, []>" not in self._types
-        return program, Style(version, is_bare, self._text[len(self._text.rstrip()) :])
+        ending = self._text[len(self._text.rstrip()) :]
+        return program, Style(version, is_bare, first, self._take_comments(), ending)
 
     def _function(self) -> Function:
         self._expect("func")
@@ -104,9 +114,10 @@ class _Parser:
         self._expect(">")
         self._expect("(")
         inputs, attributes = self._items(self._variable, ")"), self._attributes()
-        body = self._block([])
+        comments, body = self._take_comments(), self._block([])
         self._expect(";")
-        return Function(name, inputs, attributes, {opset: body}, _flexible_inputs(attributes))
+        flexible = _flexible_inputs(attributes)
+        return Function(name, inputs, attributes, {opset: body}, flexible, comments)
 
     def _block(self, inputs: list[Variable]) -> MilBlock:
         self._depth += 1
@@ -118,17 +129,20 @@ class _Parser:
         self._expect("->")
         self._expect("(")
         self._depth -= 1
-        return MilBlock(inputs, operations, self._items(lambda: self._need(_NAME, "a name"), ")"))
+        outputs = self._items(lambda: self._need(_NAME, "a name"), ")")
+        return MilBlock(inputs, operations, outputs, last_comments=self._take_comments())
 
     def _operation(self) -> Operation:
         outputs = [] if _CALL.match(self._text, self._at) else self._items(self._variable, "=")
         kind = self._need(_CALL, "an operation")
         inputs, attributes = self._named(self._binding, ")"), self._attributes()
-        blocks = []
+        comments, blocks = self._take_comments(), []
         while self._accept("("):
             blocks.append(self._block(self._items(self._variable, ")")))
+        has_comment = _LINE_COMMENT.match(self._text, self._at)
         self._expect(";")
-        return Operation(kind, outputs, inputs, attributes, blocks or ())
+        line_comment = self._comments.pop(0) if has_comment else ""
+        return Operation(kind, outputs, inputs, attributes, blocks or (), comments, line_comment)
 
     def _variable(self) -> Variable:
         kind = self._type()
@@ -171,9 +185,10 @@ class _Parser:
         return stored
 
     def _literal(self, kind: Type) -> Encoded:
-        start = self._at
+        start, parts = self._at, []
         if not kind.element:
             end = self._closing(")", start)
+            parts = self._around_blobs(start, end)
         elif found := _ELEMENTS.match(self._text, start):
             end = found.end()
             if kind.element != "string" and found[0].count("[") != found[0].count("]"):
@@ -182,7 +197,20 @@ class _Parser:
         else:
             self._fail("a value")
         self._at = end
-        return Encoded(self._text[start:end], _decode)
+        return Encoded(self._text[start:end], _decode, tuple(parts))
+
+    def _around_blobs(self, start: int, end: int) -> list[str | Stored]:
+        """Return the blobs in a list or the like, with the text around them, if it has any."""
+        parts: list[str | Stored] = []
+        for found in _BLOBFILE.finditer(self._text, start, end):
+            if found[1] and found.start() >= start:
+                self._depth += 1
+                self._check_depth(self._depth)
+                self._skip(found.end())
+                parts += self._text[start : found.start()], self._stored()
+                self._depth -= 1
+                start = self._at
+        return [*parts, self._text[start:end]] if parts else []
 
     def _type(self) -> Type:
         start = self._at
@@ -244,7 +272,14 @@ class _Parser:
     def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         if found := pattern.match(self._text, self._at):
             self._at = found.end()
+            if "/" in found["gap"]:
+                self._comments += map(str.rstrip, re.findall(_COMMENT, found["gap"]))
         return found
+
+    def _take_comments(self) -> tuple[str, ...]:
+        """Return the comments that have been passed since the last call."""
+        comments, self._comments = self._comments, []
+        return tuple(comments)
 
     def _need(self, pattern: re.Pattern[str], what: str) -> str:
         return (self._take(pattern) or self._fail(what))[1]
@@ -329,30 +364,35 @@ class _Printer(NamedTuple):
     offsets: Offsets
 
     def program(self, program: MilProgram) -> Iterator[str]:
+        yield from self.style.first_comments
         yield f"program({self.style.version})"
         if program.attributes:
             yield self._attributes(program.attributes)
         yield "{"
         for function in program.functions:
+            yield from (f"    {each}" for each in function.comments)
             for opset, body in function.bodies.items():
                 head = f"    func {function.name}<{opset}>({self._variables(function.inputs)})"
                 if function.attributes:
                     head += f" {self._attributes(function.attributes)}"
                 yield f"{head} {self._block(body, ' ' * 8)};"
         yield "}"
+        yield from self.style.last_comments
 
     def _block(self, block: MilBlock, indent: str) -> str:
         lines = "".join(self._operation(op, indent + "    ") for op in block.operations)
+        lines += "".join(f"{indent}    {each}\n" for each in block.last_comments)
         return f"{{\n{lines}{indent}}} -> ({', '.join(block.outputs)})"
 
     def _operation(self, op: Operation, indent: str) -> str:
         outputs = f"{self._variables(op.outputs)} = " if op.outputs else ""
-        text = f"{indent}{outputs}{op.type}({self._named(op.inputs)})"
+        text = "".join(f"{indent}{each}\n" for each in op.comments)
+        text += f"{indent}{outputs}{op.type}({self._named(op.inputs)})"
         text += self._attributes(op.attributes)
         indent += "    "
         for block in op.blocks:
             text += f"\n{indent}({self._variables(block.inputs)}) {self._block(block, indent)}"
-        return f"{text};\n"
+        return f"{text}; {op.line_comment}\n" if op.line_comment else f"{text};\n"
 
     def _variables(self, variables: Iterable[Variable]) -> str:
         return ", ".join(f"{self._type(kind)} {name}" for name, kind in variables)
@@ -370,14 +410,20 @@ class _Printer(NamedTuple):
             return f"({', '.join(map(self._binding, binding))})"
         kind, content = binding
         if isinstance(content, Stored):
-            path = f'{self._type(Type("string"))}("{content.file}")'
-            offset = f"{self._type(Type('uint64'))}({self.offsets.get(content, content.offset)})"
-            literal = f"BLOBFILE(path = {path}, offset = {offset})"
+            literal = self._stored(content)
         elif isinstance(content, Inline):
             literal = _nested([_spelt(each) for each in content.elements], kind.shape)
         else:
-            literal = str(content.source)
+            parts = content.parts or [str(content.source)]
+            literal = "".join(
+                each if isinstance(each, str) else self._stored(each) for each in parts
+            )
         return f"{self._type(kind)}({literal})"
+
+    def _stored(self, blob: Stored) -> str:
+        path = f'{self._type(Type("string"))}("{blob.file}")'
+        offset = f"{self._type(Type('uint64'))}({self.offsets.get(blob, blob.offset)})"
+        return f"BLOBFILE(path = {path}, offset = {offset})"
 
     def _type(self, kind: Type) -> str:
         if kind.source:

@@ -157,3 +157,48 @@ def test_a_split_clears_the_notch_and_keeps_the_numbers(tmp_path, functions, res
     assert_same_results(interpret(source, steps), interpret(output, steps), axis)
     text = (output / "model.mil").read_text()
     assert ("tensor<string, []>(" in text) != ("= string(" in text)
+
+
+def split_text(tmp_path, text, weights):
+    source, output = tmp_path / "a.mlmodelc", tmp_path / "b.mlmodelc"
+    (source / "weights").mkdir(parents=True)
+    (source / "model.mil").write_text(text)
+    (source / "weights" / "weight.bin").write_bytes(weights.data)
+    assert not split(source, output).fails
+    return (output / "model.mil").read_text(), (output / "weights" / "weight.bin").read_bytes()
+
+
+def test_blobs_inside_lists_move_with_the_rest(tmp_path):
+    weights, kind = Weights(), f"list<{tensor((8,))}, 2>"
+    weight, (a, b, c) = weights.add((4096, 2048)), (weights.add((8,)) for _ in range(3))
+    lines = [
+        const("w", (4096, 2048), weight),
+        define("y", (1, 4096), "linear(weight = w, x = x)"),
+        f"{kind} both = const()[val = {kind}([{a}, {b}])];",
+    ]
+    extra = f'[extra = dict<string, {tensor((8,))}>({{{{"BLOBFILE(", {c}}}}})] '
+    old = program(function(f"{tensor((1, 2048))} x", lines, attributes=extra))
+
+    def small_blobs(text, data):
+        offsets = map(int, re.findall(r"\[8\]>\(BLOBFILE.*?uint64\((\d+)", text))
+        return [(data[at : at + 16], data[at + 64 : at + 80]) for at in offsets]
+
+    before = small_blobs(old, weights.data)
+    assert len(before) == 3 and small_blobs(*split_text(tmp_path, old, weights)) == before
+
+
+def test_comments_are_kept(tmp_path):
+    weights = Weights()
+    lines = [
+        "// 3 above the weight",
+        const("w", (4096, 2048), weights.add((4096, 2048))) + " // 4 after the weight",
+        '// 5 it\'s "the" layer;',
+        define("h", (1, 4096), "linear(weight = w, x = x // 6 inside\n)") + " // 7 after the layer",
+        define("y", (1, 4096), "relu(x = h)", ', url = string("a://b")') + " // 8 untouched",
+        "// 9 last in the block",
+    ]
+    body = function(f"{tensor((1, 2048))} x", lines)
+    old = "// 1 licence\n" + program("// 2 the function\n", body) + "\n// 10 the end\n"
+    new, _ = split_text(tmp_path, old, weights)
+    assert re.findall("// .*", new) == re.findall("// .*", old)
+    assert re.search(r"concat\(.*; // 7 .*\n.*relu\(.*a://b.*; // 8", new)

@@ -1,0 +1,83 @@
+"""Follows the constants that are no sized layer's weights, in case they are weights all the same.
+
+A loop may carry a weight, or an index may choose it from a stack. An embedding table is read in the
+same way, but what is taken from it is small, or goes to a layer that has weights of its own.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from math import prod
+from typing import NamedTuple
+
+from tdtools.models.coreml import constants
+from tdtools.models.coreml.constants import BROADCASTING, Constant
+from tdtools.models.coreml.mil import FLEXIBLE, Argument, MilBlock, Operation, Variable
+from tdtools.models.coreml.shapes import KEEPING, RESHAPING, Shapes
+
+# The operations that multiply by no matrix, and whose results are no weights.
+_WEIGHTLESS = re.compile(
+    r"(greater|less|logical_|reduce_|resize|upsample_)\w*|(not_)?equal|\w+_(pool|state)|floor_div|"
+    r"mod|resample|shape|softmax|topk"
+)
+# Those whose results may still be the weights that they were given. Any other may be a layer.
+_PASSING = re.compile(
+    r"(const|gather|list_|scatter|slice_)\w*|concat|cond|pad|split|stack|tile|transpose|while_loop|"
+    + "|".join({*BROADCASTING, *KEEPING, *RESHAPING} - {"linear", "scaled_dot_product_attention"})
+)
+_ANY_SIZE = 1 << 62
+
+
+class Stray(NamedTuple):
+    """At most `size` elements of a constant. It `is_direct` if it is the constant itself."""
+
+    constant: Constant
+    size: int
+    is_direct: bool
+
+
+class Strays:
+    """The largest constant that each variable of a function may hold a part of."""
+
+    def __init__(self, known: Mapping[str, Constant], shapes: Shapes) -> None:
+        self._known = known
+        self._shapes = shapes
+        self._held: dict[str, Stray] = {}
+
+    def enter(self, op: Operation, block: MilBlock) -> None:
+        """Pass a loop's variables to one of its blocks."""
+        for variable, argument in zip(block.inputs, op.arguments("loop_vars"), strict=False):
+            self._pass(self._largest([argument]), op, [variable])
+
+    def follow(self, op: Operation) -> Stray | None:
+        """Pass constants through an operation, or return the largest that it may multiply by."""
+        if _WEIGHTLESS.fullmatch(op.type):
+            return None
+        arguments = [each for key in op.inputs if key != "attn_mask" for each in op.arguments(key)]
+        results = [name for block in op.blocks for name in block.outputs]
+        stray = self._largest([*arguments, *op.attributes.values(), *results])
+        if not _PASSING.fullmatch(op.type):
+            return stray
+        self._pass(stray, op, op.outputs)
+        return None
+
+    def _pass(self, stray: Stray | None, op: Operation, variables: Iterable[Variable]) -> None:
+        if not stray:
+            return
+        for name, kind in variables:
+            shape = self._shapes.smallest[name]
+            if op.type == "gather":  # more indices only take more parts of the same size
+                shape = tuple(max(size, 1) for size in shape)
+            room = prod(shape) if kind.element and FLEXIBLE not in shape else _ANY_SIZE
+            self._held[name] = Stray(stray.constant, min(stray.size, room), False)
+
+    def _largest(self, arguments: Iterable[Argument]) -> Stray | None:
+        strays = filter(None, map(self._stray, arguments))
+        return max(strays, key=lambda each: each.size, default=None)
+
+    def _stray(self, argument: Argument) -> Stray | None:
+        if not (constant := constants.constant_of(argument, self._known)):
+            return self._held.get(str(argument))
+        value = constants.bulk_of(constant).value
+        is_list = not constant.shape and not value.type.element and value.blobs
+        size = _ANY_SIZE if is_list else prod(constant.shape)
+        return Stray(constant, size, True) if size > 1 else None
