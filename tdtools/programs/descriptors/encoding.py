@@ -7,8 +7,9 @@ from tdtools.programs.descriptors.framing import largest_task
 from tdtools.programs.descriptors.generations import Schema
 from tdtools.programs.descriptors.packets import SLOT_LSB, Write
 from tdtools.programs.registers.fields import HEAD_BITS, SLOT, WORD_BYTES, FieldRef, Word
+from tdtools.programs.registers.vocabulary import Given, fields_named, number_for
 
-FieldValues = Mapping[str, int | str]
+FieldValues = Mapping[str, Given]
 
 _ODD_BITS = 1 << 30 | 3 << 21
 _SLOT_BITS = SLOT.mask << SLOT_LSB
@@ -18,13 +19,13 @@ def encode_task(schema: Schema, values: FieldValues) -> bytes:
     """Return a task that writes the named values' registers, with blocks in the order named."""
     by_word: dict[Word, dict[FieldRef, int]] = {}
     for name, given in values.items():
-        value = schema.find(name)
-        if value is None:
-            raise BuildError(schema.no_such_name(name))
-        try:
-            by_word.setdefault(value.word, {})[value] = value.field.number(given)
-        except BuildError as error:
-            raise BuildError(f"{name}: {error}") from None
+        for value in fields_named(schema, name):
+            try:
+                number = number_for(value.field, given)
+            except BuildError as error:
+                raise BuildError(f"{name}: {error}") from None
+            if by_word.setdefault(value.word, {}).setdefault(value, number) != number:
+                raise BuildError(f"{value.name} is given two values")
     bases = {word: _block_base(schema, word) for word in by_word if not word.in_header}
     order = list(dict.fromkeys(bases.values()))
     written = sorted(bases, key=lambda word: (order.index(bases[word]), word.address))
@@ -38,9 +39,8 @@ def _block_base(schema: Schema, word: Word) -> int:
     return max((b.base for b in schema.blocks.values() if b.base <= word.address), default=0)
 
 
-def _word(word: Word, values: Mapping[FieldRef, int]) -> bytes:
-    fields = {value.field.name: number for value, number in values.items() if not value.in_head}
-    return word.register.struct.build(fields)
+def _word(word: Word, values: Mapping[FieldRef, int]) -> int:
+    return word.register.encode({ref.field: n for ref, n in values.items() if not ref.in_head})
 
 
 def _write(schema: Schema, word: Word, values: Mapping[FieldRef, int]) -> Write:
@@ -52,7 +52,7 @@ def _write(schema: Schema, word: Word, values: Mapping[FieldRef, int]) -> Write:
         raise BuildError(f"{word.name}: {odd_bits:#x} is not within a packet head's spare bits")
     if word.address not in schema.packets.addresses:
         raise BuildError(f"{word.name}: no packet of {schema.target} can reach this address")
-    return Write(word.address, int.from_bytes(_word(word, values), "little"), slot, odd_bits)
+    return Write(word.address, _word(word, values), slot, odd_bits)
 
 
 def _header(schema: Schema, by_word: dict[Word, dict[FieldRef, int]], packet_words: int) -> bytes:
@@ -61,8 +61,9 @@ def _header(schema: Schema, by_word: dict[Word, dict[FieldRef, int]], packet_wor
         raise BuildError("a header word is in no packet, so it has no slot or head bits")
     switch = schema.values["header.dependency_enable"]
     optional = schema.header[-1]
-    extended = words[switch.word].setdefault(switch, int(optional in by_word))
-    if not extended:
+    if switch.word.whole not in words[switch.word]:
+        words[switch.word].setdefault(switch, int(optional in by_word))
+    if not switch.read(_word(switch.word, words[switch.word])):
         if optional in by_word:
             raise BuildError(f"{optional.name} needs header.dependency_enable to be 1")
         del words[optional]
@@ -71,6 +72,7 @@ def _header(schema: Schema, by_word: dict[Word, dict[FieldRef, int]], packet_wor
     largest = size_field.field.values[-1] if size_field else largest_task(schema)
     if size > largest:
         raise BuildError(f"a task of {size} words is too long: {schema.target} allows {largest}")
+    raw = {word: _word(word, values) for word, values in words.items()}
     if size_field:
-        words[size_field.word][size_field] = size
-    return b"".join(_word(word, values) for word, values in words.items())
+        raw[size_field.word] = size_field.replace(raw[size_field.word], size)
+    return b"".join(word.to_bytes(WORD_BYTES, "little") for word in raw.values())

@@ -29,9 +29,10 @@ from tdtools.programs.registers.fields import (
     FieldRef,
 )
 from tdtools.programs.registers.maps import INDEX_RANGE, expand_range
+from tdtools.programs.registers.vocabulary import Given, fields_named, number_for
 from tdtools.programs.selection import tasks_in
 
-Assignments = Mapping[str, int | float | str]
+Assignments = Mapping[str, Given]
 
 _FRAMING = tuple(
     f"header.{name}" for name in ("task_size", "next_size", "next_pointer", "dependency_enable")
@@ -145,7 +146,7 @@ def _edits(program: Program, index: int, values: Assignments) -> Iterator[Edit]:
         raise UsageError(f"{program.path}: there is no task {index!r}; the last is {last}")
     descriptor = descriptor_of(program.tasks[index])
     for name, given in values.items():
-        for ref in _refs(program.schema, name):
+        for ref in fields_named(program.schema, name):
             before = descriptor.read(ref)
             if ref.word not in descriptor.layout.positions:
                 raise BuildError(
@@ -154,68 +155,10 @@ def _edits(program: Program, index: int, values: Assignments) -> Iterator[Edit]:
                 )
             if before is None or ref.field is HEAD_BITS:
                 raise BuildError(f"{ref.name} would change the kind of a packet in task {index}")
-            after = _number(ref.field, given)
+            after = number_for(ref.field, given)
             if ref.name in _FRAMING and after != before:
                 raise BuildError(f"{ref.name} is part of the framing, which cannot be changed")
             yield Edit(index, ref.name, before, after)
-
-
-def _refs(schema: Schema, name: str) -> list[FieldRef]:
-    """Return the fields that a name stands for. It may have a range, and leave out its block."""
-    if match := INDEX_RANGE.fullmatch(name):
-        if int(match[2]) > int(match[3]):
-            raise BuildError(f"{name}: give the lower index first")
-        return [ref for element in expand_range(name) for ref in _refs(schema, element)]
-    found = _matches(schema, name)
-    if len(found) > 1:
-        raise BuildError(f"{name} is ambiguous; write {' or '.join(ref.name for ref in found)}")
-    if found:
-        return found
-    array = name.partition("[")[0]
-    if elements := _matches(schema, f"{array}[0]"):
-        last = elements[0].word.register.count - 1
-        raise BuildError(f"{name}: give an index or a range of them, within {array}[0-{last}]")
-    raise BuildError(schema.no_such_name(name))
-
-
-def _matches(schema: Schema, name: str) -> list[FieldRef]:
-    if ref := schema.find(name):
-        return [ref]
-    blocks = dict.fromkeys(["header", *schema.blocks])
-    return [ref for block in blocks if (ref := schema.find(f"{block}.{name}"))]
-
-
-def _number(field: Field, given: int | float | str) -> int:
-    """Return the number that a field holds for a value, or for text as a user types it."""
-    if isinstance(given, str) and given not in field.enum:
-        given = _parse_number(field, given)
-    if not isinstance(given, float):
-        return field.number(given)
-    if field.unit not in FLOAT_FORMATS:
-        raise BuildError(f"{field.name} holds an integer, not {given}")
-    with suppress(OverflowError):
-        data = struct.pack(FLOAT_FORMATS[field.unit], given)
-        if not given or struct.unpack(FLOAT_FORMATS[field.unit], data) != (0,):
-            return field.number(int.from_bytes(data, "little"))
-    raise BuildError(f"{given} does not fit {field.name}, which holds an {field.unit} number")
-
-
-def _parse_number(field: Field, text: str) -> int | float | str:
-    is_float = field.unit in FLOAT_FORMATS
-    if is_float and text.isdecimal() and text.strip("0"):
-        raise BuildError(f"{field.name} is a float: write {text}.0, or give its bits in hex")
-    if not (is_float and text.startswith("-")):
-        with suppress(ValueError):
-            return int(text, 0)
-    if is_float:
-        try:
-            number = float(text)
-        except ValueError:
-            raise BuildError(f"{field.name} must be a number such as 0.5, not {text!r}") from None
-        if math.isinf(number) and "inf" not in text.lower():
-            raise BuildError(f"{text} does not fit {field.name}")
-        return number
-    return text
 
 
 def _edited_words(program: Program, edits: Iterable[Edit]) -> dict[int, int]:
@@ -223,7 +166,7 @@ def _edited_words(program: Program, edits: Iterable[Edit]) -> dict[int, int]:
     words: dict[int, int] = {}
     for edit in edits:
         task = program.tasks[edit.task]
-        position, mask, bits = _encode(task, _refs(program.schema, edit.name)[0], edit.after)
+        position, mask, bits = _encode(task, fields_named(program.schema, edit.name)[0], edit.after)
         offset = task.offset + position * WORD_BYTES
         words[offset] = words.get(offset, descriptor_of(task).words[position]) & ~mask | bits
     return words
@@ -236,8 +179,7 @@ def _encode(task: Task, ref: FieldRef, number: int) -> tuple[int, int, int]:
     if ref.field is SLOT:
         head = max(start for start, _ in layout.packets() if start < position)
         return head, SLOT.mask << SLOT_LSB, number << SLOT_LSB
-    word = int.from_bytes(ref.word.register.struct.build({ref.field.name: number}), "little")
-    return position, ref.field.mask, word & ref.field.mask
+    return position, ref.field.mask, ref.word.register.encode({ref.field: number}) & ref.field.mask
 
 
 def _check_result(original: Program, edited: Program, edits: Iterable[Edit]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -30,7 +31,10 @@ def bit_mask(lsb: int, width: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """Some bits of a register. Its value is those bits times `scale`."""
+    """Some bits of a register. Its value is those bits times `scale`.
+
+    A view is a further name for bits that other fields have. It is read and set, but not listed.
+    """
 
     name: str
     mask: int
@@ -42,6 +46,7 @@ class Field:
     description: str = ""
     positional: bool | Literal["common part"] = False
     aliases: tuple[str, ...] = ()
+    view: bool = False
 
     @property
     def lsb(self) -> int:
@@ -64,6 +69,11 @@ class Field:
     def label(self, value: int) -> str | None:
         """Return the name of an enum value, or None if it has none."""
         return self._labels.get(value)
+
+    def as_float(self, value: int) -> float | None:
+        """Return the number that these bits are in a floating-point field, or None in any other."""
+        code = FLOAT_FORMATS.get(self.unit)
+        return struct.unpack_from(code, value.to_bytes(WORD_BYTES, "little"))[0] if code else None
 
     @cached_property
     def _labels(self) -> dict[int, str]:
@@ -103,6 +113,7 @@ class Register:
     stride: int = WORD_BYTES
     default_word: int | None = None
     reserved: bool = False
+    views: tuple[Field, ...] = ()
 
     @property
     def full_name(self) -> str:
@@ -152,6 +163,8 @@ class Register:
         The struct takes tens of microseconds per word, and ids and addresses never repeat. But a
         field's value is the sum of what its bytes give on their own, and bytes do repeat.
         """
+        if field.view:
+            return lambda word: (word & field.mask) >> field.lsb
         masks = [mask for lsb in range(0, WORD_BITS, 8) if (mask := field.mask & 0xFF << lsb)]
         parse, name = self._parse, field.name
 
@@ -163,8 +176,22 @@ class Register:
 
         return read
 
+    def encode(self, values: Mapping[Field, int]) -> int:
+        """Return the word with these values. Other fields take their default, or else 0."""
+        plain = {field.name: number for field, number in values.items() if not field.view}
+        word = int.from_bytes(self.struct.build(plain), "little")
+        for field, number in values.items():
+            word = word & ~field.mask | number << field.lsb if field.view else word
+        if any(self.reader(field)(word) != number for field, number in values.items()):
+            names = ", ".join(field.name for field in values)
+            raise BuildError(f"{self.full_name}: {names} give the same bits different values")
+        return word
+
     def default(self, field: Field) -> int | None:
         """Return what `field` holds in a task that does not write this register, or None."""
+        if field.view:
+            defaults = [self.default(each) for each in self.fields if each.mask & field.mask]
+            return None if None in defaults else self.reader(field)(self.encode({}))
         if field.default is None and self.default_word is not None:
             return self.reader(field)(self.default_word)
         return field.default
@@ -223,6 +250,15 @@ class Word:
     @cached_property
     def fields(self) -> tuple[FieldRef, ...]:
         return tuple(FieldRef(self.qualify(f.name), self, f) for f in self.register.fields)
+
+    @cached_property
+    def views(self) -> tuple[FieldRef, ...]:
+        return tuple(FieldRef(self.qualify(f.name), self, f) for f in self.register.views)
+
+    @cached_property
+    def whole(self) -> FieldRef:
+        """All 32 bits, under the register's name."""
+        return FieldRef(self.name, self, Field(self.register.name, WORD_MASK, view=True))
 
     @cached_property
     def slot_fields(self) -> tuple[tuple[FieldRef, FieldRef], ...]:
@@ -289,3 +325,8 @@ class FieldRef:
     def read(self) -> Callable[[int], int]:
         """The function from the register's word to this value."""
         return self.word.register.reader(self.field)
+
+    def replace(self, word: int, number: int) -> int:
+        """Return the register's word with another number in this field."""
+        mask = self.field.mask
+        return word & ~mask | self.word.register.encode({self.field: number}) & mask

@@ -62,6 +62,7 @@ FIELD_KEYS = {
     "description": str,
     "positional": _described(bool | Literal["common part"], 'true, false or "common part"'),
     "aliases": _NAMES,
+    "view": bool,
     "also_unnamed": bool,  # version 1 allows it, and it has no effect
 }
 

@@ -78,7 +78,7 @@ class RegisterMap:
         return word
 
     def find(self, name: str) -> FieldRef | None:
-        """Return the field, alias, unnamed bits, slot or unknown word of that name, or None."""
+        """Return the field, register, unnamed bits, slot or unknown word of that full name."""
         if value := self.values.get(name) or self._other_values.get(name):
             return value
         if match := _UNKNOWN_NAME.match(name):
@@ -110,7 +110,8 @@ class RegisterMap:
     @cached_property
     def _other_values(self) -> dict[str, FieldRef]:
         aliases = {alias: value for value in self.values.values() for alias in value.aliases}
-        return aliases | {value.name: value for word in self.words for value in word.extras}
+        others = (value for word in self.words for value in (word.whole, *word.views, *word.extras))
+        return {value.name: value for value in others} | aliases
 
 
 def name_matcher(patterns: Iterable[str]) -> Callable[[str], bool]:

@@ -44,6 +44,11 @@ class BlockDraft:
     user_registers: set[str] = field(default_factory=set)  # those that a user's file places
     user_fields: dict[str, TomlTable] = field(default_factory=dict)  # the settings that it gives
 
+    def current_name(self, name: str) -> str:
+        """Return the name of the field that has this alias, or else the name itself."""
+        renamed = (key for key, entry in self.fields.items() if name in entry.get("aliases", ()))
+        return name if name in self.fields else next(renamed, name)
+
 
 @dataclass
 class Draft:
@@ -93,13 +98,13 @@ def parse_bits(bits: str) -> int:
 def _lay_block(block: BlockDraft, table: TomlTable, where: str, by_user: bool) -> None:
     settings, entries = split_table(table, "evidence")
     for name in settings.pop("remove", ()):
-        _remove(block, name, f"{where}.remove")
+        _remove(block, block.current_name(name), f"{where}.remove")
     evidence = settings.pop("evidence", {})
     block.settings |= settings
     for name, entry in entries.items():
         _lay_entry(block, name, entry, f"{where}.{name}", by_user)
     for level, names in evidence.items():
-        for name in names:
+        for name in map(block.current_name, names):
             if name not in block.fields:
                 hint = did_you_mean(name, block.fields)
                 raise SchemaError(f"{where}.evidence.{level}: there is no field {name}{hint}")
@@ -125,6 +130,7 @@ def _lay_entry(block: BlockDraft, name: str, table: TomlTable, where: str, by_us
     placement = {k: settings.pop(k) for k in (*_PLACEMENT_KEYS, "default_word") if k in settings}
     is_new = name not in block.registers
     if is_new and "at" not in placement:
+        name = block.current_name(name)
         if name not in block.fields or placement or fields:
             hint = did_you_mean(name, block.fields | block.registers)
             raise SchemaError(f'{where}: a new register needs "at"{hint}')
@@ -144,6 +150,7 @@ def _lay_entry(block: BlockDraft, name: str, table: TomlTable, where: str, by_us
 def _lay_field(
     block: BlockDraft, name: str, register: str, settings: TomlTable, where: str, by_user: bool
 ) -> None:
+    name = name if "bits" in settings else block.current_name(name)
     before = block.fields.get(name, {})
     after = before | settings | {"register": register}
     if "bits" not in after:
@@ -203,7 +210,9 @@ def _register(block: RegisterBlock, name: str, draft: BlockDraft) -> Register:
     ]
     fields.sort(key=lambda field: field.lsb)
     placement = _known(draft.registers[name])
-    return Register(block.name, name, block.base + placement.pop("at"), tuple(fields), **placement)
+    address = block.base + placement.pop("at")
+    listed, views = (tuple(f for f in fields if f.view == is_view) for is_view in (False, True))
+    return Register(block.name, name, address, listed, views=views, **placement)
 
 
 def _field(name: str, entry: TomlTable, by_user: TomlTable, block: str) -> Field:
@@ -218,6 +227,7 @@ def _field(name: str, entry: TomlTable, by_user: TomlTable, block: str) -> Field
             cause = f"the unit {field.unit} needs {width} bits and no scale"
             raise SchemaError(f"{block}.{name}: {cause}")
     if "bits" in by_user:  # shipped values that do not fit the user's bits are dropped
+        field = replace(field, view=by_user.get("view", False))
         if "enum" not in by_user:
             field = replace(field, enum={k: v for k, v in field.enum.items() if v in field.values})
         if "default" not in by_user and (field.default or 0) not in field.values:

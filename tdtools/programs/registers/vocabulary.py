@@ -1,0 +1,77 @@
+"""The names and values that users write, the same for `set`, `build_task` and `task[…]`."""
+
+import math
+import re
+import struct
+from contextlib import suppress
+from functools import lru_cache
+
+from tdtools.errors import BuildError
+from tdtools.programs.registers.fields import FLOAT_FORMATS, Field, FieldRef
+from tdtools.programs.registers.maps import INDEX_RANGE, RegisterMap, expand_range
+
+# An integer, an enum's name, a float for a float field, or any of them as text.
+Given = int | float | str
+
+_PREFIXED_INTEGER = re.compile(r"0[xob]", re.IGNORECASE)
+
+
+@lru_cache(1 << 12)
+def fields_named(schema: RegisterMap, name: str) -> tuple[FieldRef, ...]:
+    """Return the field or whole register that a name stands for, or those of a range of lanes.
+
+    The name may leave out its block. Raises BuildError.
+    """
+    if match := INDEX_RANGE.fullmatch(name):
+        if int(match[2]) > int(match[3]):
+            raise BuildError(f"{name}: give the lower index first")
+        return tuple(ref for element in expand_range(name) for ref in fields_named(schema, element))
+    found = _matches(schema, name)
+    if len(found) > 1:
+        raise BuildError(f"{name} is ambiguous; write {' or '.join(ref.name for ref in found)}")
+    if found:
+        return found
+    array = name.partition("[")[0]
+    if elements := _matches(schema, f"{array}[0]"):
+        last = elements[0].word.register.count - 1
+        raise BuildError(f"{name}: give an index or a range of them, within {array}[0-{last}]")
+    raise BuildError(schema.no_such_name(name))
+
+
+def _matches(schema: RegisterMap, name: str) -> tuple[FieldRef, ...]:
+    if ref := schema.find(name):
+        return (ref,)
+    found = [ref for block in schema.blocks if (ref := schema.find(f"{block}.{name}"))]
+    # A field outranks a register of the same name in another block.
+    return tuple([ref for ref in found if ref is not ref.word.whole] or found)
+
+
+def number_for(field: Field, given: Given) -> int:
+    """Return the number that a field holds for a value. Raises BuildError unless it fits."""
+    if isinstance(given, str) and given not in field.enum:
+        given = _parse(field, given.strip())
+    if not isinstance(given, float):
+        return field.number(given)
+    if field.unit not in FLOAT_FORMATS:
+        raise BuildError(f"{field.name} holds an integer, not {given}")
+    with suppress(OverflowError):
+        bits = int.from_bytes(struct.pack(FLOAT_FORMATS[field.unit], given), "little")
+        if not given or field.as_float(bits):
+            return field.number(bits)
+    raise BuildError(f"{given} does not fit {field.name}, which holds an {field.unit} number")
+
+
+def _parse(field: Field, text: str) -> Given:
+    if field.unit not in FLOAT_FORMATS or _PREFIXED_INTEGER.match(text):
+        with suppress(ValueError):
+            return int(text, 0)
+        return next((name for name in field.enum if name.lower() == text.lower()), text)
+    if text.isdecimal() and text.strip("0"):
+        raise BuildError(f"{field.name} is a float: write {text}.0, or give its bits in hex")
+    try:
+        number = float(text)
+    except ValueError:
+        raise BuildError(f"{field.name} must be a number such as 0.5, not {text!r}") from None
+    if math.isinf(number) and "inf" not in text.lower():
+        raise BuildError(f"{text} does not fit {field.name}")
+    return number
