@@ -18,6 +18,7 @@ from .programs.diff.compare import Diff as Diff
 from .programs.diff.compare import diff as diff
 from .programs.edit.patch import patch as patch
 from .programs.flow.trace import Access as Access
+from .programs.lanes import Lane as Lane
 from .programs.layers import suggest_split as suggest_split
 from .programs.lint.engine import lint as lint
 from .programs.lint.rule import Finding as Finding
@@ -26,7 +27,6 @@ from .programs.lint.rule import Rule as Rule
 from .programs.lint.rule import rule as rule
 from .programs.load import load as load
 from .programs.load import strip as strip
-from .programs.operations import Lane as Lane
 from .programs.program import IncompleteError as IncompleteError
 from .programs.program import Procedure as Procedure
 from .programs.program import Program as Program

@@ -10,7 +10,7 @@ from tdtools.programs.containers.hwx.write import WEIGHT_SLOT, StreamPlan, write
 from tdtools.programs.descriptors.encoding import FieldValues, encode_task
 from tdtools.programs.descriptors.framing import TaskSection
 from tdtools.programs.descriptors.generations import Schema, schema
-from tdtools.programs.operations import active_lanes, lane_span, weight_source
+from tdtools.programs.lanes import active_lanes, lane_span, weight_source
 
 Tasks = Sequence[FieldValues | bytes]
 

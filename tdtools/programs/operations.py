@@ -1,18 +1,14 @@
-"""What a task does in a user's words, and which weights it streams."""
+"""What a task does, in a user's words."""
 
-import struct
-from collections.abc import Callable
-from functools import lru_cache
+from math import isclose, prod
 from typing import NamedTuple
 
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
-from tdtools.programs.descriptors.packets import Layout
 
 UNKNOWN_OPERATION = "unknown"
 LOOK_UP_TABLE = "look-up table"
 
 _AXES = ("channels", "depth", "height", "width")
-_FLOAT_CODES = {"fp16": "<e", "fp32": "<f"}
 
 _SIZES = {side: tuple(f"common.{side}_{axis}" for axis in _AXES) for side in ("in", "out")}
 
@@ -20,7 +16,10 @@ SIZE_FIELDS = (*_SIZES["in"], *_SIZES["out"])
 UPSAMPLE_FIELDS = ("common.upsample_x", "common.upsample_y")
 SHAPE_FIELDS = (*SIZE_FIELDS, *UPSAMPLE_FIELDS, "common.task_type")
 _OPERATION_FIELDS = (
+    *SIZE_FIELDS,
     "common.task_type",
+    "common.num_groups",
+    "common.unicast_enable",
     "common.kernel_width",
     "common.kernel_height",
     "ne.op_mode",
@@ -33,6 +32,7 @@ _OPERATION_FIELDS = (
     "pe.pool_mode",
     "pe.operation",
     "pe.condition",
+    "pe.first_source",
     "pe.second_source",
     "pe.post_function",
     "pe.bias",
@@ -40,14 +40,6 @@ _OPERATION_FIELDS = (
     "pe.pre_scale",
     "pe.final_scale",
 )
-
-
-class Lane(NamedTuple):
-    """One core's weight transfer, in bytes. `base` counts from the task's weight location."""
-
-    core: int
-    base: int
-    size: int
 
 
 class Shape(NamedTuple):
@@ -80,7 +72,7 @@ class Signature(NamedTuple):
         return f"{text}, {self.groups} groups" if (self.groups or 1) > 1 else text
 
 
-@depends_on([*SHAPE_FIELDS, *_OPERATION_FIELDS, "common.num_groups"])
+@depends_on([*SHAPE_FIELDS, *_OPERATION_FIELDS])
 def signature_of(task: Descriptor) -> Signature:
     """Return what a task does."""
     groups = task.get("common.num_groups")
@@ -89,11 +81,18 @@ def signature_of(task: Descriptor) -> Signature:
 
 def task_shapes(task: Descriptor) -> tuple[Shape, Shape]:
     """Return the shapes that go in and come out, after any upsampling or reduction."""
+    source = _shape(task, "in")
+    if reduces(task):  # whatever its output's registers say
+        return source, Shape(source.channels, 1, 1, 1)
     channels, depth, height, width = _shape(task, "out")
     height = height and height * (task.get("common.upsample_y") or 1)
     width = width and width * (task.get("common.upsample_x") or 1)
-    reduces = (task.label("common.task_type") or "").startswith("reduce")
-    return _shape(task, "in"), Shape(channels, depth, height, 1 if reduces else width)
+    return source, Shape(channels, depth, height, width)
+
+
+def reduces(task: Descriptor) -> bool:
+    """Return whether a task collapses its depth, height and width."""
+    return (task.label("common.task_type") or "").startswith("reduce")
 
 
 def upsamples(task: Descriptor) -> bool:
@@ -121,14 +120,10 @@ def _option(task: Descriptor, name: str) -> str | None:
 
 def _float(task: Descriptor, name: str, neutral: float) -> float:
     """Return a floating-point field's value, or `neutral` if it is not written."""
-    value, bits = task.layout.schema.find(name), task.get(name)
-    code = value and _FLOAT_CODES.get(value.field.unit)
-    if bits is None or not code:
-        return neutral
-    return float(struct.unpack_from(code, bits.to_bytes(8, "little"))[0])
+    number = task.get_float(name)
+    return neutral if number is None else number
 
 
-@depends_on(_OPERATION_FIELDS)
 def _operation(task: Descriptor) -> tuple[str, str | None]:
     """Return the operator, and the activation that is fused with it."""
     has_types = "common.task_type" in task.layout.schema.values
@@ -138,12 +133,16 @@ def _operation(task: Descriptor) -> tuple[str, str | None]:
     if kind == "ne":
         return _core_operation(task)
     activation = _option(task, "pe.post_function")
-    if kind.startswith(("pool", "reduce")):
-        mode, noun = _option(task, "pe.pool_mode"), kind.partition("_")[0]
-        return f"{mode} {noun}" if mode else noun, activation
-    if kind.startswith(("elementwise", "gain_offset")):
-        steps = _unary_steps(task) if kind == "elementwise_unary" else _binary_steps(task)
-        return f"elementwise {' + '.join(steps)}".rstrip(), activation
+    if kind == "pool":
+        return f"{_enum_name(task, 'pe.pool_mode')} pool" if task.get(
+            "pe.pool_mode"
+        ) else kind, activation
+    if reduces(task):
+        return _reduction(task), activation
+    if kind == "gain_offset":
+        return " + ".join(["gain and offset", *_finishing_steps(task, _scale(task))]), activation
+    if kind.startswith("elementwise"):
+        return f"elementwise {' + '.join(_steps(task) or ['copy'])}", activation
     return kind, None
 
 
@@ -152,37 +151,54 @@ def _core_operation(task: Descriptor) -> tuple[str, str | None]:
     if mode == "bypass":
         return f"{activation} activation" if activation else "copy", None
     if mode == "conv" and task.label("ne.kernel_mode") == "kernel":
-        mode += f" {task.get('common.kernel_height')}x{task.get('common.kernel_width')}"
+        kind = "grouped " if (task.get("common.num_groups") or 1) > 1 else ""
+        kind = "depthwise " if task.get("common.unicast_enable") else kind
+        mode = f"{kind}conv {task.get('common.kernel_height')}x{task.get('common.kernel_width')}"
     elif mode == "conv":
         mode = "unity conv"
+    elif mode == "max" and task.get("common.unicast_enable"):
+        mode = "channel max"
     return (mode, activation) if mode else (UNKNOWN_OPERATION, None)
 
 
-def _unary_steps(task: Descriptor) -> list[str]:
-    """Return what is done to a lone source. Its operation is add, but there is nothing to add."""
-    operation = _enum_name(task, "pe.operation")
-    steps = [] if operation in (None, "add") else [str(operation)]
-    return steps + _finishing_steps(task, _float(task, "pe.scale", 1)) or ["copy"]
+def _reduction(task: Descriptor) -> str:
+    """Return a reduction in words. A sum that is divided by its count is a mean."""
+    mode, steps = _enum_name(task, "pe.pool_mode"), _steps(task)
+    count = prod(size or 0 for size in _shape(task, "in")[1:])
+    final_scale = _float(task, "pe.final_scale", 1)
+    # Apple's compiler rounds some of these reciprocals to fp16.
+    if mode == "sum" and count > 1 and isclose(final_scale * count, 1, rel_tol=1e-3):
+        mode, final_scale = "mean", 1
+    text = f"{mode} reduce" if mode else "reduce"
+    text += f" of {' + '.join(steps)}" if steps else ""
+    return text if final_scale == 1 else f"{text}, scaled"
 
 
-def _binary_steps(task: Descriptor) -> list[str]:
-    """Return how two sources are combined. Subtracting and averaging are kinds of add."""
-    operation = _enum_name(task, "pe.operation")
-    if operation is None:
-        return []
-    scale, pre_scale = _float(task, "pe.scale", 1), _float(task, "pe.pre_scale", 1)
-    negated = task.label("pe.second_source") == "negated_src2"
-    if operation == "add" and (pre_scale, negated) in ((-1, False), (1, True)):
-        operation = "sub"
-    elif pre_scale != 1 or negated:
+def _steps(task: Descriptor) -> list[str]:
+    """Return what the pe block does to each element. Subtracting and averaging are kinds of add."""
+    operation, scale = _enum_name(task, "pe.operation"), _float(task, "pe.scale", 1)
+    first = _float(task, "pe.pre_scale", 1) * (-1 if task.get("pe.first_source") else 1)
+    second = -1 if task.label("pe.second_source") == "negated_src2" else 1
+    if (task.label("common.task_type") or "").endswith("unary"):
+        if operation in (None, "add"):  # there is nothing to add
+            return _finishing_steps(task, _scale(task))
+        operation = "squares" if operation == "sum_square" else operation
+        operation = operation if first == 1 else f"weighted {operation}"
+    elif operation in ("add", "sum_square") and {first, second} == {1, -1}:
+        operation = "sub" if operation == "add" else "squared differences"
+    elif operation and (first, second) != (1, 1):
         operation = f"weighted {operation}"
     elif operation == "add" and scale == 0.5:
         operation, scale = "average", 1
-    return [operation, *_finishing_steps(task, scale)]
+    return [operation or "operation", *_finishing_steps(task, scale)]
+
+
+def _scale(task: Descriptor) -> float:
+    return _float(task, "pe.scale", 1) * _float(task, "pe.pre_scale", 1)
 
 
 def _finishing_steps(task: Descriptor, scale: float) -> list[str]:
-    scale *= _float(task, "pe.final_scale", 1)
+    scale *= 1 if reduces(task) else _float(task, "pe.final_scale", 1)
     steps = (
         _option(task, "pe.condition"),
         {1.0: None, -1.0: "negate"}.get(scale, "scale"),
@@ -191,7 +207,6 @@ def _finishing_steps(task: Descriptor, scale: float) -> list[str]:
     return [step for step in steps if step]
 
 
-@depends_on(_OPERATION_FIELDS)
 def _weight_format(task: Descriptor) -> str:
     has_no_kernel = task.label("ne.op_mode") == "bypass" or task.label("ne.kernel_mode") == "unity"
     if has_no_kernel and task.label("ne.nonlinear_mode") == "lut":
@@ -200,49 +215,3 @@ def _weight_format(task: Descriptor) -> str:
     if task.get("ne.palette_enable"):
         name = f"{task.get('ne.palette_bits')}-bit palette of {name}"
     return f"sparse {name}" if task.get("ne.sparse_enable") else name
-
-
-@depends_on(["kernel_dma.coeff_enable"])
-def lane_cores(task: Descriptor) -> tuple[int, ...]:
-    """Return the cores whose lanes are enabled."""
-    cores = range(task.layout.schema.lane_count)
-    return tuple(core for core in cores if task.get(f"kernel_dma.coeff_enable[{core}]"))
-
-
-@depends_on(f"kernel_dma.coeff_{name}" for name in ("enable", "base", "size"))
-def active_lanes(task: Descriptor) -> tuple[Lane, ...]:
-    """Return the lanes that are enabled."""
-
-    def read(name: str, core: int) -> int:
-        return task.get(f"kernel_dma.coeff_{name}[{core}]") or 0
-
-    return tuple(Lane(core, read("base", core), read("size", core)) for core in lane_cores(task))
-
-
-@lru_cache(1 << 12)
-def lane_span(lanes: tuple[Lane, ...]) -> tuple[int, int]:
-    """Return where the first of these lanes starts and where the last ends."""
-    return min(lane.base for lane in lanes), max(lane.base + lane.size for lane in lanes)
-
-
-def weight_source(task: Descriptor) -> tuple[int, int] | None:
-    """Return the base slot that the lanes read from and the offset in it, if a slot is named."""
-    return _source_reader(task.layout)(task)
-
-
-@lru_cache(1 << 14)
-def _source_reader(layout: Layout) -> Callable[[Descriptor], tuple[int, int] | None]:
-    find = layout.schema.find
-    base, base_hi = find("kernel_dma.kernel_base"), find("kernel_dma.kernel_base_hi")
-    slot = layout.head_values.get(base.word.slot) if base else None
-
-    def from_packet(task: Descriptor) -> tuple[int, int] | None:
-        if base is None or slot is None:
-            return None
-        return slot, (task.read(base) or 0) + ((base_hi and task.read(base_hi)) or 0)
-
-    def from_header(task: Descriptor) -> tuple[int, int] | None:
-        enabled = task.get("header.kernel0_slot_enable")
-        return (task.get("header.kernel0_slot") or 0, 0) if enabled else None
-
-    return from_packet if base else from_header

@@ -14,7 +14,8 @@ from tdtools.programs.containers.contents import Buffer, Section, Stream, Tensor
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
 from tdtools.programs.descriptors.generations import Schema
 from tdtools.programs.flow.trace import Access, ProcedureFlow, StreamFlow
-from tdtools.programs.operations import Lane, Shape, active_lanes, signature_of, weight_source
+from tdtools.programs.lanes import Lane, active_lanes, weight_source
+from tdtools.programs.operations import Shape, signature_of
 from tdtools.programs.registers.fields import WORD_BYTES
 
 # The enable words of 16 lanes could hide among this many. Real tasks have at most ten.
@@ -155,7 +156,7 @@ class Task:
 
     @property
     def output_shape(self) -> Shape:
-        """The shape of one group of the output, after upsampling and before any transpose."""
+        """The shape of one group of the output, after upsampling or reduction, untransposed."""
         return signature_of(self._descriptor).output
 
     @property
@@ -189,7 +190,7 @@ class Task:
 
     @property
     def sources(self) -> tuple[Access, ...]:
-        """The data that the task reads: src1, then src2 and the weights if it has them."""
+        """The data that the task reads: src1, then any src2, weights and look-up table."""
         return self._origin.accesses.sources[self.index - self._origin.first_index]
 
     @property

@@ -176,7 +176,6 @@ def _port_values(generation: Schema, port: str, data: Data) -> TaskValues:
     if data.slot is not None:
         values |= _slot_values(generation, port, dma_field(port, "base"), data.slot) | {
             l2_field(port, "base"): _STAGING[port],
-            l2_field(port, "from_dma"): 1,
             dma_field(port, "enable"): 1,
             dma_field(port, "interleave"): 1,
             dma_field(port, "format_mode"): 1,

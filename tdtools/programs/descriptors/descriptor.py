@@ -56,11 +56,21 @@ class Descriptor:
         value = self.layout.schema.find(name)
         return None if value is None else self.read(value)
 
+    def get_float(self, name: str) -> float | None:
+        """Return the number in a floating-point field, or None if it has none."""
+        value, bits = self.layout.schema.find(name), self.get(name)
+        return None if value is None or bits is None else value.field.as_float(bits)
+
     def label(self, name: str) -> str | None:
         """Return the name of an enum field's value, if it has one."""
         value = self.layout.schema.find(name)
         number = None if value is None else self.read(value)
         return None if value is None or number is None else value.field.label(number)
+
+    def describe(self, name: str) -> str:
+        """Return a clause such as "ne.op_mode is bypass"."""
+        number = self.get(name)
+        return f"{name} is {'not written' if number is None else self.label(name) or number}"
 
     def written(self) -> Iterator[tuple[FieldRef, int]]:
         """Yield the header's values and those of the written registers, in the task's order."""
@@ -79,8 +89,9 @@ def decode_word(word: Word, raw: int) -> tuple[tuple[FieldRef, int], ...]:
 class _MaskedDescriptor(Descriptor):
     """A task of which only some fields are left. The others would read as 0, so they raise."""
 
-    __slots__ = ("declared",)
+    __slots__ = ("declared", "mask")
     declared: dict[str, FieldRef]
+    mask: int
 
     def read(self, value: FieldRef) -> int | None:
         if not value.in_head and value.name not in self.declared:
@@ -128,15 +139,18 @@ def depends_on(
 
     def decorate(compute: Callable[[Descriptor], Result]) -> Callable[[Descriptor], Result]:
         @lru_cache(1 << 12)
-        def compute_from(layout: Layout, first: int, bits: int) -> Result:
+        def compute_from(layout: Layout, bits: int) -> Result:
+            first, _, mask = mask_of(layout)
             task = _MaskedDescriptor.from_bits(layout, bits << first * WORD_BITS)
-            task.declared = fields_in(layout.schema)
+            task.declared, task.mask = fields_in(layout.schema), mask << first * WORD_BITS
             return compute(task)
 
         def cached(task: Descriptor) -> Result:
             first, end, bits = mask_of(task.layout)
+            if type(task) is _MaskedDescriptor and bits << first * WORD_BITS & ~task.mask:
+                raise AssertionError(f"depends_on does not declare what {compute.__name__} reads")
             words = task.section[task.start + first : task.start + end]
-            return compute_from(task.layout, first, int.from_bytes(words, "little") & bits)
+            return compute_from(task.layout, int.from_bytes(words, "little") & bits)
 
         return cached
 

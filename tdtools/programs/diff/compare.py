@@ -12,7 +12,8 @@ from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
 from tdtools.programs.descriptors.packets import Layout
 from tdtools.programs.diff.align import Row, TaskSplit, align
 from tdtools.programs.diff.weights import TaskWeights, Weights, compare_weights
-from tdtools.programs.operations import active_lanes, signature_of
+from tdtools.programs.lanes import active_lanes
+from tdtools.programs.operations import signature_of
 from tdtools.programs.program import Program, Task, descriptor_of
 from tdtools.programs.registers.fields import WORD_BITS, FieldRef, Word
 from tdtools.programs.registers.maps import RegisterMap

@@ -11,7 +11,7 @@ from tdtools.errors import FormatError, UsageError
 from tdtools.files import CHUNK, Input, unreadable
 from tdtools.programs.diff.align import Row
 from tdtools.programs.flow.ports import ports_of
-from tdtools.programs.operations import weight_source
+from tdtools.programs.lanes import weight_source
 from tdtools.programs.program import Program, Task, buffers_of, check_map_fits, descriptor_of
 
 Reason = Literal["run time", "stripped", "cut off", "out of bounds", "unknown slot", "unknown size"]

@@ -1,10 +1,7 @@
 """Changes values of tasks in a copy of a file, and leaves every other byte as it was."""
 
-import math
 import os
-import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -12,23 +9,19 @@ from typing import NamedTuple
 from tdtools import wording
 from tdtools.errors import BuildError, UsageError
 from tdtools.files import Input, Source, writing
-from tdtools.programs.descriptors.generations import Schema
 from tdtools.programs.descriptors.packets import SLOT_LSB
 from tdtools.programs.lint.engine import lint
 from tdtools.programs.lint.rule import Finding
-from tdtools.programs.lint.rules.weights import kernel_dma_out_of_bounds
+from tdtools.programs.lint.rules.weights import empty_lane, kernel_dma_out_of_bounds
 from tdtools.programs.load import decode, reading_program, require_complete
 from tdtools.programs.program import Program, Task, descriptor_of
 from tdtools.programs.registers.catalog import Overlays, overlay_paths
 from tdtools.programs.registers.fields import (
-    FLOAT_FORMATS,
     HEAD_BITS,
     SLOT,
     WORD_BYTES,
-    Field,
     FieldRef,
 )
-from tdtools.programs.registers.maps import INDEX_RANGE, expand_range
 from tdtools.programs.registers.vocabulary import Given, fields_named, number_for
 from tdtools.programs.selection import tasks_in
 
@@ -136,7 +129,7 @@ def _write_copy(
 
 
 def _validity_findings(program: Program) -> dict[tuple[str, int | None, str], Finding]:
-    findings = lint(program, [kernel_dma_out_of_bounds], strict=True)
+    findings = lint(program, [kernel_dma_out_of_bounds, empty_lane], strict=True)
     return {(finding.rule, finding.task, finding.message): finding for finding in findings}
 
 

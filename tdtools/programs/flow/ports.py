@@ -5,7 +5,8 @@ from operator import attrgetter
 from typing import Literal, NamedTuple, cast, get_args
 
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
-from tdtools.programs.operations import SHAPE_FIELDS, Shape, task_shapes
+from tdtools.programs.lanes import ELEMENT_BYTES
+from tdtools.programs.operations import SHAPE_FIELDS, SIZE_FIELDS, Shape, task_shapes
 from tdtools.programs.registers.fields import FieldRef
 
 PortName = Literal["src1", "src2", "dst"]
@@ -16,11 +17,10 @@ DMA_ROUTES = ("dma", "dma_alt")
 DRAM_LINE_BYTES, L2_LINE_BYTES = 64, 16
 # The maps have no labels for a port's mem_format.
 MEM_FORMAT_16_BITS = 2
-GEOMETRY_FIELDS = ("common.task_type", "common.num_groups", "ne.op_mode", "ne.max_pool_enable")
+GEOMETRY_FIELDS = ("common.task_type", "ne.op_mode", "ne.max_pool_enable")
 
-_ELEMENT_BYTES = {"uint8": 1, "int8": 1, "e4m3": 1, "fp16": 2}
 _STRIDED_AXES = ("row", "channel", "depth", "group")
-_FORMAT_FIELDS = {
+FORMAT_FIELDS = {
     "src1": "common.in_format",
     "src2": "common.in2_format",
     "dst": "common.out_format",
@@ -73,7 +73,8 @@ class Footprint(NamedTuple):
 class Port(NamedTuple):
     """A source or the result. The bases differ between copies of a layer, so they are left unread.
 
-    A footprint is None where it is not known, and for memory that the port does not stay in.
+    `shape` is that of a group as it lies in memory, after any broadcast and transpose. A footprint
+    is None for memory that the port does not stay in, and where the field `unknown` hides it.
     """
 
     name: PortName
@@ -83,6 +84,11 @@ class Port(NamedTuple):
     l2: Footprint | None
     dram_bases: tuple[FieldRef, ...]
     l2_base: FieldRef
+    shape: Shape
+    element_type: str | None
+    interleave: int
+    is_transposed: bool
+    unknown: str | None
 
 
 class _Packing(NamedTuple):
@@ -93,19 +99,16 @@ class _Packing(NamedTuple):
     alignment: int
     strides: tuple[str, ...]
 
-    def footprint(self, task: Descriptor, shape: Shape, groups: int | None) -> Footprint | None:
-        """Return the footprint, or None if a length or a stride that it needs is not known."""
-        channels, depth, height, width = shape
-        if not channels or not width:
-            return None
+    def footprint(self, task: Descriptor, shape: Shape, groups: int) -> Footprint | str:
+        """Return the footprint, or else the stride that it needs and the task does not write."""
+        channels, depth, height, width = cast("tuple[int, ...]", shape)
         row_bytes = width * self.element_bytes * self.interleave
         size = row_bytes = row_bytes + -row_bytes % self.alignment
         lengths, axes = (height, -(-channels // self.interleave), depth, groups), []
         for name, length, field in zip(_STRIDED_AXES, lengths, self.strides, strict=True):
             if length != 1:
-                stride = task.get(field)
-                if not length or stride is None:
-                    return None
+                if (stride := task.get(field)) is None:
+                    return field
                 axes.append(StridedAxis(name, length, stride))
                 size += (length - 1) * stride
         return Footprint(row_bytes, tuple(sorted(axes, key=attrgetter("stride"))), size)
@@ -115,8 +118,7 @@ class _Mode(NamedTuple):
     """A port's settings apart from its shape. `fixed` has the lengths that override the shape."""
 
     port: Port
-    fixed: dict[str, int | None]
-    is_transposed: bool
+    fixed: dict[str, int]
     dram: _Packing | None
     l2: _Packing | None
 
@@ -146,16 +148,15 @@ def _unseen_features(port: str) -> list[str]:
     l2 = ("compression", "wrap_addr", "wrap_index", "wrap_start", "crop_x", "crop_y")
     fields = [*(dma_field(port, name) for name in dma), *(l2_field(port, name) for name in l2)]
     fields += ["l2.wrap_blocks", "l2.wrap_length"]
-    if port == "dst":
-        return [*fields, "common.pe_out_transpose"]
-    return [*fields, f"common.{port}_transpose", "tile_dma_src.texture_mode"]
+    return fields if port == "dst" else [*fields, "tile_dma_src.texture_mode"]
 
 
 def _mode_fields(port: str) -> list[str]:
     return [
-        _FORMAT_FIELDS[port],
+        FORMAT_FIELDS[port],
         f"header.{port}_slot",
         f"header.{port}_slot_enable",
+        f"common.{port}_transpose",
         *broadcast_fields(port).values(),
         *(dma_field(port, name) for name in ("interleave", "format_mode", "mem_format")),
         l2_field(port, "interleave"),
@@ -163,15 +164,12 @@ def _mode_fields(port: str) -> list[str]:
     ]
 
 
-ROUTE_FIELDS = (
-    "common.task_type",
-    "pe.second_source",
-    *(l2_field(port, name) for port in PORTS for name in ("type", "from_dma")),
-)
+ROUTE_FIELDS = ("common.task_type", "pe.second_source", *(l2_field(port, "type") for port in PORTS))
+_RESULT_TRANSPOSES = ("common.out_transpose", "common.pe_out_transpose")
 _MODE_FIELDS = (
     *GEOMETRY_FIELDS,
     *ROUTE_FIELDS,
-    "common.out_transpose",
+    *_RESULT_TRANSPOSES,
     "common.upsample_z",
     *(name for port in PORTS for name in _mode_fields(port)),
 )
@@ -183,48 +181,54 @@ _STRIDE_FIELDS = tuple(
 )
 
 
-def has_known_geometry(task: Descriptor) -> bool:
-    """Return whether a task is like the real ones that sizes and validity rules were checked on.
+def unknown_geometry(task: Descriptor) -> str | None:
+    """Return a field that makes a task unlike the real ones that sizes and rules were checked on.
 
-    None of those pools, or has groups on the cores. It reads GEOMETRY_FIELDS.
+    None of those pools. It reads GEOMETRY_FIELDS.
     """
     if task.get("common.task_type"):
-        return task.label("common.task_type") not in (None, "pool")
-    if (task.get("common.num_groups") or 1) > 1 or task.get("ne.max_pool_enable"):
-        return False
-    return not task.get("ne.op_mode") or task.label("ne.op_mode") in ("multiply", "bypass")
+        return "common.task_type" if task.label("common.task_type") in (None, "pool") else None
+    if task.get("ne.max_pool_enable"):
+        return "ne.max_pool_enable"
+    return "ne.op_mode" if task.get("ne.op_mode") and not task.label("ne.op_mode") else None
 
 
 def routes_of(task: Descriptor) -> dict[PortName, Route]:
     """Return the route of each port that a task uses. It reads ROUTE_FIELDS."""
     on_cores = not task.get("common.task_type")
     has_src2 = not on_cores and task.label("pe.second_source") in ("src2", "negated_src2")
-    return {port: _route(task, port) for port in PORTS if has_src2 or port != "src2"}
+    return {
+        port: cast(Route, task.label(l2_field(port, "type")) or "l2")
+        for port in PORTS
+        if has_src2 or port != "src2"
+    }
 
 
-def _route(task: Descriptor, port: str) -> Route:
-    if task.get(l2_field(port, "from_dma")):
-        return "dma"
-    return cast(Route, task.label(l2_field(port, "type")) or "l2")
-
-
-@depends_on([*_MODE_FIELDS, *_STRIDE_FIELDS, *SHAPE_FIELDS])
+@depends_on([*_MODE_FIELDS, *_STRIDE_FIELDS, *SHAPE_FIELDS, "common.num_groups"])
 def ports_of(task: Descriptor) -> tuple[Port, ...]:
     """Return a task's sources, and then its result."""
-    (source, result), groups = task_shapes(task), task.get("common.num_groups")
+    (source, result), groups = task_shapes(task), task.get("common.num_groups") or 0
     ports = []
-    for port, fixed, is_transposed, in_dram, in_l2 in _modes(task):
+    for port, fixed, in_dram, in_l2 in _modes(task):
         shape = result if port.name == "dst" else source
         shape = shape._replace(**fixed) if fixed else shape
-        if is_transposed:
-            shape = shape._replace(channels=shape.width, width=shape.channels)
-        dram = in_dram.footprint(task, shape, groups) if in_dram else None
-        # No resident buffer with depth has been seen.
-        l2 = in_l2.footprint(task, shape, groups) if in_l2 and shape.depth == 1 else None
-        ports.append(
-            Port(port.name, port.route, port.slot, dram, l2, port.dram_bases, port.l2_base)
-        )
+        if port.is_transposed:
+            shape = Shape(shape.width, shape.depth, shape.height, shape.channels)
+        unknown = port.unknown or (None if groups and all(shape) else _missing_count(task))
+        footprints: list[Footprint | None] = []
+        for packing in (None, None) if unknown else (in_dram, in_l2):
+            found = packing and packing.footprint(task, shape, groups)
+            footprints.append(None if isinstance(found, str) else found)
+            unknown = found if isinstance(found, str) else unknown
+        dram, l2 = footprints
+        ports.append(port._replace(dram=dram, l2=l2, shape=shape, unknown=unknown))
     return tuple(ports)
+
+
+def _missing_count(task: Descriptor) -> str:
+    """Return the first dimension that is 0 or not written."""
+    names = filter(task.layout.schema.find, (*SIZE_FIELDS, "common.num_groups"))
+    return next(name for name in names if not task.get(name))
 
 
 @depends_on(_MODE_FIELDS)
@@ -232,20 +236,48 @@ def _modes(task: Descriptor) -> tuple[_Mode, ...]:
     return tuple(_mode(task, port, route) for port, route in routes_of(task).items())
 
 
-def _mode(task: Descriptor, port: PortName, route: Route) -> _Mode:
+def _mode(task: Descriptor, name: PortName, route: Route) -> _Mode:
     values = task.layout.schema.values
-    bases = tuple(filter(None, (values.get(dma_field(port, name)) for name in ("base", "base_hi"))))
+    bases = tuple(filter(None, (values.get(dma_field(name, part)) for part in ("base", "base_hi"))))
     by_dma, stays_in_l2 = route in DMA_ROUTES, route in ("l2", "dma_alt")
-    slot = _slot(task, port, bases[0]) if by_dma else None
-    is_known = has_known_geometry(task) and not any(map(task.get, _unseen_features(port)))
-    if port == "src2" and task.label("common.task_type") == "gain_offset":
-        is_known = False
+    element_type = task.label(FORMAT_FIELDS[name])
+    # On h13, src2 has an interleave of 0, and that of src1 applies.
+    interleaves = (task.get(dma_field(port, "interleave")) for port in (name, "src1"))
+    interleave = next(interleaves) or (name == "src2" and next(interleaves)) or 1
+    transposes = _RESULT_TRANSPOSES if name == "dst" else (f"common.{name}_transpose",)
+    transpose = transposes[-1 if task.get("common.task_type") else 0]
+    unknown = [
+        unknown_geometry(task),
+        *filter(task.get, _unseen_features(name)),
+        *(other for other in transposes if other != transpose and task.get(other)),
+        name == "dst" and (task.get("common.upsample_z") or 1) > 1 and "common.upsample_z",
+        element_type not in ELEMENT_BYTES and FORMAT_FIELDS[name],
+        by_dma and _conversion(task, name),
+        route == "l2" and (task.get(field := l2_field(name, "interleave")) or 1) > 1 and field,
+    ]
+    port = Port(
+        name,
+        route,
+        _slot(task, name, bases[0]) if by_dma else None,
+        None,
+        None,
+        bases,
+        values[l2_field(name, "base")],
+        Shape(None, None, None, None),
+        element_type,
+        interleave if by_dma else 1,
+        bool(task.get(transpose)),
+        next((field for field in unknown if field), None),
+    )
+    size = ELEMENT_BYTES.get(element_type or "", 0)
+    is_plain_in_l2 = stays_in_l2 and (task.get(l2_field(name, "interleave")) or 1) == 1
     return _Mode(
-        Port(port, route, slot, None, None, bases, values[l2_field(port, "base")]),
-        _fixed_lengths(task, port),
-        is_transposed=port == "dst" and bool(task.get("common.out_transpose")),
-        dram=_dram_packing(task, port) if by_dma and is_known else None,
-        l2=_l2_packing(task, port) if stays_in_l2 and is_known else None,
+        port,
+        _fixed_lengths(task, name),
+        _Packing(size, interleave, 1, _stride_fields(dma_field, name)) if by_dma else None,
+        _Packing(size, 1, L2_LINE_BYTES, _stride_fields(l2_field, name))
+        if is_plain_in_l2
+        else None,
     )
 
 
@@ -256,29 +288,17 @@ def _slot(task: Descriptor, port: str, base: FieldRef) -> int | None:
     return task.layout.head_values.get(base.word.slot)
 
 
-def _fixed_lengths(task: Descriptor, port: str) -> dict[str, int | None]:
-    """Return a source's broadcast axes, or a result's depth if upsampling leaves that unknown."""
-    if port == "dst":
-        return {"depth": None} if (task.get("common.upsample_z") or 1) > 1 else {}
-    return {axis: 1 for axis, field in broadcast_fields(port).items() if task.get(field)}
+def _fixed_lengths(task: Descriptor, port: str) -> dict[str, int]:
+    """Return the lengths of a source that are not the input's."""
+    broadcast = {axis: 1 for axis, field in broadcast_fields(port).items() if task.get(field)}
+    if port == "src2" and task.label("common.task_type") == "gain_offset":
+        return broadcast | {"depth": 1, "height": 2, "width": 1}  # the offsets, then the gains
+    return broadcast
 
 
-def _dram_packing(task: Descriptor, port: str) -> _Packing | None:
-    element_bytes = _ELEMENT_BYTES.get(task.label(_FORMAT_FIELDS[port]) or "")
-    # Other values than these would convert the elements on their way, in a way that is not known.
-    converts = (task.get(dma_field(port, "format_mode")) or 0) > 1
-    converts |= (task.get(dma_field(port, "mem_format")) or 0) not in (0, MEM_FORMAT_16_BITS)
-    if not element_bytes or converts:
-        return None
-    interleave = task.get(dma_field(port, "interleave")) or 1
-    return _Packing(element_bytes, interleave, 1, _stride_fields(dma_field, port))
-
-
-def _l2_packing(task: Descriptor, port: str) -> _Packing | None:
-    """Return how a resident buffer is packed. Only fp16 without interleaving has been seen."""
-    if (
-        task.label(_FORMAT_FIELDS[port]) != "fp16"
-        or (task.get(l2_field(port, "interleave")) or 1) > 1
-    ):
-        return None
-    return _Packing(_ELEMENT_BYTES["fp16"], 1, L2_LINE_BYTES, _stride_fields(l2_field, port))
+def _conversion(task: Descriptor, port: str) -> str | None:
+    """Return a field that would convert a port's elements on their way, in a way not known."""
+    mode, memory = dma_field(port, "format_mode"), dma_field(port, "mem_format")
+    if (task.get(mode) or 0) > 1:
+        return mode
+    return None if (task.get(memory) or 0) in (0, MEM_FORMAT_16_BITS) else memory

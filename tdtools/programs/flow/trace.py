@@ -19,7 +19,15 @@ from tdtools.programs.flow.ports import (
     StridedAxis,
     ports_of,
 )
-from tdtools.programs.operations import Lane, active_lanes, lane_span, weight_source
+from tdtools.programs.lanes import (
+    TABLE_BYTES,
+    Lane,
+    active_lanes,
+    lane_extents,
+    lane_span,
+    table_source,
+    weight_source,
+)
 
 _END_OF_MEMORY = 1 << 64
 
@@ -37,7 +45,7 @@ class Access(NamedTuple):
     Inputs and weights have none, since they are filled before the program runs.
     """
 
-    port: Literal[PortName, "weights"]
+    port: Literal[PortName, "weights", "table"]
     place: Place
     name: str | None
     slot: int | None
@@ -314,6 +322,8 @@ class _Tracer:
             sources = [self._access(index, task, port) for port in ports[:-1]]
             if lanes := active_lanes(task):
                 sources.append(self._read_weights(task, lanes))
+            if table := table_source(task):
+                sources.append(self._read("table", *table, TABLE_BYTES))
             for port in ports:
                 if port.route == "dma_alt":
                     self._l2.memory.write(index, task.read(port.l2_base) or 0, port.l2)
@@ -332,7 +342,7 @@ class _Tracer:
 
     def _access(self, index: int, task: Descriptor, port: Port) -> Access:
         """Look up who wrote a source, or record who wrote a result."""
-        name, route, slot, footprint, resident, dram_bases, l2_base = port
+        name, route, slot, footprint, resident, dram_bases, l2_base = port[:7]
         if route in ("l2", "l2_chain"):
             binding, offset, footprint = self._l2, task.read(l2_base) or 0, resident
         else:
@@ -356,22 +366,22 @@ class _Tracer:
         )
 
     def _read_weights(self, task: Descriptor, lanes: tuple[Lane, ...]) -> Access:
-        start, end = lane_span(lanes)
+        start, end = lane_span(lane_extents(task, lanes))
         size = end - start
         if not (source := weight_source(task)):
             return Access("weights", "unknown", None, None, None, size, None, (), (), "dma", None)
-        slot, offset = source[0], source[1] + start
+        return self._read("weights", source[0], source[1] + start, size)
+
+    def _read(self, port: Literal["weights", "table"], slot: int, offset: int, size: int) -> Access:
         binding = self._binding(slot)
         if binding.memory.is_empty and binding.place == "weights":
-            return _constant_weights(slot, offset, size)
+            return _constant(port, slot, offset, size)
         place, name, _, _ = binding
         producers, known, gaps = binding.read(offset, Footprint.dense(size))
-        return Access(
-            "weights", place, name, slot, offset, size, producers, known, gaps, "dma", None
-        )
+        return Access(port, place, name, slot, offset, size, producers, known, gaps, "dma", None)
 
 
 @lru_cache(1 << 10)
-def _constant_weights(slot: int, offset: int, size: int) -> Access:
+def _constant(port: Literal["weights", "table"], slot: int, offset: int, size: int) -> Access:
     """Return a read of a weight section. The tiles of a layer read the same, and share it."""
-    return Access("weights", "weights", None, slot, offset, size, (), (), (), "dma", None)
+    return Access(port, "weights", None, slot, offset, size, (), (), (), "dma", None)

@@ -33,6 +33,10 @@ def location_text(group: FindingGroup) -> str:
     return text + wording.layers(layer for finding in findings for layer in finding.layers)
 
 
+def partly_checked_text(reason: str, indices: Sequence[int]) -> str:
+    return f"not fully checked: {wording.tasks(indices)}: {reason}"
+
+
 def share_text(part: float, whole: float) -> str:
     share = part / whole if whole else 0
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
@@ -52,10 +56,7 @@ def totals_text(run: LintRun) -> str:
     else:
         text = f"{wording.listing(counts) or 'No findings'} in {scope}."
     if run.partly_checked:
-        text += (
-            f" {wording.count(run.partly_checked, 'task')} could not be fully checked, as a"
-            " validity rule stays silent where it cannot know."
-        )
+        text += f" {wording.count(run.partly_checked, 'task')} could not be fully checked."
     return text
 
 
@@ -74,7 +75,7 @@ def chip_advice(run: LintRun) -> str:
 
 def lint_text(run: LintRun, everything: bool) -> Iterator[Line]:
     for report in run.reports:
-        if report.findings:
+        if report.findings or (report.partly_checked and not report.errors):
             yield from _file(report, run.settings.profile, everything)
             yield ""
     yield from paragraph(totals_text(run))
@@ -102,7 +103,12 @@ def _file(report: Report, profile: notch.Profile, everything: bool) -> Iterator[
     for (severity, rule), number in rest.items():
         more = wording.count(number, "more finding")
         yield ["  ", Styled(severity, severity), f" {rule}: {more}; --all lists them"]
-    if report.is_exposed:
+    reasons = list((report.partly_checked or {}).items())
+    for reason, indices in reasons if everything else reasons[:_MAX_GROUPS]:
+        yield from paragraph(partly_checked_text(reason, indices), indent="  ")
+    if not everything and (more_reasons := len(reasons[_MAX_GROUPS:])):
+        yield f"  and {wording.count(more_reasons, 'more reason')}; --all lists them"
+    if report.findings and report.is_exposed:
         yield ""
         yield from _procedures(report, profile, everything)
 
@@ -133,6 +139,12 @@ def lint_json(run: LintRun) -> dict[str, Any]:
         "chip": {"name": profile.name, "verdict": profile.verdict} if run.settings.chip else None,
         "errors": [{"path": r.path, "message": error} for r in reports for error in r.errors],
         "tasks_not_fully_checked": run.partly_checked,
+        "not_fully_checked": (
+            {"path": report.path, "task": index, "reason": reason}
+            for report in reports
+            for reason, indices in (report.partly_checked or {}).items()
+            for index in indices
+        ),
         "findings": (finding_json(finding) for report in reports for finding in report.findings),
         "procedures": (
             {"path": report.path, "name": name, **exposure_json(exposure)}

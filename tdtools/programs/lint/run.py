@@ -18,7 +18,7 @@ from tdtools.files import STDIN, Input, Progress, unreadable, walk
 from tdtools.programs import containers
 from tdtools.programs.lint.engine import default_rules, is_always_strict, run_rules
 from tdtools.programs.lint.rule import Finding
-from tdtools.programs.lint.rules import VALIDITY_RULES, builtin_rules, count_partly_checked
+from tdtools.programs.lint.rules import VALIDITY_RULES, builtin_rules, partly_checked
 from tdtools.programs.lint.rules.notch import notch_rules
 from tdtools.programs.lint.settings import Settings
 from tdtools.programs.load import load_partial
@@ -67,8 +67,8 @@ class Report:
     """One file's findings and estimates.
 
     `groups` has the worst first, and `exposures` is by procedure. `layers` has the
-    slowest first, and is filled only on request. `partly_checked` counts the tasks on which some
-    validity rule had to stay silent, and is None unless those rules ran.
+    slowest first, and is filled only on request. `partly_checked` has the tasks on which some
+    validity rule had to stay silent, by the reason, and is None unless those rules ran.
     """
 
     path: str
@@ -81,7 +81,7 @@ class Report:
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     is_strict: bool = False
-    partly_checked: int | None = None
+    partly_checked: dict[str, list[int]] | None = None
 
     @cached_property
     def counts(self) -> Counter[Severity]:
@@ -145,8 +145,8 @@ class LintRun:
     @property
     def partly_checked(self) -> int | None:
         """The number of tasks that the validity rules could not check in full, if they ran."""
-        counts = [each.partly_checked for each in self.reports if each.partly_checked is not None]
-        return sum(counts) if counts else None
+        found = [each.partly_checked for each in self.reports if each.partly_checked is not None]
+        return sum(len(tasks) for each in found for tasks in each.values()) if found else None
 
     @property
     def worst_severity(self) -> Severity | None:
@@ -247,7 +247,7 @@ def lint_file(path: str, settings: Settings, with_layers: bool = False) -> Repor
         errors,
         [warning for warning in program.warnings if warning not in errors],
         is_strict,
-        count_partly_checked(program) if checks_validity else None,
+        partly_checked(program) if checks_validity else None,
     )
 
 

@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tdtools import notch
-from tdtools.programs.operations import Lane, Signature, signature_of
+from tdtools.programs.lanes import Lane
+from tdtools.programs.operations import Signature, signature_of
 from tdtools.programs.program import Program, Task, descriptor_of
 
 

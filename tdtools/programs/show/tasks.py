@@ -231,7 +231,7 @@ def _statements(
 
 def _is_constant(source: Access) -> bool:
     """Return whether a source is weights, which get no node because every task would link to it."""
-    return source.port == "weights" and source.place in ("weights", "unknown")
+    return source.port in ("weights", "table") and source.place in ("weights", "unknown")
 
 
 def _task_node(listing: Listing, task: Task) -> str:

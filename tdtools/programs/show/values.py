@@ -8,7 +8,8 @@ from typing import NamedTuple
 from tdtools import notch, wording
 from tdtools.output.terminal import Span, Styled
 from tdtools.programs.descriptors.packets import Head
-from tdtools.programs.operations import Lane, Signature, signature_of
+from tdtools.programs.lanes import Lane
+from tdtools.programs.operations import Signature, signature_of
 from tdtools.programs.program import Program, Task, descriptor_of
 from tdtools.programs.registers.fields import FieldRef
 

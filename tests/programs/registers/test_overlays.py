@@ -42,10 +42,14 @@ def test_every_row_of_the_register_tables(corpus, target):
         for r in tdtools.schema(target).registers.values()
         for f in r.fields
     }
-    assert expected <= found
-    # The tables have no row for h11's optional header word, or for the bits that were named later.
-    beyond = {"h11": "dependency_task_id", "h13": "src2_dma_enable"}.get(table, "master_has_lanes")
-    assert {row[2] for row in found - expected} == {beyond}
+    # Running whole programs corrected some rows, and the tables have none for a few bits.
+    corrected = {"pool_mode", "post_function", "first_source", "acc_bias", "src2_from_dma"}
+    added = {"dependency_task_id", "src2_dma_enable", "src2_type", "master_has_transfer"}
+    assert {row[2] for row in expected - found} <= corrected
+    assert {row[2] for row in found - expected} <= corrected | added
+    assert {row[:-3] for row in expected - found if row[2] != "src2_from_dma"} <= {
+        row[:-3] for row in found
+    }
 
 
 def real_tasks(corpus):

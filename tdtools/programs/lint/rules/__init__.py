@@ -3,10 +3,10 @@
 from tdtools.notch import M3, Profile
 from tdtools.programs.lint.rule import Rule
 from tdtools.programs.lint.rules import buffers, dma, order, registers, shapes, weights
-from tdtools.programs.lint.rules.evidence import count_partly_checked
+from tdtools.programs.lint.rules.evidence import partly_checked
 from tdtools.programs.lint.rules.notch import notch_rules
 
-__all__ = ["VALIDITY_RULES", "builtin_rules", "count_partly_checked"]
+__all__ = ["VALIDITY_RULES", "builtin_rules", "partly_checked"]
 
 # These run with --strict, and always on an .anec.
 VALIDITY_RULES: tuple[Rule, ...] = (
@@ -15,6 +15,7 @@ VALIDITY_RULES: tuple[Rule, ...] = (
     order.broken_chain,
     shapes.bad_shape,
     weights.missing_weights,
+    weights.excess_weights,
     weights.overlapping_lanes,
     weights.core_mismatch,
     dma.dma_mismatch,
@@ -33,6 +34,7 @@ def builtin_rules(profile: Profile = M3) -> tuple[Rule, ...]:
     return (
         *notch_rules(profile),
         weights.kernel_dma_out_of_bounds,
+        weights.empty_lane,
         registers.unknown_register,
         *VALIDITY_RULES,
     )

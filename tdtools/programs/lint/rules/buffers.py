@@ -9,17 +9,17 @@ from tdtools.programs.containers.contents import Buffer
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
 from tdtools.programs.flow.ports import DRAM_LINE_BYTES, PORTS, Footprint, dma_field, l2_field
 from tdtools.programs.flow.trace import Access
+from tdtools.programs.lanes import convolves, lane_span
 from tdtools.programs.lint.rule import Problem, rule
 from tdtools.programs.lint.rules.dma import slot_fault
 from tdtools.programs.lint.rules.evidence import (
     has_ended,
     has_independent_procedures,
+    has_known_geometry,
     port_phrase,
     state_tensors,
-    traits_of,
     uncertain_row_bytes,
 )
-from tdtools.programs.operations import lane_span
 from tdtools.programs.program import Program, Task, descriptor_of
 
 _M1_L2_BYTES = 2 << 20
@@ -52,8 +52,11 @@ def buffer_out_of_bounds(program: Program) -> Iterator[Problem]:
     section are left to kernel-dma-out-of-bounds. On h13, a resident buffer that ends beyond the
     M1's 2 MiB of L2 is a warning; later chips may have more.
 
-    Evidence: In the 33 real tasks that come with a slot table, every extent lies within its
-    slot's section, run-time weights included. All 54 resident buffers seen end within 2 MiB.
+    On an engine: allbilly/ane reports that an M1 hung on a result with more channels than its
+    buffer holds. omarchy-ane's libane refuses a stride that reaches past its slot.
+
+    Evidence: In every real task whose buffers are known, each extent lies within its buffer,
+    run-time weights included. All resident buffers seen end within 2 MiB.
 
     Example: A result of 32,706 bytes has a tile_dma_dst.dst_base of 0x40, in an output of 32,768.
 
@@ -81,7 +84,9 @@ def buffer_out_of_bounds(program: Program) -> Iterator[Problem]:
 def _overrun(task: Task, access: Access, end: int, capacity: int) -> Problem:
     start, fields = access.offset or 0, _base_field(access)
     if start < capacity:
-        fields += " and coeff_size" if access.port == "weights" else ", its strides and the shape"
+        fields += {"weights": " and coeff_size", "table": ""}.get(
+            access.port, ", its strides and the shape"
+        )
     span = f"from {start:#x}" + ("" if access.size is None else f" to {end:#x}")
     return Problem(
         f"{port_phrase(access)} {span}, past the end of {_buffer_name(access)} at {capacity:#x}."
@@ -99,8 +104,8 @@ def unwritten_read(program: Program) -> Iterator[Problem]:
     What goes wrong: It computes with whatever was left there. In a bare stream, slot 3 is taken
     to be scratch memory, as it is in all those seen. Up to 63 bytes of padding may be unwritten.
 
-    Evidence: Earlier tasks wrote what is read in 29 real tasks that read scratch memory, and in 30
-    with a resident source. A source that an earlier task loaded as dma_alt stays in L2.
+    Evidence: Earlier tasks wrote what every real task seen reads from scratch memory or from L2.
+    A source that an earlier task loaded as dma_alt stays in L2.
 
     Example: A task writes its result at 0x4000 in scratch memory, and the next one reads from 0.
 
@@ -119,7 +124,7 @@ def unwritten_read(program: Program) -> Iterator[Problem]:
                 continue
             # Lanes that read a slot which no task has written may be reading a weight section.
             is_scratch = source.place == "scratch" or (
-                source.slot == scratch_slot and (uses_scratch or source.port != "weights")
+                source.slot == scratch_slot and (uses_scratch or source.port in PORTS)
             )
             if source.route != "l2" and (is_misdirected or not is_scratch):
                 continue
@@ -138,7 +143,7 @@ def unwritten_read(program: Program) -> Iterator[Problem]:
 def _first_unwritten(program: Program, task: Task, source: Access) -> int | None:
     """Return the first offset that is surely read and was surely not written."""
     offset = _first_read_in_a_gap(task, source) if source.producers else source.offset
-    if offset is None or not traits_of(descriptor_of(task)).has_known_geometry:
+    if offset is None or not has_known_geometry(task):
         return None
     writers = [program.tasks[index] for index in source.known_producers]
     if writers and source.place == "l2":
@@ -164,6 +169,8 @@ def _next_read(task: Task, source: Access, offset: int) -> int | None:
     if source.footprint:
         found = source.footprint.next_byte(offset - start)
         return None if found is None else start + found
+    if source.port == "table":
+        return max(start, offset)
     start -= lane_span(task.lanes)[0]
     spans = ((start + lane.base, start + lane.base + lane.size) for lane in task.lanes)
     return min((max(first, offset) for first, end in spans if end > offset), default=None)
@@ -177,7 +184,7 @@ def unused_tensor(program: Program) -> Iterator[Problem]:
     ignores an input. An input is reported on its procedure's first task, and an output on the
     last. A bare stream from h14 on is not judged, as it may be only a program's start.
 
-    Evidence: In 24 real programs, every output is written and every input is read. In 73, the last
+    Evidence: In every real program seen, each output is written, each input is read, and the last
     task writes DRAM.
 
     Example: The last task's header.dst_slot is 3, which is scratch memory, in place of 4.
@@ -250,8 +257,8 @@ def l2_overlap(task: Task) -> Iterator[Problem]:
     in L2, even one that uses DMA. Two sources may share resident data, and a task that is no
     convolution may work in place.
 
-    Evidence: In 143 real tasks, the bases of the sources and the result differ, and none lies
-    inside another's resident extent.
+    Evidence: In every real task seen, no buffer starts inside another's resident extent. Bases
+    coincide only where a task works in place.
 
     Example: l2.src1_base and l2.result_base are both 0.
 
@@ -260,12 +267,11 @@ def l2_overlap(task: Task) -> Iterator[Problem]:
     ports = [
         (each.port, each.route, each.footprint if each.route == "l2" else None)
         for each in (*task.sources, task.result)
-        if each.port != "weights"
+        if each.port in PORTS
     ]
     for inner, outer in _collisions(_l2_bases(descriptor_of(task)), *ports):
-        traits = traits_of(descriptor_of(task))
-        in_place = inner.route == "l2" and inner[1:] == outer[1:] and not traits.is_dense_conv
-        if traits.has_known_geometry and not in_place:
+        in_place = inner.route == outer.route == "l2" and inner.base == outer.base
+        if has_known_geometry(task) and (not in_place or convolves(descriptor_of(task))):
             relation = "equals" if inner.base == outer.base else "lies inside the buffer at"
             fields = [l2_field(inner.port, "base"), l2_field(outer.port, "base")]
             yield Problem(
@@ -303,8 +309,8 @@ def _collisions(
 
 
 def _base_field(access: Access) -> str:
-    if access.port == "weights":
-        return "kernel_dma.coeff_base"
+    if access.port not in PORTS:
+        return f"kernel_dma.{'coeff' if access.port == 'weights' else 'lut'}_base"
     return (l2_field if access.place == "l2" else dma_field)(access.port, "base")
 
 

@@ -7,30 +7,35 @@ from tdtools import wording
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
 from tdtools.programs.flow.ports import (
     DMA_ROUTES,
+    DRAM_LINE_BYTES,
     PORTS,
     ROUTE_FIELDS,
     Footprint,
     StridedAxis,
     dma_field,
     l2_field,
+    ports_of,
     routes_of,
 )
 from tdtools.programs.flow.trace import Access
+from tdtools.programs.lanes import ELEMENT_BYTES, lane_cores
 from tdtools.programs.lint.rule import Problem, rule
 from tdtools.programs.lint.rules.evidence import (
     port_phrase,
     state_tensors,
     uncertain_row_bytes,
 )
-from tdtools.programs.operations import lane_cores
 from tdtools.programs.program import Program, Task, descriptor_of
 
-_MASTER = "kernel_dma.master_enable"
+_MASTER, _SRC2_SWITCH = "kernel_dma.master_enable", "common.src2_dma_enable"
+_L2_STRIDES = {port: l2_field(port, "channel_stride") for port in PORTS[:2]}
 _SWITCHES = (
-    *(dma_field(port, name) for port in PORTS for name in ("enable", "interleave")),
+    *(dma_field(port, name) for port in PORTS for name in ("enable", "interleave", "format")),
     *(l2_field(port, "interleave") for port in PORTS),
     "kernel_dma.coeff_enable",
     "l2.index_type",
+    "common.in2_format",
+    _SRC2_SWITCH,
     _MASTER,
 )
 _RESULT_PLACES = ("l2", "scratch", "output")
@@ -48,12 +53,16 @@ def dma_mismatch(task: Task) -> Iterator[Problem]:
     """A DMA engine's settings disagree with what the task expects of it.
 
     What goes wrong: A task whose data should come or go by DMA would wait for an engine that is
-    switched off. An engine that is on for no port would move data that nobody asked for. Unequal
-    interleaves would scramble the channels, which is a warning.
+    switched off, or that has no format. An engine that is on for no port would move data that
+    nobody asked for. Unequal interleaves would scramble the channels, which is a warning.
 
-    Evidence: In 143 real tasks, dst_enable is set exactly when the result goes by DMA, and
-    src1_enable exactly when either source comes by DMA. Active lanes imply master_enable in 57,
-    and a DMA port has the interleave of its L2 buffer in 135.
+    On an engine: allbilly/ane reports that an M1 hung with src1_enable off, with dst_enable on for
+    a result in L2, and with a format word of 0 for either.
+
+    Evidence: In every real task seen, dst_enable is set exactly when the result goes by DMA,
+    src1_enable exactly when either source comes by DMA, and on h13 src2_dma_enable exactly when
+    the second does. Active lanes imply master_enable. A DMA port's format word is not 0, and its
+    interleave is that of its L2 buffer.
 
     Example: l2.result_type is dma, and tile_dma_dst.dst_enable is 0.
 
@@ -68,21 +77,28 @@ def _mismatches(task: Descriptor) -> list[Problem]:
     src1, src2, dst = (dma_field(port, "enable") for port in PORTS)
     # Later generations give src2 a switch of its own, and no real task shows it alone at work.
     needs_src1 = "src1" in ports or ("src2" in ports and not task.get(src2))
-    needs_master = bool(lane_cores(task) and task.layout.schema.find(_MASTER))
-    may_use_src1 = task.get("l2.src2_from_dma") or any(
-        task.label(name) in DMA_ROUTES for name in ("l2.src2_type", "l2.index_type")
-    )
+    may_use_src1 = any(task.label(name) in DMA_ROUTES for name in ("l2.src2_type", "l2.index_type"))
     problems = []
     for name, is_needed, is_allowed, reason in (
         (src1, needs_src1, may_use_src1, "source comes by DMA"),
         (dst, "dst" in ports, False, "result goes by DMA"),
-        (_MASTER, needs_master, True, "lane is active"),
+        (_SRC2_SWITCH, "src2" in ports, False, "second source comes by DMA"),
+        (_MASTER, bool(lane_cores(task)), True, "lane is active"),
     ):
         value = task.get(name) or 0
-        if is_needed != bool(value) and (is_needed or not is_allowed):
+        if (
+            task.layout.schema.find(name)
+            and is_needed != bool(value)
+            and (is_needed or not is_allowed)
+        ):
             state = f"{'a' if is_needed else 'no'} {reason}, but {name} is {value}"
             problems.append(Problem(f"{state}. Set it to {int(is_needed)}.", data={"field": name}))
     for port in ports:
+        # On h13 src2 has no interleave of its own, which might leave nothing set for 8 bits.
+        may_be_empty = port == "src2" and task.label("common.in2_format") != "fp16"
+        if task.get(name := dma_field(port, "format")) == 0 and not may_be_empty:
+            message = f"{port} uses DMA, but {name} is 0. Give it a format and an interleave."
+            problems.append(Problem(message, data={"field": name}))
         outer, inner = dma_field(port, "interleave"), l2_field(port, "interleave")
         in_dram, in_l2 = task.get(outer), task.get(inner)
         if in_dram and in_l2 and in_dram != in_l2:
@@ -99,7 +115,7 @@ def bad_slot(program: Program) -> Iterator[Problem]:
     the weights, or read an output that is not there yet. A bare stream has no slot table, so only
     a missing slot is found in one. A task may read an output that an earlier task wrote.
 
-    Evidence: Each DMA port of 135 real tasks has a slot. In the 33 that come with a slot table,
+    Evidence: Each DMA port of every real task seen has a slot. Where there is a slot table,
     results go to an output or scratch memory, and sources are inputs, scratch memory or weights.
 
     Example: anecc numbers the outputs first, but newer compilers number the inputs first. Such an
@@ -145,7 +161,9 @@ def _usual_places(access: Access) -> tuple[str, ...]:
 def _slot_advice(task: Task, access: Access) -> str:
     """Return the field to correct, with the slots that it could name."""
     port = access.port
-    if "header.src1_slot" in task:
+    if port == "table":
+        field = "kernel_dma.lut_base.slot"
+    elif "header.src1_slot" in task:
         field = f"header.{'kernel0' if port == 'weights' else port}_slot"
         field += " and its _enable" if access.slot is None else ""
     else:
@@ -162,18 +180,25 @@ def _slot_advice(task: Task, access: Access) -> str:
 
 @rule("aliased-strides", severity="warning", default=False)
 def aliased_strides(task: Task) -> Iterator[Problem]:
-    """A stride in DRAM is so short that different elements of a tensor share bytes.
+    """A stride is so short that different elements of a tensor share bytes.
 
     What goes wrong: A result would overwrite parts of itself, and a source would be read with
-    the wrong layout. Groups that all read one source are allowed.
+    the wrong layout. Groups that all read one source are allowed. A source that comes by DMA
+    passes through L2, and it is an error if its channels have too little room there.
 
-    Evidence: In 135 real tasks, with the axes sorted by stride, each steps past the extent of
-    those below it.
+    On an engine: allbilly/ane reports that an M1 hung on an l2.src1_channel_stride of 0 or 16 with
+    rows of 154 bytes.
+
+    Evidence: In every real task seen, with the axes in DRAM sorted by stride, each steps past the
+    extent of those below it. A DMA source's channel stride in L2 is at least its row's bytes or
+    64, whichever is less.
 
     Example: Rows of 77 fp16 values take 154 bytes, but tile_dma_dst.dst_row_stride is 128.
 
     Fix: Raise the stride to at least the extent that the finding gives, in steps of 64 bytes.
     """
+    for port, stride in _short_l2_strides(descriptor_of(task)):
+        yield from _cramped_source(task, port, stride)
     for access in (*task.sources, task.result):
         if access.slot is None or not access.footprint or not _aliased_axis(access.footprint):
             continue
@@ -186,6 +211,39 @@ def aliased_strides(task: Task) -> Iterator[Problem]:
                     " so they overlap. Raise the stride.",
                     data={"field": field, "stride": axis.stride, "extent": extent},
                 )
+
+
+@depends_on([*ROUTE_FIELDS, *_L2_STRIDES.values()])
+def _short_l2_strides(task: Descriptor) -> list[tuple[int, int]]:
+    """Return the place and L2 channel stride of each DMA source that has less than a line."""
+    routes = routes_of(task)
+    strides = [
+        task.get(field) if routes.get(port) in DMA_ROUTES else None
+        for port, field in _L2_STRIDES.items()
+    ]
+    return [
+        (index, stride)
+        for index, stride in enumerate(strides)
+        if stride is not None and stride < DRAM_LINE_BYTES
+    ]
+
+
+def _cramped_source(task: Task, index: int, stride: int) -> Iterator[Problem]:
+    port = ports_of(descriptor_of(task))[index]
+    if not port.dram:
+        return
+    # It is not known on which side of L2 a source is transposed.
+    channels, _, _, width = (size or 0 for size in port.shape)
+    width = min(width, channels) if port.is_transposed else width
+    needed = min(width * ELEMENT_BYTES[port.element_type or ""], DRAM_LINE_BYTES)
+    if stride < needed:
+        field = _L2_STRIDES[port.name]
+        yield Problem(
+            f"{field} is {stride:#x}, but {port.name} comes by DMA and needs at least {needed:#x}"
+            " there. Raise the stride.",
+            "error",
+            {"field": field, "stride": stride, "extent": needed},
+        )
 
 
 @lru_cache(1 << 12)

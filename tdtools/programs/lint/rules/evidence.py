@@ -1,81 +1,35 @@
 """What the validity rules know of a task or program, and which tasks they can check in full.
 
-The rules come from 143 real tasks. None of them pools, uses a palette or is a grouped convolution,
-and a rule stays silent where such a task might differ.
+The rules come from real tasks. None of those pools or uses a palette, and a rule stays silent where
+such a task might differ.
 """
 
-from collections import Counter
-from typing import NamedTuple
+from collections import Counter, defaultdict
 
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
 from tdtools.programs.flow.ports import (
+    FORMAT_FIELDS,
     GEOMETRY_FIELDS,
     MEM_FORMAT_16_BITS,
     dma_field,
-    has_known_geometry,
+    ports_of,
+    unknown_geometry,
 )
 from tdtools.programs.flow.trace import Access
+from tdtools.programs.lanes import KERNEL_FIELDS, kernel_of, lane_cores, looks_up, table_source
 from tdtools.programs.program import Procedure, Program, Task, descriptor_of
 
-# With any of these, a convolution might need fewer weights than a dense one, or none.
-_SPECIAL_FIELDS = (
-    "common.unicast_enable",
-    "common.elem_mult_mode",
-    "ne.kernel_mode",
-    "ne.passthrough_enable",
-    "ne.group_kernel_reuse",
-    "kernel_dma.master_group_reuse",
-)
-_COMPRESSION_FIELDS = (
-    "ne.palette_enable",
-    "ne.sparse_enable",
-    "ne.sparse_binary",
-    "kernel_dma.palette_enable",
-    "kernel_dma.master_sparse",
-)
-TRAIT_FIELDS = (
-    *GEOMETRY_FIELDS,
-    *_SPECIAL_FIELDS,
-    *_COMPRESSION_FIELDS,
-    "ne.nonlinear_mode",
-    "ne.kernel_format",
-)
+_SUBJECTS = {"weights": "the lanes read", "table": "the look-up table reads", "dst": "dst writes"}
 
 
-class Traits(NamedTuple):
-    """What the rules need to know of a task's operation."""
-
-    is_dense_conv: bool
-    uses_table: bool
-    only_looks_up: bool
-    packs_weights: bool
-    slides_window: bool
-    has_known_geometry: bool
-
-
-@depends_on(TRAIT_FIELDS)
-def traits_of(task: Descriptor) -> Traits:
-    on_cores, is_known = not task.get("common.task_type"), has_known_geometry(task)
-    mode = task.label("ne.op_mode")
-    is_special = any(map(task.get, _SPECIAL_FIELDS))
-    uses_table = on_cores and task.label("ne.nonlinear_mode") == "lut"
-    has_plain_format = task.label("ne.kernel_format") in ("uint8", "int8", "fp16")
-    is_elementwise = (task.label("common.task_type") or "").startswith("elementwise")
-    return Traits(
-        is_dense_conv=on_cores and is_known and mode == "conv" and not is_special,
-        uses_table=uses_table,
-        only_looks_up=uses_table and (mode == "bypass" or bool(task.get("ne.kernel_mode"))),
-        packs_weights=not has_plain_format or any(map(task.get, _COMPRESSION_FIELDS)),
-        slides_window=is_known and (on_cores or is_elementwise),
-        has_known_geometry=is_known,
-    )
+def has_known_geometry(task: Task) -> bool:
+    """Return whether a task is of a kind that the rules were checked on."""
+    return not unknown_geometry(descriptor_of(task))
 
 
 def port_phrase(access: Access) -> str:
     """Return the start of a sentence about a port, such as "src1 reads"."""
-    if access.port == "weights":
-        return "the lanes read"
-    return "dst writes" if access.port == "dst" else f"{access.port} reads"
+    return _SUBJECTS.get(access.port, f"{access.port} reads")
 
 
 def state_tensors(program: Program) -> set[str]:
@@ -92,12 +46,10 @@ def state_tensors(program: Program) -> set[str]:
 
 def uncertain_row_bytes(task: Task, access: Access) -> int:
     """Return how much shorter a row may be than its footprint says, if DRAM has 8-bit elements."""
-    if (
-        access.footprint is None
-        or task.get(dma_field(access.port, "mem_format")) == MEM_FORMAT_16_BITS
-    ):
+    if not access.footprint or task.label(FORMAT_FIELDS[access.port]) != "fp16":
         return 0
-    return access.footprint.row_bytes // 2
+    is_certain = task.get(dma_field(access.port, "mem_format")) == MEM_FORMAT_16_BITS
+    return 0 if is_certain else access.footprint.row_bytes // 2
 
 
 def has_ended(program: Program, procedure: Procedure) -> bool:
@@ -115,21 +67,46 @@ def has_independent_procedures(program: Program) -> bool:
     return task_sections == 1 and bool(program.tasks and program.tasks[0].slots)
 
 
-def count_partly_checked(program: Program) -> int:
-    """Return the number of tasks on which some validity rule has to stay silent."""
-    if program.errors or not has_independent_procedures(program):
-        return len(program.tasks)
-    return sum(not _is_fully_checked(task) for task in program.tasks)
+def partly_checked(program: Program) -> dict[str, list[int]]:
+    """Return the tasks on which some validity rule has to stay silent, by the reason."""
+    for_all = None
+    if program.errors:
+        for_all = "the file could not be read in full"
+    elif not has_independent_procedures(program):
+        for_all = "one procedure may prepare data for another"
+    found = defaultdict(list)
+    for task in program.tasks:
+        if reason := for_all or _unknown_operation(descriptor_of(task)) or _unknown_access(task):
+            found[reason].append(task.index)
+    return dict(found)
 
 
-def _is_fully_checked(task: Task) -> bool:
-    traits = traits_of(descriptor_of(task))
-    has_known_lanes = not traits.packs_weights if traits.is_dense_conv else traits.only_looks_up
-    if not traits.has_known_geometry or (task.lanes and not has_known_lanes):
-        return False
-    for access in (*task.sources, task.result):
-        if access.place == "unknown" or access.producers is None:
-            return False
+@depends_on([*GEOMETRY_FIELDS, *KERNEL_FIELDS, "kernel_dma.coeff_enable", "kernel_dma.lut_base"])
+def _unknown_operation(task: Descriptor) -> str | None:
+    kernel = kernel_of(task)
+    if field := unknown_geometry(task):
+        return f"{task.describe(field)}, as in no real task seen"
+    if kernel and kernel.unknown:
+        return f"the size of its weights is not known, as {task.describe(kernel.unknown)}"
+    if kernel and kernel.is_sparse:
+        return "the size of sparse weights depends on their values"
+    if looks_up(task) and task.get("kernel_dma.lut_enable") and not table_source(task):
+        return "kernel_dma.lut_base names no slot, so the look-up table was not found"
+    if lane_cores(task) and not (kernel or looks_up(task)):
+        return "it has lanes, but neither convolves nor looks up"
+    return None
+
+
+def _unknown_access(task: Task) -> str | None:
+    for index, access in enumerate((*task.sources, task.result)):
         if access.size is None and access.route != "l2_chain":
-            return False
-    return True
+            descriptor = descriptor_of(task)
+            field = ports_of(descriptor)[-1 if access.port == "dst" else index].unknown or ""
+            return f"the size of {access.port} is not known, as {descriptor.describe(field)}"
+        if access.place == "unknown" and not task.slots:
+            return "the file has no table of slots, so the sizes of buffers are not known"
+        if access.place == "unknown":
+            return f"it is not known what {port_phrase(access)}"
+        if access.producers is None:
+            return f"it is not known which task wrote what {port_phrase(access)}"
+    return None

@@ -7,8 +7,8 @@ from math import prod
 from tdtools.programs.flow.ports import broadcast_fields
 from tdtools.programs.flow.trace import Access
 from tdtools.programs.lint.rule import Problem, rule
-from tdtools.programs.lint.rules.evidence import has_ended, traits_of
-from tdtools.programs.program import Program, Task, descriptor_of
+from tdtools.programs.lint.rules.evidence import has_ended, has_known_geometry
+from tdtools.programs.program import Program, Task
 
 
 @rule("end-of-network", severity="error", scope="program", default=False)
@@ -18,7 +18,7 @@ def end_of_network(program: Program) -> Iterator[Problem]:
     What goes wrong: Without it, the engine is presumably never seen to finish. Set too early, it
     would leave the later tasks out. Only generations through h13 have the flag.
 
-    Evidence: In 102 real tasks, header.end_of_network is set on the last task and on no other.
+    Evidence: In every real program seen, the flag is set on the last task and on no other.
 
     Example: Tasks are added behind a compiled program, whose old last task keeps the flag.
 
@@ -43,7 +43,7 @@ def bad_dependency(program: Program) -> Iterator[Problem]:
 
     What goes wrong: It would wait for ever.
 
-    Evidence: Each of the 4 real dependencies seen names an earlier task.
+    Evidence: Each of the few real dependencies seen names an earlier task.
 
     Example: The task with id 2 has header.dependency_task_id 2.
 
@@ -72,7 +72,7 @@ def broken_chain(program: Program) -> Iterator[Problem]:
     What goes wrong: A chained result is not stored. If only one of the two tasks expects the
     chain, or they differ in its place or shape, the data is lost or a task waits for it in vain.
 
-    Evidence: In 9 real pairs, l2.result_type is l2_chain exactly when the next task's
+    Evidence: In every real pair seen, l2.result_type is l2_chain exactly when the next task's
     l2.src1_type is, and their bases and shapes agree.
 
     Example: A task is inserted between the two tasks of a chain.
@@ -111,7 +111,7 @@ def _chained_source(task: Task) -> Access | None:
 def _mismatch(before: Task, given: Access, after: Task, taken: Access) -> str | None:
     if given.offset == taken.offset and before.output_shape == after.input_shape:
         return None
-    if not all(traits_of(descriptor_of(task)).has_known_geometry for task in (before, after)):
+    if not (has_known_geometry(before) and has_known_geometry(after)):
         return None
     if given.offset != taken.offset:
         return (

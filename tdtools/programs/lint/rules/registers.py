@@ -54,7 +54,9 @@ def stray_bits(program: Program) -> Iterator[Problem]:
     engine presumably drops the rest and uses another address than was meant. Bits above a field
     count only on h13, since other chips may have more L2 than their maps say.
 
-    Evidence: None of 143 real tasks sets such a bit.
+    On an engine: allbilly/ane reports that an M1 hung on an l2.src1_channel_stride of 0x9f.
+
+    Evidence: No real task seen sets such a bit.
 
     Example: A row of 77 fp16 values is given a stride of 154 bytes, in place of 192.
 

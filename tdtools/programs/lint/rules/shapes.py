@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from tdtools import wording
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
+from tdtools.programs.flow.ports import GEOMETRY_FIELDS, unknown_geometry
 from tdtools.programs.lint.rule import Problem, rule
-from tdtools.programs.lint.rules.evidence import TRAIT_FIELDS, traits_of
 from tdtools.programs.operations import SIZE_FIELDS, UPSAMPLE_FIELDS, upsamples
 from tdtools.programs.program import Task, descriptor_of
 
@@ -14,12 +14,14 @@ _COUNTS = (
     *(f"common.kernel_{axis}" for axis in ("depth", "height", "width")),
     *(f"common.stride_{axis}" for axis in "xyz"),
     "common.num_groups",
+    "common.tile_height",
 )
 _FIELDS = (
     *_COUNTS,
     *UPSAMPLE_FIELDS,
     "common.pad_left",
     "common.pad_top",
+    "common.patch_width",
     "tile_dma_src.texture_mode",
 )
 
@@ -28,13 +30,17 @@ _FIELDS = (
 def bad_shape(task: Task) -> Iterator[Problem]:
     """A dimension is 0, or the output's size does not follow from the input's.
 
-    What goes wrong: A dimension, kernel size, stride or group count of 0 describes no work, and is
-    an error. It is a warning if the windows of the output skip the end of the input, or if one
-    lies wholly in padding.
+    What goes wrong: A dimension, kernel size, stride, group count or tile height of 0 describes no
+    work, and is an error. So is a patch width in an ne task, since patches are the pe block's. It
+    is a warning if the windows of the output skip the end of the input, or if one lies wholly in
+    padding.
 
-    Evidence: None of 143 real tasks writes such a 0. In all of them, the padding on the left is
+    On an engine: allbilly/ane reports that an M1 hung on a depth, kernel size, group count or tile
+    height of 0, and on a patch width of 4 in an ne task.
+
+    Evidence: No real task seen has such a value. In all of them, the padding on the left is
     less than the kernel's width, and that on the right lies between minus the stride and the
-    kernel's width; likewise for the height. Only four have a kernel larger than 1x1.
+    kernel's width; likewise for the height. Only five have a kernel larger than 1x1.
 
     Example: A 1x1 convolution with a stride of 1 has common.in_width 64 and out_width 32.
 
@@ -44,16 +50,22 @@ def bad_shape(task: Task) -> Iterator[Problem]:
     yield from _shape_problems(descriptor_of(task))
 
 
-@depends_on([*_FIELDS, *TRAIT_FIELDS])
+@depends_on([*_FIELDS, *GEOMETRY_FIELDS])
 def _shape_problems(task: Descriptor) -> list[Problem]:
     if zeros := [name for name in _COUNTS if task.get(name) == 0]:
         message = f"{wording.listing(zeros)} must be 1 or more, not 0."
         return [Problem(message, data={"fields": zeros})]
+    kind = task.label("common.task_type") or "ne"
+    if unknown_geometry(task):
+        return []
+    if kind == "ne" and (width := task.get("common.patch_width")):
+        message = f"common.patch_width is {width}, but an ne task has no patches. Set it to 0."
+        return [Problem(message, data={"fields": ["common.patch_width"]})]
     windows = _window(task, "width", "x", "left"), _window(task, "height", "y", "top")
     # A task that resamples its source may size its output in another way.
     if not any(windows) or task.get("tile_dma_src.texture_mode") or upsamples(task):
         return []
-    return list(filter(None, windows)) if traits_of(task).slides_window else []
+    return list(filter(None, windows)) if kind.startswith(("ne", "elementwise")) else []
 
 
 def _window(task: Descriptor, axis: str, letter: str, side: str) -> Problem | None:

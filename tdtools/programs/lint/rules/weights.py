@@ -4,31 +4,34 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 from math import prod
+from operator import attrgetter
+from typing import NamedTuple
 
 from tdtools import wording
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
+from tdtools.programs.flow.ports import GEOMETRY_FIELDS, unknown_geometry
+from tdtools.programs.lanes import (
+    BIAS_BYTES,
+    ELEMENT_BYTES,
+    KERNEL_FIELDS,
+    LANE_LINE_BYTES,
+    TABLE_BYTES,
+    Kernel,
+    Lane,
+    kernel_of,
+    lane_cores,
+    lane_extents,
+    lane_span,
+    looks_up,
+)
 from tdtools.programs.lint.rule import Problem, rule
-from tdtools.programs.lint.rules.evidence import TRAIT_FIELDS, traits_of
-from tdtools.programs.operations import UPSAMPLE_FIELDS, Lane, lane_cores, lane_span, upsamples
 from tdtools.programs.program import Task, descriptor_of
 
-_KERNEL_SIZES = (
-    "common.in_channels",
-    "common.out_channels",
-    "common.kernel_width",
-    "common.kernel_height",
-)
-# With any of these, the lanes may hold the kernel in another form, or only its first part.
-_KERNEL_FORMS = (
-    *UPSAMPLE_FIELDS,
-    "common.winograd_1d",
-    "kernel_dma.aligned_coeff_size",
-    "kernel_dma.kernel_ocg_stride",
-)
+# Real lanes have padding, masks and scales that the layout does not count, but never this much.
+_EXCESS_FACTOR, _EXCESS_BYTES = 4, 1024
 _CORE_FIELDS = (
-    "common.active_cores",
-    "common.fill_lower_cores",
-    "common.out_channels",
+    *GEOMETRY_FIELDS,
+    *KERNEL_FIELDS,
     "header.core_enable",
     "kernel_dma.coeff_enable",
 )
@@ -53,6 +56,7 @@ def kernel_dma_out_of_bounds(task: Task) -> Iterator[Problem]:
     if not lanes or (location := task.weight_location) is None:
         return
     section, offset = location
+    lanes = lane_extents(descriptor_of(task), lanes)
     excess = offset + lane_span(lanes)[1] - section.size
     if excess > 0:
         cores = [lane.core for lane in lanes if offset + lane.base + lane.size > section.size]
@@ -65,70 +69,137 @@ def kernel_dma_out_of_bounds(task: Task) -> Iterator[Problem]:
         )
 
 
+@rule("empty-lane", severity="error")
+def empty_lane(task: Task) -> Iterator[Problem]:
+    """A lane is active, but has a size of 0.
+
+    What goes wrong: The core would wait for weights that never come, and the rules about the notch
+    cannot tell how much the task streams. It is a warning if kernel_dma.aligned_coeff_size is set,
+    since that may stand in for the size.
+
+    Evidence: No active lane of a real task seen has a size of 0.
+
+    Example: kernel_dma.coeff_enable[3] is 1, and coeff_size[3] is 0.
+
+    Fix: Compile the model again. If you edited the file, give coeff_size the bytes of that core's
+    output channels, rounded up to 64.
+    """
+    if task.lanes and not _lane_bytes(task.lanes)[1].size:
+        cores = [lane.core for lane in task.lanes if not lane.size]
+        lanes = f"lanes {wording.ranges(cores)} are" if cores[1:] else f"lane {cores[0]} is"
+        yield Problem(
+            f"{lanes} active, but kernel_dma.coeff_size is 0 there. Give each lane a size.",
+            "warning" if task.get("kernel_dma.aligned_coeff_size") else None,
+            {"lanes": cores},
+        )
+
+
 @rule("missing-weights", severity="error", default=False)
 def missing_weights(task: Task) -> Iterator[Problem]:
     """A task's lanes hold less than its convolution or look-up table needs.
 
-    What goes wrong: A core would wait for weights that never come. A patched lane size is reported
-    to have wedged the Linux driver. The size is not judged for sparse weights, palettes, or
-    grouped and depthwise convolutions.
+    What goes wrong: A core would wait for weights that never come. The size is not judged for
+    sparse weights or palettes.
 
-    Evidence: Each of 38 real dense convolutions has an active lane, and each of 24 look-up
-    activations has one or lut_enable. In the 33 that are not sparse, the lanes hold at least
-    inputs × outputs × kernel area × bytes per weight. No active lane has a size of 0.
+    On an engine: allbilly/ane reports that an M1 hung on a convolution, and on a look-up
+    activation, that had no lane.
+
+    Evidence: Every real convolution seen has an active lane, and every look-up activation has one
+    or lut_enable. Unless the weights are sparse, the lanes hold at least groups × outputs × inputs
+    × kernel area × bytes per weight, besides the biases and a table of 128 bytes in each.
 
     Example: An fp16 layer of 512 → 512 channels needs 16 lanes of 0x8000 bytes, and one has 0x40.
 
     Fix: Enable a lane per core in kernel_dma.coeff_enable, and give coeff_size the bytes of that
     core's output channels, rounded up to 64.
     """
+    need = _need(descriptor_of(task))
     if not task.lanes:
-        traits = traits_of(descriptor_of(task))
-        advice = "but no lane is active. Set kernel_dma.coeff_enable."
-        if traits.is_dense_conv:
-            yield Problem(f"a convolution needs weights, {advice}")
-        elif traits.uses_table and not task.get("kernel_dma.lut_enable"):
-            yield Problem(f"the activation needs a look-up table, {advice}")
+        if need.reason:
+            yield Problem(f"{need.reason}, but no lane is active. Set kernel_dma.coeff_enable.")
         return
-    needed = _kernel_bytes(descriptor_of(task))
-    held, smallest = _lane_bytes(task.lanes)
-    size_field = f"kernel_dma.coeff_size[{smallest.core}]"
-    if (
-        held < needed
-        and (traits := traits_of(descriptor_of(task))).is_dense_conv
-        and not traits.packs_weights
-    ):
-        layer = wording.channels(task.input_shape.channels, task.output_shape.channels)
+    held, smallest, _ = _lane_bytes(task.lanes)
+    if held < need.least:
         suspect = "kernel_dma.coeff_enable, coeff_size and the channel counts"
         if smallest.size * len(task.lanes) < held:
-            suspect = f"{size_field}, which is the smallest at {smallest.size:#x}"
+            core, _, size = smallest
+            suspect = f"kernel_dma.coeff_size[{core}], which is the smallest at {size:#x}"
+        layer = wording.channels(task.input_shape.channels, task.output_shape.channels)
         yield Problem(
-            f"{layer}: the weights take {needed:#x} bytes, but the lanes hold {held:#x}."
+            f"{layer}: the weights take {need.least:#x} bytes, but the lanes hold {held:#x}."
             f" Check {suspect}.",
-            data={"needed_bytes": needed, "lane_bytes": held},
+            data={"needed_bytes": need.least, "lane_bytes": held},
         )
-    elif not smallest.size and not task.get("kernel_dma.aligned_coeff_size"):
-        yield Problem(f"lane {smallest.core} is active, but {size_field} is 0. Give it a size.")
 
 
-@depends_on([*_KERNEL_SIZES, *_KERNEL_FORMS, "ne.kernel_format"])
-def _kernel_bytes(task: Descriptor) -> int:
-    """Return the least that a dense convolution's weights can take, or 0 if that is not known."""
-    if (
-        upsamples(task)
-        or task.get("common.winograd_1d")
-        or task.get("kernel_dma.aligned_coeff_size")
-    ):
-        return 0
-    weights = prod(task.get(name) or 0 for name in _KERNEL_SIZES)
-    needed = weights * (2 if task.label("ne.kernel_format") == "fp16" else 1)
-    return 0 if 0 < (task.get("kernel_dma.kernel_ocg_stride") or 0) < needed else needed
+@rule("excess-weights", severity="warning", default=False)
+def excess_weights(task: Task) -> Iterator[Problem]:
+    """A lane holds many times what its core can use.
+
+    What goes wrong: The transfer would wait for a core that has stopped taking weights. A lane is
+    reported if it has over four times the bytes of its tiles in fp16, plus 1 KiB.
+
+    On an engine: joshuaswarren reports once that such a lane wedged an M1 Max.
+
+    Evidence: No lane of a real task seen comes near that.
+
+    Example: An fp16 layer of 64 → 64 channels needs lanes of 0x200 bytes, and one has 0x100000.
+
+    Fix: Give kernel_dma.coeff_size the bytes of that core's output channels, rounded up to 64.
+    """
+    if task.lanes and (most := _need(descriptor_of(task)).most_per_lane):
+        _, _, (core, _, size) = _lane_bytes(task.lanes)
+        if size > _EXCESS_FACTOR * most + _EXCESS_BYTES:
+            yield Problem(
+                f"kernel_dma.coeff_size[{core}] is {size:#x}, but a core uses at most {most:#x}"
+                " bytes. Check it, and the channel counts.",
+                data={"lanes": [core], "needed_bytes": most, "lane_bytes": size},
+            )
+
+
+class _Need(NamedTuple):
+    """Why a task needs lanes, and bounds on their bytes, which are 0 where none is known."""
+
+    reason: str | None = None
+    least: int = 0
+    most_per_lane: int = 0
+
+
+@depends_on(_CORE_FIELDS)
+def _need(task: Descriptor) -> _Need:
+    kernel, lanes = kernel_of(task), len(lane_cores(task))
+    has_table = looks_up(task) and not task.get("kernel_dma.lut_enable")
+    if unknown_geometry(task) or task.get("ne.passthrough_enable") or not (kernel or has_table):
+        return _Need()
+    if not kernel:
+        most = (
+            TABLE_BYTES if task.get("ne.kernel_mode") or task.label("ne.op_mode") == "bypass" else 0
+        )
+        return _Need("the activation needs a look-up table", lanes * TABLE_BYTES, most)
+    reason, table = "a convolution needs weights", has_table * TABLE_BYTES
+    if kernel.unknown or not lanes:
+        return _Need(reason)
+    channels = kernel.groups * kernel.outputs
+    if kernel.ocg_stride:
+        channels = sum(len(next(kernel.tiles(core), ())) for core in range(kernel.cores))
+    least = 0 if kernel.is_sparse else lanes * table + channels * kernel.output_bytes
+    return _Need(reason, least, table + _most_bytes(kernel, min(lanes, kernel.cores)))
+
+
+def _most_bytes(kernel: Kernel, lanes: int) -> int:
+    """Return a lane's bytes with whole tiles in fp16, and the kernel padded to its stride."""
+    sides = zip((kernel.height, kernel.width), kernel.stride, strict=True)
+    weights = kernel.inputs * prod(side + -side % stride for side, stride in sides)
+    channels = -(-kernel.outputs // (lanes * kernel.tile_size)) * kernel.tile_size
+    size = channels * (BIAS_BYTES + weights * ELEMENT_BYTES["fp16"])
+    return kernel.groups * (size + -size % LANE_LINE_BYTES)
 
 
 @lru_cache(1 << 12)
-def _lane_bytes(lanes: tuple[Lane, ...]) -> tuple[int, Lane]:
-    """Return the bytes of all the lanes, and the smallest lane."""
-    return sum(lane.size for lane in lanes), min(lanes, key=lambda lane: lane.size)
+def _lane_bytes(lanes: tuple[Lane, ...]) -> tuple[int, Lane, Lane]:
+    """Return the bytes of all the lanes, the smallest lane and the largest."""
+    size = attrgetter("size")
+    return sum(map(size, lanes)), min(lanes, key=size), max(lanes, key=size)
 
 
 @rule("overlapping-lanes", severity="warning", default=False)
@@ -136,16 +207,17 @@ def overlapping_lanes(task: Task) -> Iterator[Problem]:
     """Two lanes read some of the same bytes.
 
     What goes wrong: Two cores would compute with the same weights. Lanes may share a base where
-    the task is no dense convolution, as those that load one look-up table are reported to.
+    the task is no convolution, as those that load one look-up table do.
 
-    Evidence: No two lanes overlap in the 61 real tasks that have any.
+    Evidence: No two lanes of a real convolution seen overlap.
 
     Example: kernel_dma.coeff_base[0] and coeff_base[1] are both 0.
 
     Fix: Start each lane's kernel_dma.coeff_base where the lane before it ends.
     """
     for first, second in _overlaps(task.lanes) if task.lanes else ():
-        if first.base != second.base or traits_of(descriptor_of(task)).is_dense_conv:
+        kernel = kernel_of(descriptor_of(task))
+        if first.base != second.base or (kernel and not kernel.unknown):
             yield Problem(
                 f"lane {second.core} starts at {second.base:#x}, but lane {first.core} reads"
                 f" from {first.base:#x} to {first.base + first.size:#x}. Check"
@@ -167,9 +239,12 @@ def core_mismatch(task: Task) -> Iterator[Problem]:
 
     What goes wrong: A core that works may be switched off or get no weights.
 
-    Evidence: In 139 real tasks, header.core_enable is active_cores + 1 in an ne task, and
-    otherwise 0. In 60, the active lanes are those of cores 0 to n - 1, where n is the smaller of
-    2^active_cores and the output channels. The lanes are judged only for dense convolutions.
+    On an engine: allbilly/ane reports that an M1 hung when an ne task was made an elementwise one
+    and kept its core_enable.
+
+    Evidence: In every real task seen, header.core_enable is active_cores + 1 in an ne task, and
+    otherwise 0. A convolution's active lanes are those of cores 0 to n - 1, where n is the smaller
+    of 2^active_cores and the output channels.
 
     Example: common.active_cores is 4, which means 16 cores, but lane 7 is idle.
 
@@ -179,22 +254,24 @@ def core_mismatch(task: Task) -> Iterator[Problem]:
     yield from _core_problems(descriptor_of(task))
 
 
-@depends_on([*_CORE_FIELDS, *UPSAMPLE_FIELDS, *TRAIT_FIELDS])
+@depends_on(_CORE_FIELDS)
 def _core_problems(task: Descriptor) -> list[Problem]:
     log2_cores, enabled = task.get("common.active_cores"), task.get("header.core_enable")
     if log2_cores is None:
         return []
     problems = []
     expected = 0 if task.get("common.task_type") else log2_cores + 1
-    if enabled not in (None, expected) and traits_of(task).has_known_geometry:
+    if enabled not in (None, expected) and not unknown_geometry(task):
         cause = f"common.active_cores is {log2_cores}" if expected else "this is no ne task"
         message = f"header.core_enable is {enabled}, but {cause}. Set it to {expected}."
         problems.append(Problem(message))
     cores, count = lane_cores(task), min(1 << log2_cores, task.get("common.out_channels") or 0)
     if not cores or not count or cores == tuple(range(count)):
         return problems
-    shares_differently = task.get("common.fill_lower_cores") or upsamples(task)
-    if traits_of(task).is_dense_conv and not shares_differently:
+    kernel = kernel_of(task)
+    # Cores might share out groups that have too few channels for them all.
+    is_dealt = kernel and (kernel.groups == 1 or kernel.outputs >= kernel.cores)
+    if kernel and is_dealt and not (kernel.unknown or kernel.keeps_tile_size):
         message = (
             f"the task uses {wording.count(count, 'core')} from core 0, but has lanes for"
             f" core{'s' * (len(cores) > 1)} {wording.ranges(cores)}."
