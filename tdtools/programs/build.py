@@ -10,7 +10,14 @@ from tdtools.programs.containers.hwx.write import WEIGHT_SLOT, StreamPlan, write
 from tdtools.programs.descriptors.encoding import FieldValues, encode_task
 from tdtools.programs.descriptors.framing import TaskSection
 from tdtools.programs.descriptors.generations import Schema, schema
-from tdtools.programs.lanes import active_lanes, lane_span, weight_source
+from tdtools.programs.lanes import (
+    TABLE_BYTES,
+    active_lanes,
+    lane_extents,
+    lane_span,
+    table_source,
+    weight_source,
+)
 
 Tasks = Sequence[FieldValues | bytes]
 
@@ -102,6 +109,10 @@ def _weights_end(generation: Schema, task: bytes) -> int:
         raise BuildError(f"these bytes are no {generation.target} task: {error}") from None
     if descriptor.get("header.task_size") not in (None, len(section.words)) or len(task) % 4:
         raise BuildError(f"a task of {len(task)} bytes is not as long as its header says")
-    slot, offset = weight_source(descriptor) or (WEIGHT_SLOT, 0)
-    lanes = active_lanes(descriptor)
-    return offset + lane_span(lanes)[1] if lanes and slot == WEIGHT_SLOT else 0
+    ends = [(WEIGHT_SLOT, 0)]
+    if lanes := lane_extents(descriptor, active_lanes(descriptor)):
+        slot, offset = weight_source(descriptor) or (WEIGHT_SLOT, 0)
+        ends.append((slot, offset + lane_span(lanes)[1]))
+    if table := table_source(descriptor):
+        ends.append((table[0], table[1] + TABLE_BYTES))
+    return max(end for slot, end in ends if slot == WEIGHT_SLOT)

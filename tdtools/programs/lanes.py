@@ -10,7 +10,7 @@ from tdtools.programs.descriptors.packets import Layout
 LANE_LINE_BYTES, TABLE_BYTES, BIAS_BYTES = 64, 128, 2
 ELEMENT_BYTES = {"uint8": 1, "int8": 1, "e4m3": 1, "fp16": 2}
 
-_LANE_FIELDS = tuple(f"kernel_dma.coeff_{name}" for name in ("enable", "base", "size"))
+LANE_FIELDS = tuple(f"kernel_dma.coeff_{name}" for name in ("enable", "base", "size"))
 # With any of these, the lanes may hold the kernel in another form, or only a part of it.
 _UNSEEN_FEATURES = (
     "common.elem_mult_mode",
@@ -175,7 +175,7 @@ def lane_cores(task: Descriptor) -> tuple[int, ...]:
     return tuple(core for core in cores if task.get(f"kernel_dma.coeff_enable[{core}]"))
 
 
-@depends_on(_LANE_FIELDS)
+@depends_on(LANE_FIELDS)
 def active_lanes(task: Descriptor) -> tuple[Lane, ...]:
     """Return the lanes that are enabled."""
 

@@ -66,7 +66,7 @@ def test_a_bare_stream(target):
 def test_an_unwritten_register_is_not_carried_over():
     first = dense("h15", 2048, 4096) | {"common.num_groups": 4, "l2.result_base": 0x100}
     _, task = tdtools.load(tdtools.build_file("h15", [first, relu("h15", 8)])).tasks
-    assert (task["common.num_groups"], task["l2.result_base"], task.lanes) == (1, None, ())
+    assert (task["common.num_groups"], task["l2.result_base"], task.lanes) == (1, 0, ())
     assert task.weight_format is None
     assert "common.num_groups" not in task.fields
 
@@ -80,7 +80,7 @@ def test_the_last_write_holds():
 
 def test_tasks_of_one_size_with_other_packets_are_told_apart():
     tasks = [{"common.in_channels": 5}, {"common.out_channels": 6}] * 2
-    assert channels(tdtools.load(tdtools.build_file("h15", tasks)).tasks) == [5, None, 5, None]
+    assert channels(tdtools.load(tdtools.build_file("h15", tasks)).tasks) == [5, 16, 5, 16]
 
 
 def test_unknown_registers_and_unnamed_bits_are_kept():

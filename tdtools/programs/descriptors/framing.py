@@ -137,7 +137,10 @@ def check_task(task: Descriptor, section_offset: int) -> None:
     its shape, since real tasks write address 0 together with the shape.
     """
     empty = [position for position in task.layout.zero_heads if not task.words[position + 1]]
-    is_last_packet = empty == [task.layout.size - 2] and task.get("common.in_channels")
+    has_shape = task.layout.schema.values["common.in_channels"].word in task.layout.positions
+    is_last_packet = (
+        empty == [task.layout.size - 2] and has_shape and task.get("common.in_channels")
+    )
     if len(empty) > 1 or is_last_packet:
         offset = section_offset + (task.start + empty[0]) * WORD_BYTES
         raise FormatError(f"a task has zeros in place of its packets: {ZEROED}", offset)

@@ -12,7 +12,7 @@ from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
 from tdtools.programs.descriptors.packets import Layout
 from tdtools.programs.diff.align import Row, TaskSplit, align
 from tdtools.programs.diff.weights import TaskWeights, Weights, compare_weights
-from tdtools.programs.lanes import active_lanes
+from tdtools.programs.lanes import LANE_FIELDS, active_lanes
 from tdtools.programs.operations import signature_of
 from tdtools.programs.program import Program, Task, descriptor_of
 from tdtools.programs.registers.fields import WORD_BITS, FieldRef, Word
@@ -266,7 +266,7 @@ def _position_in(layout: Layout) -> tuple[int, bool]:
     return kept, layout.schema.values[f"{_LANE_BASE}[0]"].field.positional == "common part"
 
 
-@depends_on([_LANE_BASE, "kernel_dma.coeff_enable"])
+@depends_on(LANE_FIELDS)
 def _common_base(task: Descriptor) -> int:
     """Return the lowest base of an active lane, placed in the bits of every active lane's base."""
     lanes = active_lanes(task)

@@ -12,7 +12,7 @@ from tdtools.files import Input, Source, writing
 from tdtools.programs.descriptors.packets import SLOT_LSB
 from tdtools.programs.lint.engine import lint
 from tdtools.programs.lint.rule import Finding
-from tdtools.programs.lint.rules.weights import empty_lane, kernel_dma_out_of_bounds
+from tdtools.programs.lint.rules.weights import kernel_dma_empty_lane, kernel_dma_out_of_bounds
 from tdtools.programs.load import decode, reading_program, require_complete
 from tdtools.programs.program import Program, Task, descriptor_of
 from tdtools.programs.registers.catalog import Overlays, overlay_paths
@@ -129,7 +129,7 @@ def _write_copy(
 
 
 def _validity_findings(program: Program) -> dict[tuple[str, int | None, str], Finding]:
-    findings = lint(program, [kernel_dma_out_of_bounds, empty_lane], strict=True)
+    findings = lint(program, [kernel_dma_out_of_bounds, kernel_dma_empty_lane], strict=True)
     return {(finding.rule, finding.task, finding.message): finding for finding in findings}
 
 

@@ -9,7 +9,13 @@ from tdtools import notch, wording
 from tdtools.output.charts import Chart, ChartAxis, Point, around, chart
 from tdtools.output.html import Excerpt, Tile, excerpt, render
 from tdtools.output.terminal import plain_text
-from tdtools.programs.lint.report import chip_advice, location_text, share_text, totals_text
+from tdtools.programs.lint.report import (
+    chip_advice,
+    location_text,
+    partly_checked_text,
+    share_text,
+    totals_text,
+)
 from tdtools.programs.lint.run import FindingGroup, LintRun, Report, TaskGroup
 from tdtools.programs.show.values import standing_text, zone_of
 from tdtools.severity import SEVERITIES
@@ -91,6 +97,7 @@ def _overview(report: Report) -> dict[str, Any]:
 def _file(report: Report, profile: notch.Profile, budget: int) -> dict[str, Any]:
     shown, rest = excerpt(report.groups, budget // 8)
     unlisted = (finding for group in report.groups[len(shown) :] for finding in group.findings)
+    reasons = (report.partly_checked or {}).items()
     procedures = [
         _Share(name, wording.byte_size(each.streamed_bytes), each.time_us, each.lost_us)
         for name, each in report.exposures.items()
@@ -103,6 +110,7 @@ def _file(report: Report, profile: notch.Profile, budget: int) -> dict[str, Any]
         "layers": _bars(list(map(_layer_share, report.layers)), "other kind"),
         "procedures": _bars(procedures, "other procedure") if procedures[1:] else [],
         "groups": Excerpt(list(map(_group, shown)), rest),
+        "partly_checked": excerpt([partly_checked_text(*each) for each in reasons], budget // 8),
         "unlisted": Counter(f"{finding.rule} {finding.severity}" for finding in unlisted),
     }
 

@@ -165,6 +165,8 @@ def rule_heading(rule: Rule) -> Line:
     when = "" if rule.default else "; only when selected"
     if rule in VALIDITY_RULES:
         when = "; with --strict, and on an .anec"
+    if "On an engine:" in rule.description:
+        when += "; hung a real engine"
     return [Styled(rule.name, "heading"), f"  ({rule.severity}, for each {rule.scope}{when})"]
 
 

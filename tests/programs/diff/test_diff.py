@@ -60,8 +60,8 @@ def test_no_task_is_lost_or_listed_twice(files):
 
 
 def test_a_written_default_is_no_change_and_an_unknown_one_is_none():
-    a, b = program([{"common.in_depth": 1}]), program([{"l2.result_base": 0}])
-    assert tdtools.diff(a, b).tasks[0].changes == (("l2.result_base", (None, 0)),)
+    a, b = program([{"common.in_depth": 1}]), program([{"l2.result_row_stride": 0}])
+    assert tdtools.diff(a, b).tasks[0].changes == (("l2.result_row_stride", (None, 0)),)
 
 
 @pytest.mark.parametrize(

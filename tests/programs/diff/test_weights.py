@@ -294,7 +294,7 @@ def test_a_source_among_the_weights_is_compared(adds_a_constant, cli, save):
 
 def test_a_constant_of_unknown_size_is_not_called_the_same(adds_a_constant, cli, tmp_path):
     path = tmp_path / "gain.anec"
-    tdtools.patch(adds_a_constant, path, {0: {"task_type": "gain_offset"}})
+    tdtools.patch(adds_a_constant, path, {0: {"task_type": "pool"}})
     result = cli("diff", "--weights", path, path)
     assert (result.status, "The weights were not compared in 1 task" in result.out) == (0, True)
 

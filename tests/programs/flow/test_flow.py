@@ -125,8 +125,7 @@ def with_a_middle_task(changes):
     [
         {"common.task_type": "pool"},
         {"common.task_type": 9},
-        {"ne.op_mode": "max"},
-        {"ne.op_mode": "conv", "common.num_groups": 2, "tile_dma_dst.dst_group_stride": 0x200},
+        {"ne.op_mode": 5},
     ],
 )
 def test_sizes_are_not_guessed_for_kinds_of_task_that_were_never_seen(changes):

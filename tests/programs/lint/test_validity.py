@@ -1,5 +1,8 @@
 """The validity rules: silent on what is valid or unknown, and right about each kind of mistake."""
 
+import csv
+import json
+from collections import Counter
 from itertools import product
 from pathlib import Path
 
@@ -13,13 +16,18 @@ from tdtools import testing
 from tdtools.programs.containers.hwx.write import StreamPlan, write_container
 from tdtools.programs.descriptors import framing
 from tdtools.programs.lint import rules as builtin
-from tdtools.programs.lint.rules import VALIDITY_RULES, count_partly_checked
+from tdtools.programs.lint.rules import VALIDITY_RULES, partly_checked
+from tdtools.programs.registers.vocabulary import fields_named
 from tdtools.testing.recipes import Data, Recipe, valid_recipes
 
 
 def found(program):
     rules = [*VALIDITY_RULES, builtin.weights.kernel_dma_out_of_bounds]
     return {(finding.rule, finding.task) for finding in tdtools.lint(program, rules)}
+
+
+def count_partly_checked(program):
+    return sum(map(len, partly_checked(program).values()))
 
 
 def raw_target(path):
@@ -166,6 +174,7 @@ BREAKAGES = {
     "missing-weights": lambda task: (
         task.operation == "conv 1x1" and {"common.in_channels": task.input_shape.channels + 999}
     ),
+    "excess-weights": lambda task: task.lanes and {"kernel_dma.coeff_size[0]": 1 << 28},
     "overlapping-lanes": lambda task: (
         len(task.lanes) > 1 and {"kernel_dma.coeff_size[0]": task.lanes[0].size + 64}
     ),
@@ -220,13 +229,11 @@ POOL = {"common.task_type": "pool", "common.out_width": 1, "common.in_height": 4
     ("operation", "changes"),
     [
         ("relu", POOL),
-        ("conv", BIG_KERNEL | {"common.unicast_enable": 1}),
         ("conv", BIG_KERNEL | {"ne.palette_enable": 1, "ne.palette_bits": 4}),
         ("conv", BIG_KERNEL | {"ne.sparse_enable": 1}),
         ("conv", BIG_KERNEL | {"kernel_dma.palette_enable": 1}),
         ("conv", BIG_KERNEL | {"ne.group_kernel_reuse": 1}),
         ("conv", BIG_KERNEL | {"ne.kernel_format": 3}),
-        ("conv", BIG_KERNEL | {"common.num_groups": 4, "tile_dma_dst.dst_group_stride": 0x800}),
     ],
 )
 def test_what_no_real_task_shows_is_counted_and_not_judged(operation, changes):
@@ -289,8 +296,87 @@ def test_a_resident_buffer_may_end_at_the_last_byte_of_the_m1s_l2(excess):
 
 
 def test_lanes_may_step_through_the_kernel():
-    stepping = BIG_KERNEL | {"kernel_dma.kernel_ocg_stride": 0x800}
-    assert found(single_task("conv", stepping, "h14").load()) == set()
+    """Each of 16 lanes has two tiles of one channel, and the second lies 0x800 bytes on."""
+    sizes = {f"kernel_dma.coeff_size[{core}]": 64 for core in range(16)}
+    stepping = sizes | {"kernel_dma.kernel_ocg_stride": 0x800, "common.ocg_size": 0}
+    recipe = single_task("conv", stepping, "h14")
+    recipe.weight_bytes += 0x800
+    program = recipe.load()
+    last = program.tasks[0].lanes[-1].base
+    assert (found(program), program.tasks[0].sources[-1].size) == (set(), last + 0x800 + 64)
+    short = tdtools.build_file("h14", recipe.tasks, tensors=recipe.tensors, weight_bytes=last + 64)
+    assert found(tdtools.load(short)) == {("kernel-dma-out-of-bounds", 0)}
+
+
+def test_the_edits_that_hung_an_m1_are_found(corpus):
+    path = corpus / "hwx/h13_relu.hwx"
+    start, flagged = tdtools.load(path).tasks[0].offset, Counter()
+    for row in csv.DictReader((corpus / "m1_edits.tsv").read_text().splitlines(), delimiter="\t"):
+        data, at = bytearray(path.read_bytes()), start + int(row["offset"], 16)
+        data[at : at + 4] = int(row["word"], 16).to_bytes(4, "little")
+        findings = tdtools.lint(tdtools.load(bytes(data)), strict=True)
+        flagged[row["outcome"]] += bool(findings)
+        if row["outcome"] == "hang":
+            rules = [rule for rule in VALIDITY_RULES if rule.name in {f.rule for f in findings}]
+            assert any("On an engine:" in rule.description for rule in rules), row
+    assert flagged["hang"] == 17
+    assert flagged["same output"] <= 6
+
+
+@pytest.mark.parametrize("target", ["h13", "h14", "h16"])
+@pytest.mark.parametrize(
+    ("changes", "rule"),
+    [
+        ({"common.tile_height": 0}, "bad-shape"),
+        ({"common.patch_width": 7}, "bad-shape"),
+        ({"l2.src1_channel_stride": 48}, "aliased-strides"),
+        ({"ne.op_mode": "conv", "ne.kernel_mode": 0, "ne.palette_enable": 1}, "missing-weights"),
+        ({"ne.op_mode": "conv", "ne.kernel_mode": 0, "unicast_enable": 1}, "missing-weights"),
+        (
+            {f"dst_{name}": 0 for name in ("format_mode", "mem_format", "interleave")},
+            "dma-mismatch",
+        ),
+    ],
+)
+def test_what_hung_an_engine_is_found_as_a_kind_of_mistake(target, changes, rule):
+    recipe = single_task("relu", {}, target)
+    schema = tdtools.schema(target)
+    recipe.tasks[0] |= {fields_named(schema, name)[0].name: n for name, n in changes.items()}
+    assert found(recipe.load()) == {(rule, 0)}
+
+
+def test_lanes_of_no_size_are_an_error_by_default(cli, tmp_path):
+    path = tmp_path / "empty.hwx"
+    tdtools.patch("fixtures/d2048.hwx", path, {0: {"coeff_size[0-15]": 0}})
+    result = cli("lint", path)
+    assert (result.status, "error kernel-dma-empty-lane" in result.out) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("changes", "needed"),
+    [
+        ({"common.num_groups": 4}, 4 * 32 * 32 * 2),
+        ({"ne.bias_enable": 1, "common.in_channels": 64}, 32 * (64 + 1) * 2),
+        ({"ne.nonlinear_mode": "lut", "common.in_channels": 64}, 32 * 64 * 2 + 16 * 128),
+        (
+            {"common.unicast_enable": 1, "common.kernel_width": 9, "common.kernel_height": 9},
+            32 * 81 * 2,
+        ),
+    ],
+)
+def test_lanes_hold_every_group_bias_and_table(changes, needed):
+    program = single_task("conv", changes).load()
+    (finding,) = tdtools.lint(program, [builtin.weights.missing_weights])
+    assert finding.data["needed_bytes"] == needed
+
+
+def test_lint_says_which_task_was_not_fully_checked_and_why(cli, save):
+    path = save(single_task("relu", POOL).build())
+    reason = "common.task_type is pool, as in no real task seen"
+    assert f"not fully checked: task 0: {reason}" in cli("lint", "--strict", path).out
+    assert reason in cli("lint", "--strict", path, "--format=html").out
+    listed = json.loads(cli("lint", "--strict", path, "--format=json").out)["not_fully_checked"]
+    assert listed == [{"path": str(path), "task": 0, "reason": reason}]
 
 
 def test_an_unwritten_stride_is_counted_and_not_judged():
@@ -395,6 +481,8 @@ def test_every_rule_explains_itself_and_is_in_the_docs():
     page = (Path(__file__).parents[3] / "docs/programs/lint.md").read_text(encoding="utf-8")
     for rule in VALIDITY_RULES:
         parts = [part.partition(":")[0] for part in rule.description.split("\n\n")[1:]]
+        parts = [part for part in parts if part != "On an engine"]
         assert parts == ["What goes wrong", "Evidence", "Example", "Fix"], rule.name
         assert not rule.default
-        assert f"| `{rule.name}` |" in page
+        mark = " †" * ("On an engine:" in rule.description)
+        assert f"| `{rule.name}`{mark} |" in page

@@ -34,7 +34,7 @@ def builtin_rules(profile: Profile = M3) -> tuple[Rule, ...]:
     return (
         *notch_rules(profile),
         weights.kernel_dma_out_of_bounds,
-        weights.empty_lane,
+        weights.kernel_dma_empty_lane,
         registers.unknown_register,
         *VALIDITY_RULES,
     )

@@ -60,8 +60,8 @@ def dma_mismatch(task: Task) -> Iterator[Problem]:
     a result in L2, and with a format word of 0 for either.
 
     Evidence: In every real task seen, dst_enable is set exactly when the result goes by DMA,
-    src1_enable exactly when either source comes by DMA, and on h13 src2_dma_enable exactly when
-    the second does. Active lanes imply master_enable. A DMA port's format word is not 0, and its
+    src1_enable exactly when either source comes by DMA, and on h13 src2_dma_enable only if the
+    second does. Active lanes imply master_enable. A DMA port's format word is not 0, and its
     interleave is that of its L2 buffer.
 
     Example: l2.result_type is dma, and tile_dma_dst.dst_enable is 0.
@@ -82,7 +82,7 @@ def _mismatches(task: Descriptor) -> list[Problem]:
     for name, is_needed, is_allowed, reason in (
         (src1, needs_src1, may_use_src1, "source comes by DMA"),
         (dst, "dst" in ports, False, "result goes by DMA"),
-        (_SRC2_SWITCH, "src2" in ports, False, "second source comes by DMA"),
+        (_SRC2_SWITCH, False, "src2" in ports, "second source comes by DMA"),
         (_MASTER, bool(lane_cores(task)), True, "lane is active"),
     ):
         value = task.get(name) or 0

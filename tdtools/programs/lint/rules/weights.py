@@ -69,8 +69,8 @@ def kernel_dma_out_of_bounds(task: Task) -> Iterator[Problem]:
         )
 
 
-@rule("empty-lane", severity="error")
-def empty_lane(task: Task) -> Iterator[Problem]:
+@rule("kernel-dma-empty-lane", severity="error")
+def kernel_dma_empty_lane(task: Task) -> Iterator[Problem]:
     """A lane is active, but has a size of 0.
 
     What goes wrong: The core would wait for weights that never come, and the rules about the notch
