@@ -165,7 +165,7 @@ def advise(layer: Layer, options: Options, usage: Usage) -> Advice:
         severity = "note"
     if not severity and usage.source != "unconverted" and (limits or (risk and not exemption)):
         severity = "note"
-    if must_be_cut and severity != "error":
+    if must_be_cut:
         severity = "warning"
 
     pieces = reason = None

@@ -252,6 +252,15 @@ def test_a_layer_that_leaves_the_engine_is_a_warning_until_it_is_cut(cli, model)
     assert cli("plan", path, "--chip", "m4").status == 0
 
 
+@pytest.mark.parametrize("outputs", [64, 256], ids=["clear lane", "lane on the notch"])
+@pytest.mark.parametrize("rows", [1, 512])
+def test_no_lane_or_rows_change_that_a_layer_leaves_the_engine(cli, model, outputs, rows):
+    path = model(dense(32_768, outputs, rows))
+    (layer,) = plan(path).layers
+    assert (layer.severity, layer.verdict, layer.lost_us) == ("warning", "unsplittable", 0)
+    assert "warning: leaves the engine" in cli("plan", path).out
+
+
 def test_many_clear_rows_are_folded(cli, tmp_path):
     layers = [dense(64, 64 * n, name=f"f{n}") for n in range(1, 22)]
     few, many = (
