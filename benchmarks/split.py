@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tdtools.files import size_of, write_folder
+from tdtools.files import files_in, write_folder
 
 RUNS = 3
 # Pairs of layers, out to 8192 channels and back. Every one is on the notch.
@@ -34,6 +34,10 @@ def make(name, path):
         return x
 
     models.build(path, body, models.tensor(1, width, 1, 1))
+
+
+def size_of(folder):
+    return sum(path.stat().st_size for path in files_in(folder))
 
 
 def measure(*arguments, status=0):

@@ -37,7 +37,7 @@ MAX_DEPTH = 32
 Item = TypeVar("Item")
 
 # Apple's compiler writes no comments, but people who write MIL by hand do.
-_COMMENT = r"//[^\n]*+"
+_COMMENT = r"//[^\r\n]*+"
 _BLANK = rf"\s*+(?:{_COMMENT}\s*+)*+"
 _GAP = f"(?P<gap>{_BLANK})"
 _LINE_COMMENT = re.compile(r";[ \t]*+//")

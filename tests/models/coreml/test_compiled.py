@@ -187,7 +187,8 @@ def test_blobs_inside_lists_move_with_the_rest(tmp_path):
     assert len(before) == 3 and small_blobs(*split_text(tmp_path, old, weights)) == before
 
 
-def test_comments_are_kept(tmp_path):
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_comments_are_kept(tmp_path, newline):
     weights = Weights()
     lines = [
         "// 3 above the weight",
@@ -199,6 +200,6 @@ def test_comments_are_kept(tmp_path):
     ]
     body = function(f"{tensor((1, 2048))} x", lines)
     old = "// 1 licence\n" + program("// 2 the function\n", body) + "\n// 10 the end\n"
-    new, _ = split_text(tmp_path, old, weights)
+    new, _ = split_text(tmp_path, old.replace("\n", newline), weights)
     assert re.findall("// .*", new) == re.findall("// .*", old)
     assert re.search(r"concat\(.*; // 7 .*\n.*relu\(.*a://b.*; // 8", new)
