@@ -213,7 +213,7 @@ class _Parser:
         return [*parts, self._text[start:end]] if parts else []
 
     def _type(self) -> Type:
-        start = self._at
+        start, comments = self._at, len(self._comments)
         if found := self._take(_TENSOR) or self._take(_SCALAR):
             source = found[1]
             if source not in self._types:
@@ -223,6 +223,7 @@ class _Parser:
             self._fail("a tensor's type, such as <fp16, [1, 8]>")
         self._expect("<")
         end = self._closing(">", self._at) + 1
+        del self._comments[comments:]  # the type's own text keeps them
         self._skip(end)
         return Type("", (), self._text[start:end])
 

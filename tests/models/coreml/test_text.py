@@ -110,6 +110,11 @@ def test_damaged_text_is_refused_or_rewritten_soundly(at, removed, added):
     exercise_mil((TEXT[:at] + added + TEXT[at + removed :]).encode())  # it has the assertions
 
 
+def test_a_comment_inside_a_type_is_printed_once():
+    source = programs.program(programs.dense(8, 8)).replace("dict<", "dict<// why\n").encode()
+    assert text.unparse(*text.parse(source), {}) == source
+
+
 @pytest.mark.parametrize("string", ['"C:\\"', r'"{\"a\": 1}"', '"a, (b]; // c"'])
 def test_odd_strings_print_back(string):
     line = f"string y = const()[name = string({string}), val = string({string})];"
