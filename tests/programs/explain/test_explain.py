@@ -170,3 +170,17 @@ def test_a_field_comes_before_a_chip_of_its_name(cli, save):
 
 def test_a_chip_is_not_said_to_be_in_a_task(cli):
     assert cli("explain", "m3", "fixtures/h15.hwx").out.startswith("M3: affected")
+
+
+def test_every_field_that_a_real_task_sets_is_described(corpus):
+    containers = [*corpus.glob("*/*.hwx"), *corpus.glob("anec/*.anec")]
+    streams = [path for path in corpus.glob("*/*.bin") if "constants" not in path.name]
+    set_by_tasks = set()
+    for path in containers + streams:
+        program = tdtools.load(path, raw=path.name.split("_")[0] if path in streams else None)
+        for task in program.tasks:
+            for name, number in task.fields.items():
+                if (value := program.schema.values.get(name)) and (number or value.default):
+                    set_by_tasks.add(value)
+    assert len({value.array for value in set_by_tasks}) > 200
+    assert not {value.array for value in set_by_tasks if not value.field.description}
