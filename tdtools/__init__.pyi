@@ -17,6 +17,7 @@ from .programs.descriptors.generations import schema as schema
 from .programs.diff.compare import Diff as Diff
 from .programs.diff.compare import diff as diff
 from .programs.edit.patch import patch as patch
+from .programs.edit.strip import strip as strip
 from .programs.flow.trace import Access as Access
 from .programs.lanes import Lane as Lane
 from .programs.layers import suggest_split as suggest_split
@@ -26,7 +27,6 @@ from .programs.lint.rule import Problem as Problem
 from .programs.lint.rule import Rule as Rule
 from .programs.lint.rule import rule as rule
 from .programs.load import load as load
-from .programs.load import strip as strip
 from .programs.program import IncompleteError as IncompleteError
 from .programs.program import Procedure as Procedure
 from .programs.program import Program as Program

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from tdtools.errors import FormatError
 from tdtools.files import COREMLC, MIL_TO_HWX, Input, reading
 
+RAW_ADVICE = "if it is a bare task stream, pass --raw TARGET"
 HWX_MAGIC = 0xBEEFFACE.to_bytes(4, "little")
 # Mach-O files for a CPU begin with one of these.
 THIN_MAGICS = b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe"
@@ -192,7 +193,7 @@ def not_a_program(file: Input) -> FormatError:
     """Return the error for a file that no container recognises."""
     fallback = (
         f"not a .hwx file: it begins with {file.read(0, 4).hex(' ')}, not with the magic number"
-        " 0xbeefface; if it is a bare task stream, pass --raw TARGET"
+        f" 0xbeefface; {RAW_ADVICE}"
     )
     return FormatError(by_content(file) or by_name(file.name) or fallback, 0)
 

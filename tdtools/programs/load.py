@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tdtools import filetypes
 from tdtools.errors import FormatError, UsageError
-from tdtools.files import STDIN, Input, Reopen, Source, reading, writing
+from tdtools.files import STDIN, Input, Reopen, Source, reading
 from tdtools.programs import containers
 from tdtools.programs.containers.contents import Contents
 from tdtools.programs.containers.hwx.symbols import SymbolTables, read_symbols
@@ -24,7 +24,7 @@ from tdtools.programs.program import (
     check_map_fits,
     tasks_of,
 )
-from tdtools.programs.registers.catalog import Overlays, overlay_paths
+from tdtools.programs.registers.catalog import Overlays
 
 
 def load(source: Source, *, raw: str | None = None, schema: Overlays = ()) -> Program:
@@ -34,15 +34,6 @@ def load(source: Source, *, raw: str | None = None, schema: Overlays = ()) -> Pr
     the shipped register maps. Raises FormatError; IncompleteError if some tasks were found.
     """
     return require_complete(load_partial(source, raw=raw, schema=schema))
-
-
-def strip(source: Source, output: str | os.PathLike[str], *, schema: Overlays = ()) -> None:
-    """Write a copy of a program without its weights. It diffs and lints as the original does."""
-    overlays = overlay_paths(schema)
-    with reading_program(source) as file:
-        require_complete(decode(file, schema=overlays))
-        with writing(Path(output), [file, *overlays]) as copy:
-            containers.container_of(file).copy_without_weights(file, copy)
 
 
 def require_complete(program: Program) -> Program:

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import filterfalse
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tdtools import wording
 from tdtools.errors import FormatError
@@ -17,6 +18,7 @@ from tdtools.programs.flow.trace import Access, ProcedureFlow, StreamFlow
 from tdtools.programs.lanes import Lane, active_lanes, weight_source
 from tdtools.programs.operations import Shape, signature_of
 from tdtools.programs.registers.fields import WORD_BYTES
+from tdtools.programs.registers.maps import RegisterMap, name_hint
 
 # The enable words of 16 lanes could hide among this many. Real tasks have at most ten.
 _MANY_UNKNOWN = 16
@@ -88,9 +90,16 @@ class Task:
         return self._descriptor.layout.schema.find(name) is not None
 
     def get(self, name: str, default: int | None = None) -> int | None:
-        """Return `task[name]`, or `default` if that is None or this generation has no such name."""
-        value = self._descriptor.get(name)
-        return default if value is None else value
+        """Return `task[name]`, or `default` if that is None or only other generations have it.
+
+        A name that no generation has raises KeyError, as it does in `get_many` and `label`.
+        """
+        schema = self._descriptor.layout.schema
+        if (value := schema.find(name)) is None:
+            _check_name(schema, name)
+            return default
+        number = self._descriptor.read(value)
+        return default if number is None else number
 
     def get_many(self, names: Iterable[str]) -> tuple[int | None, ...]:
         """Return `task.get(name)` for each name, in little more time than one of them takes."""
@@ -98,7 +107,12 @@ class Task:
 
     def label(self, name: str) -> str | None:
         """Return the name of an enum field's value, or None if there is none."""
-        return self._descriptor.label(name)
+        schema = self._descriptor.layout.schema
+        if (value := schema.find(name)) is None:
+            _check_name(schema, name)
+            return None
+        number = self._descriptor.read(value)
+        return None if number is None else value.field.label(number)
 
     @property
     def procedure(self) -> str:
@@ -201,7 +215,22 @@ class Task:
 
 @lru_cache(1 << 8)
 def _reader(names: tuple[str, ...]) -> Callable[[Descriptor], tuple[int | None, ...]]:
-    return depends_on(names)(lambda task: tuple(map(task.get, names)))
+    @depends_on(names)
+    def read(task: Descriptor) -> tuple[int | None, ...]:
+        for name in filterfalse(task.layout.schema.find, names):
+            _check_name(task.layout.schema, name)
+        return tuple(map(task.get, names))
+
+    return read
+
+
+@lru_cache(1 << 12)
+def _check_name(schema: RegisterMap, name: str) -> None:
+    """Raise KeyError for a name that `schema` lacks, unless another generation has it."""
+    others = cast(Schema, schema).others
+    if not any(other.find(name) for other in others()):
+        known = {each: None for one in (schema, *others()) for each in one.values}
+        raise KeyError(f"no generation has a value named {name}{name_hint(name, known)}")
 
 
 def tasks_of(stream: Stream, first_index: int) -> list[Task]:

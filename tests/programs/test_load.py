@@ -94,7 +94,7 @@ def test_a_wrong_name_raises_with_a_hint_and_get_does_not():
     task = tdtools.load(tdtools.build_file("h15", [{}])).tasks[0]
     with pytest.raises(KeyError, match=r"did you mean common\.in_channels"):
         task["in_channels"]
-    assert task.get("cache_dma.no_such_field") is None
+    assert task.get("common.in_channels.slot", 5) == 5
 
 
 def test_unknown_commands_and_flavors_are_stepped_over():

@@ -6,7 +6,7 @@ import typer
 from tdtools import wording
 from tdtools.cli import common
 from tdtools.cli.programs import FileArgument, SchemaOption
-from tdtools.programs.load import strip
+from tdtools.programs.edit.strip import strip
 
 
 def run(

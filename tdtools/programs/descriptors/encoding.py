@@ -52,7 +52,25 @@ def _write(schema: Schema, word: Word, values: Mapping[FieldRef, int]) -> Write:
         raise BuildError(f"{word.name}: {odd_bits:#x} is not within a packet head's spare bits")
     if word.address not in schema.packets.addresses:
         raise BuildError(f"{word.name}: no packet of {schema.target} can reach this address")
+    if not word.known:
+        _check_not_foreign(schema, word)
     return Write(word.address, _word(word, values), slot, odd_bits)
+
+
+def _check_not_foreign(schema: Schema, word: Word) -> None:
+    """Refuse an address that is a register only in a block which lies elsewhere in `schema`."""
+    base = _block_base(schema, word)
+    if any(_block_base(schema, w) == base for w in schema.words if w.address > word.address):
+        return  # a gap between the registers of a block
+    theirs = [(other, w) for other in schema.others() if (w := other.word_at(word.address)).known]
+    if not theirs or any(_block_base(other, w) == base for other, w in theirs):
+        return
+    other, meant = theirs[0]
+    cause = f"{word.name}: this address is in no block of {schema.target}"
+    if not meant.named:
+        raise BuildError(f"{cause}; tasks of {other.target} write it")
+    advice = ", so write that name" if schema.find(meant.name) else ""
+    raise BuildError(f"{cause}; it is {meant.name} on {other.target}{advice}")
 
 
 def _header(schema: Schema, by_word: dict[Word, dict[FieldRef, int]], packet_words: int) -> bytes:

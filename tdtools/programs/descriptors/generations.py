@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -14,7 +14,16 @@ from tdtools.programs.registers.maps import RegisterMap
 
 
 class Schema(RegisterMap):
-    """A generation's register map and its Construct structs."""
+    """A generation's register map and its Construct structs. `catalog` is where it comes from."""
+
+    catalog: Catalog
+
+    def others(self) -> Iterator[Schema]:
+        """Yield the catalog's other generations, nearest first. Each is loaded when reached."""
+        targets = list(self.catalog.targets)
+        own = targets.index(self.target)
+        for _, target in sorted(enumerate(targets), key=lambda pair: abs(pair[0] - own))[1:]:
+            yield schema_in(self.catalog, target)
 
     @property
     def packets(self) -> PacketFormat:
@@ -79,4 +88,6 @@ def checked_catalog(overlays: Overlays) -> Catalog:
 @lru_cache(64)
 def schema_in(known: Catalog, target: str) -> Schema:
     """Return the schema of one of a catalog's targets."""
-    return known.load(target, Schema)
+    loaded = known.load(target, Schema)
+    loaded.catalog = known
+    return loaded

@@ -1,1 +1,1 @@
-"""Changes values of tasks in a copy of a file."""
+"""Makes copies of a program, with other values or without its weights."""

@@ -10,6 +10,7 @@ from tdtools import wording
 from tdtools.errors import BuildError, UsageError
 from tdtools.files import Input, Source, writing
 from tdtools.programs.descriptors.packets import SLOT_LSB
+from tdtools.programs.edit.output import check_suffix
 from tdtools.programs.lint.engine import lint
 from tdtools.programs.lint.rule import Finding
 from tdtools.programs.lint.rules.weights import kernel_dma_empty_lane, kernel_dma_out_of_bounds
@@ -113,6 +114,7 @@ def _write_copy(
     raw: str | None,
     overlays: Sequence[str | os.PathLike[str]],
 ) -> Patched:
+    check_suffix(file, output)
     edits = [edit for index in values for edit in _edits(original, index, values[index])]
     with writing(output, [file, *overlays]) as draft:
         draft.writelines(file.chunks(0, file.size()))
@@ -149,9 +151,17 @@ def _edits(program: Program, index: int, values: Assignments) -> Iterator[Edit]:
             if before is None or ref.field is HEAD_BITS:
                 raise BuildError(f"{ref.name} would change the kind of a packet in task {index}")
             after = number_for(ref.field, given)
-            if ref.name in _FRAMING and after != before:
-                raise BuildError(f"{ref.name} is part of the framing, which cannot be changed")
+            if ref.word.in_header:
+                _check_framing(ref, descriptor.words[descriptor.layout.positions[ref.word]], after)
             yield Edit(index, ref.name, before, after)
+
+
+def _check_framing(ref: FieldRef, word: int, number: int) -> None:
+    """Refuse a header value that changes the framing, as a field or as a part of its word."""
+    changed = word ^ ref.replace(word, number)
+    for each in ref.word.fields:
+        if each.name in _FRAMING and changed & each.field.mask:
+            raise BuildError(f"{each.name} is part of the framing, which cannot be changed")
 
 
 def _edited_words(program: Program, edits: Iterable[Edit]) -> dict[int, int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import translate
 from functools import cached_property
@@ -88,9 +88,7 @@ class RegisterMap:
 
     def no_such_name(self, name: str) -> str:
         """Return the message for a name that `find` does not know."""
-        same_field = [n for n in self.values if n.partition(".")[2] == name or n == f"{name}[0]"]
-        hint = f"; did you mean {' or '.join(same_field)}?" if same_field else ""
-        return f"{self.target} has no value named {name}{hint or did_you_mean(name, self.values)}"
+        return f"{self.target} has no value named {name}{name_hint(name, self.values)}"
 
     def header_position(self, name: str) -> int:
         """Return the position in a task of the word that holds the header field `name`."""
@@ -112,6 +110,12 @@ class RegisterMap:
         aliases = {alias: value for value in self.values.values() for alias in value.aliases}
         others = (value for word in self.words for value in (word.whole, *word.views, *word.extras))
         return {value.name: value for value in others} | aliases
+
+
+def name_hint(name: str, known: Collection[str]) -> str:
+    """Return a clause that suggests the full names that may be meant, or "" if none is close."""
+    same_field = [n for n in known if n.partition(".")[2] == name or n == f"{name}[0]"]
+    return f"; did you mean {' or '.join(same_field)}?" if same_field else did_you_mean(name, known)
 
 
 def name_matcher(patterns: Iterable[str]) -> Callable[[str], bool]:

@@ -71,6 +71,14 @@ def test_a_failure_leaves_the_output_as_it_was(cli, model, save, monkeypatch):
     assert sorted(path.name for path in model.parent.iterdir()) == ["model.hwx", "out.hwx"]
 
 
+@pytest.mark.parametrize("name", ["tasks.bin", "tasks.hwx"])
+def test_a_bare_stream_is_refused_without_advice_that_does_not_apply(cli, save, name):
+    path = save(tdtools.build_task("h13", dense("h13", 64, 64)), name)
+    result = cli("strip", path, "-o", path.with_name("small"))
+    assert (result.status, "--raw" in result.err) == (2, False)
+    assert "a bare task stream cannot be stripped" in result.err
+
+
 def strip_from_a_pipe(source, output):
     command = [sys.executable, "-m", "tdtools", "strip", "-", "-o", output]
     return subprocess.run(command, input=source.read_bytes(), capture_output=True)

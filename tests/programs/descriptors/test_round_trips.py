@@ -61,6 +61,33 @@ def test_every_kind_of_packet(target, data, extended):
     assert schema.task.build(schema.task.parse(raw)) == raw == task.raw
 
 
+@pytest.mark.parametrize(
+    ("target", "address", "meant"),
+    [
+        ("h14", 0x13808, "it is tile_dma_src.src1_base on h13, so write that name"),
+        ("h14", 0x13840, "tasks of h13 write it"),
+        ("h15", 0xC804, "it is ne.mac_config on h13"),
+        ("h15", 0x1108, "on h14"),
+        ("h13", 0x500, "on h14"),
+    ],
+)
+def test_an_address_of_another_generation_is_refused(target, address, meant, save):
+    with pytest.raises(tdtools.BuildError, match=f"is in no block of {target}; .*{meant}"):
+        tdtools.build_task(target, {f"unknown.{address:#x}": 1})
+    block = f"[mine]\nbase = {address}\nword = {{ at = 0 }}"
+    schema = tdtools.schema(target, save(f'extends = "{target}"\n{block}\n', "mine.toml"))
+    assert struct.pack("<I", 0xABCD) in tdtools.build_task(schema, {"mine.word": 0xABCD})
+
+
+@pytest.mark.parametrize(
+    ("target", "address"),
+    [("h14", 0x7000), ("h14", 0x1160), ("h15", 0x41A0), ("h13", 0x13840), ("h13", 0x13870)],
+)
+def test_unknown_addresses_and_later_registers_of_a_block_can_be_written(target, address):
+    [task] = tdtools.load(tdtools.build_file(target, [{f"unknown.{address:#x}": 7}])).tasks
+    assert [write[1:3] for write in task.writes] == [(address, 7)]
+
+
 def test_the_builder_uses_all_three_kinds_of_packet():
     raw = tdtools.build_task("h15", dense("h15", 64, 64))
     kinds = {packet.head.kind for packet in tdtools.schema("h15").task.parse(raw).packets}
@@ -91,7 +118,7 @@ def test_the_task_struct_refuses_a_cut_off_packet():
         ({"common.in_channels.unnamed": 1}, "not within the unnamed bits"),
         ({"unknown.0x20000": 1}, "no packet of h15 can reach"),
         ({"header.dependency_task_id": 1, "header.dependency_enable": 0}, "dependency_enable"),
-        ({f"unknown.{0x8000 + 4 * i:#x}": 0 for i in range(2048)}, "too long"),
+        ({f"unknown.{0xA000 + 4 * i:#x}": 0 for i in range(2048)}, "too long"),
     ],
 )
 def test_the_builder_refuses_what_does_not_fit(values, message):

@@ -27,7 +27,7 @@ def differing_words(a, b):
 
 @pytest.mark.parametrize("operation", ["mul", "max"])
 def test_it_makes_what_the_compiler_makes(operation, corpus, cli, out):
-    streams = corpus / "streams"
+    streams, out = corpus / "streams", out.with_suffix(".bin")
     result = cli(
         "set", "--raw=h13", streams / "h13_add.bin", f"pe.operation={operation}", "-o", out
     )
@@ -48,6 +48,7 @@ def test_every_other_byte_stays(target, out):
 
 @pytest.mark.parametrize("name", ["anec/h13_conv.anec", "hwx/h13_conv.hwx", "hwx/h15_matmul.hwx"])
 def test_an_edit_can_be_undone(name, corpus, out):
+    out = out.with_suffix((corpus / name).suffix)
     (edit,) = patch(corpus / name, out, {0: {"in_channels": 7}}).edits
     assert len(differing_words((corpus / name).read_bytes(), out.read_bytes())) == 1
     patch(out, out.with_name("back"), {0: {edit.name: edit.before}})
@@ -67,6 +68,7 @@ def test_ranges_of_lanes_and_tasks(cli, model, out):
         (0.5, 0x3800),
         ("0.5", 0x3800),
         ("-1", 0xBC00),
+        ("+2", 0x4000),
         ("0x4000", 0x4000),
         (0x4000, 0x4000),
         ("0", 0),
@@ -123,6 +125,42 @@ def test_what_is_refused_writes_nothing(target, assignment, cause, cli, save, ou
     assert (result.status, result.out) == (2, "")
     assert cause in result.err
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_whole_header_word_cannot_break_the_framing(target, out):
+    data, schema = small_program(target), tdtools.schema(target)
+    first = tdtools.load(data).tasks[0]
+    names = ("task_size", "next_size", "next_pointer", "dependency_enable")
+    for ref in filter(None, (schema.find(f"header.{name}") for name in names)):
+        word = ref.word.name
+        for bit in range(ref.field.lsb, ref.field.lsb + ref.field.width):
+            with pytest.raises(tdtools.BuildError, match="framing"):
+                patch(data, out, {0: {word: first[word] ^ 1 << bit}})
+            assert not out.exists()
+    word = schema.find("header.task_id").word.name
+    assert patch(data, out, {0: {word: first[word] ^ 1}}).program.tasks[0]["header.task_id"] == 1
+
+
+@pytest.mark.parametrize("command", [["set", "in_channels=3"], ["strip"]])
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        ("fixtures/d2048.hwx", "x.anec"),
+        ("fixtures/d2048.hwx", "x.ANE"),
+        ("tests/released/inputs/stripped.anec", "x.hwx"),
+    ],
+)
+def test_a_copy_is_not_named_as_another_container(cli, tmp_path, command, source, name):
+    every_task = ["--task=0-"] * len(command[1:])
+    result = cli(command[0], source, *command[1:], *every_task, "-o", tmp_path / name)
+    assert (result.status, "tdtools convert" in result.err) == (2, True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_bare_stream_is_not_named_as_a_container(out):
+    with pytest.raises(tdtools.UsageError, match="bare stream"):
+        patch(tdtools.build_task("h13", SCALED), out, {0: {"in_channels": 3}}, raw="h13")
 
 
 def test_a_task_must_be_chosen_among_several(cli, model, out):

@@ -193,7 +193,7 @@ def test_the_next_byte_of_a_footprint(row_bytes, steps):
 
 def test_several_fields_at_once():
     task = residual_block().load().tasks[1]
-    names = "tile_dma_dst.dst_base", "common.kernel_width", "pe.scale", "no.such_name"
+    names = "tile_dma_dst.dst_base", "common.kernel_width", "pe.scale", "pe.lut_param[0]"
     assert task.get_many(names) == (0x2000, 1, None, None)
 
 
@@ -258,6 +258,6 @@ def test_control_characters_and_long_names(cli, save, option):
 
 @given(task=testing.tasks(), data=st.data())
 def test_get_many_agrees_with_get(task, data):
-    others = ["header.task_id", "l2.src1_base.unnamed", "kernel_dma.coeff_size", "unknown.0x7000"]
+    others = ["header.task_id", "l2.src1_base.unnamed", "header.task_size", "unknown.0x7000"]
     names = data.draw(st.lists(st.sampled_from([*task.fields, *others])))
     assert task.get_many(names) == tuple(map(task.get, names))

@@ -231,7 +231,7 @@ def _unused_tensors(
         for slot, buffer in tasks[-1].slots.items()
         if buffer and buffer.place in ("input", "output") and buffer.name not in state
     }
-    for find_slots in (_port_slots, _other_slots):
+    for find_slots in (_port_slots, lambda task: _other_slots(descriptor_of(task))):
         for task in program.tasks if unused else ():
             for slot in find_slots(task):
                 if buffer := task.slots.get(slot):
@@ -245,8 +245,9 @@ def _port_slots(task: Task) -> list[int]:
     return [*slots, task.result.slot or 0] if task.result.place == "output" else slots
 
 
-def _other_slots(task: Task) -> list[int]:
-    return list(filter(None, task.get_many(_OTHER_SLOTS)))
+@depends_on(_OTHER_SLOTS)
+def _other_slots(task: Descriptor) -> list[int]:
+    return list(filter(None, map(task.get, _OTHER_SLOTS)))
 
 
 @rule("l2-overlap", severity="warning", default=False)

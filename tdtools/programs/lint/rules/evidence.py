@@ -56,7 +56,8 @@ def has_ended(program: Program, procedure: Procedure) -> bool:
     """Return whether a procedure is there to its end. A bare stream may be only the start."""
     if program.errors or not procedure.tasks:
         return False
-    return program.container != "bare" or procedure.tasks[-1].get("header.next_pointer") == 0
+    last = descriptor_of(procedure.tasks[-1])
+    return program.container != "bare" or last.get("header.next_pointer") == 0
 
 
 def has_independent_procedures(program: Program) -> bool:

@@ -8,7 +8,7 @@ from tdtools.programs.flow.ports import broadcast_fields
 from tdtools.programs.flow.trace import Access
 from tdtools.programs.lint.rule import Problem, rule
 from tdtools.programs.lint.rules.evidence import has_ended, has_known_geometry
-from tdtools.programs.program import Program, Task
+from tdtools.programs.program import Program, Task, descriptor_of
 
 
 @rule("end-of-network", severity="error", scope="program", default=False)
@@ -124,7 +124,7 @@ def _mismatch(before: Task, given: Access, after: Task, taken: Access) -> str | 
         prod(size or 0 for size in (*shape, task.get("common.num_groups")))
         for task, shape in ((before, gives), (after, takes))
     ]
-    broadcasts = map(after.get, broadcast_fields(taken.port).values())
+    broadcasts = map(descriptor_of(after).get, broadcast_fields(taken.port).values())
     if all(counts) and counts[0] != counts[1] and not any(broadcasts):
         return (
             f"{taken.port} is chained as {takes}, but the task before gives {gives}."

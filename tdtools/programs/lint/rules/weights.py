@@ -89,7 +89,7 @@ def kernel_dma_empty_lane(task: Task) -> Iterator[Problem]:
         lanes = f"lanes {wording.ranges(cores)} are" if cores[1:] else f"lane {cores[0]} is"
         yield Problem(
             f"{lanes} active, but kernel_dma.coeff_size is 0 there. Give each lane a size.",
-            "warning" if task.get("kernel_dma.aligned_coeff_size") else None,
+            "warning" if descriptor_of(task).get("kernel_dma.aligned_coeff_size") else None,
             {"lanes": cores},
         )
 
