@@ -33,6 +33,7 @@ _KERNEL_COUNTS = (
     "common.num_groups",
 )
 TABLE_FIELDS = ("common.task_type", "ne.nonlinear_mode", "kernel_dma.lut_enable")
+_TABLE_BASES = ("kernel_dma.lut_base", "kernel_dma.lut_base_hi")
 KERNEL_FIELDS = (
     *_UNSEEN_FEATURES,
     *_UNSEEN_ABOVE_1,
@@ -234,10 +235,10 @@ def _source_reader(layout: Layout) -> Callable[[Descriptor], tuple[int, int] | N
     return from_packet if base else from_header
 
 
-@depends_on([*TABLE_FIELDS, "kernel_dma.lut_base"])
+@depends_on([*TABLE_FIELDS, *_TABLE_BASES])
 def table_source(task: Descriptor) -> tuple[int, int] | None:
     """Return the base slot and offset of a look-up table that has a transfer of its own."""
     if not (looks_up(task) and task.get("kernel_dma.lut_enable")):
         return None
     slot = task.get("kernel_dma.lut_base.slot")
-    return None if slot is None else (slot, task.get("kernel_dma.lut_base") or 0)
+    return None if slot is None else (slot, sum(task.get(name) or 0 for name in _TABLE_BASES))

@@ -1,7 +1,7 @@
 """The public classes Program, Procedure and Task."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import filterfalse
@@ -250,6 +250,11 @@ def join_streams(tasks: Iterable[Task]) -> None:
 def buffers_of(task: Task) -> Mapping[int, Buffer]:
     """Return what each of a task's base slots points into, where the container says."""
     return task._origin.stream.buffers
+
+
+def slot_table_of(task: Task) -> Sequence[int]:
+    """Return the address in each of a task's base slots, or nothing if the file has no table."""
+    return task._origin.stream.slots
 
 
 def descriptor_of(task: Task) -> Descriptor:

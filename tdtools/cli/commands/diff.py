@@ -30,7 +30,7 @@ def run(
         ),
     ] = False,
     weights: Annotated[
-        bool, typer.Option("--weights", help="Also compare the bytes that each lane reads.")
+        bool, typer.Option("--weights", help="Also compare the weights and other constants.")
     ] = False,
     spec: Annotated[
         str | None,

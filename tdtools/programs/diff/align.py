@@ -1,8 +1,8 @@
 """Pairs the tasks of several programs by what they do.
 
 Each stage matches what it can, in order, and hands the gaps between its matches to the next: split
-layers that have no equal, then equal tasks, those of one operation and shape, of one operation,
-and last by position.
+layers that have no equal, then tasks of equal weights if those are compared, equal tasks, those of
+one operation and shape, of one operation, and last by position.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -45,14 +45,19 @@ Stage = Callable[[Sequence[Task], Sequence[Task]], Iterable[Match]]
 
 
 def align(
-    programs: Sequence[Program], kind: Key, is_sweep: bool
+    programs: Sequence[Program], kind: Key, is_sweep: bool, weights: Key | None = None
 ) -> tuple[list[Row], list[TaskSplit]]:
     """Return rows that hold every task once, and the splits. Equal tasks are of one `kind`.
 
-    Each program is aligned with the rows of those before it.
+    Each program is aligned with the rows of those before it. Tasks that read the same weights
+    have one value of `weights`, which is None for those that read none.
     """
     stages: list[Stage] = [
-        _by_split,
+        *(
+            [partial(_by_new_split, weights), partial(_by_weights, kind, weights)]
+            if weights
+            else [_by_split]
+        ),
         partial(_by_key, kind),
         partial(_by_key, _operation_and_shapes),
         partial(_by_key, _operation),
@@ -144,6 +149,21 @@ def _by_key(key: Key, ours: Sequence[Task], theirs: Sequence[Task]) -> Iterator[
         i, j = block.a + block.size, block.b + block.size
 
 
+def _by_weights(
+    kind: Key, weights: Key, ours: Sequence[Task], theirs: Sequence[Task]
+) -> Iterator[Match]:
+    """Match by kind, but a task whose weights the other side has too only with such a task."""
+
+    def keys(task: Task) -> list[Hashable]:
+        if (own := weights(task)) is None:
+            return []
+        return [(own, kind(task)), (own, _operation_and_shapes(task))]
+
+    a, b = ({key for task in side for key in keys(task)} for side in (ours, theirs))
+    shared = a & b
+    return _by_key(lambda t: next(filter(shared.__contains__, keys(t)), kind(t)), ours, theirs)
+
+
 def _by_split(ours: Sequence[Task], theirs: Sequence[Task]) -> Iterator[Match]:
     positions = [[at for at, task in enumerate(side) if task.lanes] for side in (ours, theirs)]
     if len(positions[0]) == len(positions[1]):  # two layers that were halved are no split
@@ -154,6 +174,14 @@ def _by_split(ours: Sequence[Task], theirs: Sequence[Task]) -> Iterator[Match]:
     for *spans, split in _find_splits(*layers, pairs):
         a, b = (range(at[s[0]], at[s[-1]] + 1) for at, s in zip(positions, spans, strict=True))
         yield Match(a, b, split)
+
+
+def _by_new_split(weights: Key, ours: Sequence[Task], theirs: Sequence[Task]) -> Iterator[Match]:
+    """Match splits, except where the other side has the weights of every piece as they are."""
+    shared = set(map(weights, ours)) & set(map(weights, theirs)) - {None}
+    for match in _by_split(ours, theirs):
+        if match.split and not shared.issuperset(map(weights, match.split.pieces)):
+            yield match
 
 
 def _find_splits(

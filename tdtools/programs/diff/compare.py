@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from typing import NamedTuple, TypeVar
@@ -11,10 +12,11 @@ from tdtools.errors import FormatError, UsageError
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
 from tdtools.programs.descriptors.packets import Layout
 from tdtools.programs.diff.align import Row, TaskSplit, align
-from tdtools.programs.diff.weights import TaskWeights, Weights, compare_weights
+from tdtools.programs.diff.weights import TaskWeights, WeightComparer, Weights
+from tdtools.programs.flow.ports import ports_of
 from tdtools.programs.lanes import LANE_FIELDS, active_lanes
 from tdtools.programs.operations import signature_of
-from tdtools.programs.program import Program, Task, descriptor_of
+from tdtools.programs.program import Program, Task, buffers_of, descriptor_of
 from tdtools.programs.registers.fields import WORD_BITS, FieldRef, Word
 from tdtools.programs.registers.maps import RegisterMap
 from tdtools.programs.selection import selector
@@ -181,7 +183,15 @@ def diff(
 def compare_programs(programs: Sequence[Program], options: DiffOptions) -> Diff:
     """Pair the programs' tasks, and return what differs."""
     comparer = RowComparer(programs, selector(programs, options.fields, options.ignore))
-    rows, splits = align(programs, comparer.kinds.__getitem__, options.is_sweep)
+    kind, weights = comparer.kinds.__getitem__, None
+    rows, splits = align(programs, kind, options.is_sweep)
+    if options.weights:
+        with ExitStack() as stack:
+            files = WeightComparer(programs, stack)
+            # Among equal layers, only the weights tell which one was inserted.
+            if any(None in row for row in rows):
+                rows, splits = align(programs, kind, options.is_sweep, files.checksum)
+            weights = files.compare(rows)
     left_out = not options.everything and any(None in row for row in rows)
     mixed = not options.everything and len({program.schema for program in programs}) > 1
     shown: Callable[[Sequence[ValueChange]], tuple[ValueChange, ...]] = (
@@ -189,13 +199,12 @@ def compare_programs(programs: Sequence[Program], options: DiffOptions) -> Diff:
     )
     differing = []
     for row in rows:
-        own = comparer.own_changes(row)
+        own = _without_constant_bases(comparer.own_changes(row), row)
         changes = own if left_out else comparer.changes(row)
         if changes or None in row:
             listed = shown(changes)
             differing.append(TaskDiff(row, listed, len(changes) - len(listed), shown(own)))
     container = _container_changes(programs)
-    weights = compare_weights(programs, rows) if options.weights else None
     return Diff(
         tuple(programs), tuple(differing), tuple(splits), container, left_out, options, weights
     )
@@ -235,6 +244,20 @@ class RowComparer:
         schemas = [task.layout.schema for task in tasks]
         fixed = (c for c in self.own_changes(row) if not _is_positional(c.name, schemas))
         return (*fixed, *_widened(tuple(self._positional.changes(tasks)), row))
+
+
+def _without_constant_bases(changes: tuple[ValueChange, ...], row: Row) -> tuple[ValueChange, ...]:
+    """Leave out the address of a source among the weights, which follows from position too."""
+    if not any(change.name.endswith(("_base", "_base_hi")) for change in changes):
+        return changes
+    moving = set.intersection(*(_constant_bases(task) for task in row if task))
+    return tuple(change for change in changes if change.name not in moving)
+
+
+def _constant_bases(task: Task) -> set[str]:
+    slots = {slot for slot, buffer in buffers_of(task).items() if buffer.place == "weights"}
+    sources = ports_of(descriptor_of(task))[:-1]
+    return {base.name for port in sources if port.slot in slots for base in port.dram_bases}
 
 
 def _is_positional(name: str, schemas: Sequence[RegisterMap]) -> bool:

@@ -18,7 +18,8 @@ from tdtools.output.terminal import (
 )
 from tdtools.programs.diff.align import Row, TaskSplit
 from tdtools.programs.diff.compare import Diff, TaskDiff
-from tdtools.programs.diff.weights import REASONS, Reader, TaskWeights, Weights
+from tdtools.programs.diff.constants import REASONS, Reader
+from tdtools.programs.diff.weights import TaskWeights, Weights
 from tdtools.programs.program import Task, descriptor_of
 from tdtools.programs.registers.fields import WORD_BYTES
 from tdtools.programs.registers.report import value_text
@@ -214,7 +215,7 @@ def _tasks_outcome(diff: Diff) -> str:
         return f"{summary.changed:,} of {tasks} changed{scope}"
     if diff.undecoded:
         return "No difference was found in the tasks that could be read"
-    if diff.weights and diff.weights.tasks:
+    if diff.weights and (diff.weights.tasks or diff.weights.errors):
         return f"No register changed{scope}, in {tasks}"
     return f"No difference{scope}, in {tasks}"
 
@@ -227,7 +228,9 @@ def _weights_outcome(weights: Weights) -> str:
         "were not compared in {} without a counterpart": weights.unpaired,
     }
     parts = [how.format(wording.count(n, "task")) for how, n in counts.items() if n]
-    return f"The weights {wording.listing(parts)}." if parts else "No task reads weights."
+    if parts:
+        return f"The weights {wording.listing(parts)}."
+    return "No task was seen to read weights." if weights.errors else "No task reads weights."
 
 
 def weights_hint(diff: Diff) -> str:
@@ -264,7 +267,11 @@ def _weight_findings(entries: Sequence[TaskWeights], labels: Sequence[str]) -> I
 
 def lanes_title(readers: Sequence[Reader]) -> str:
     """Return a title such as "Lanes 0-15", "Constant src2" or "Lane 0 and constant src1"."""
-    parts = [f"constant {port}" for port in readers if isinstance(port, str)]
+    parts = [
+        "look-up table" if name == "table" else f"constant {name}"
+        for name in readers
+        if isinstance(name, str)
+    ]
     if cores := [core for core in readers if isinstance(core, int)]:
         parts.insert(0, f"lane{'s' if cores[1:] else ''} {wording.ranges(cores, len(cores))}")
     return wording.listing(parts).capitalize()

@@ -1,44 +1,24 @@
 """Compares the weights that paired tasks read, one chunk at a time."""
 
+import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import lru_cache
-from typing import Literal, NamedTuple
+from functools import cache, cached_property, lru_cache
+from hashlib import sha256
+from itertools import zip_longest
+from typing import NamedTuple
 
 from tdtools import wording
-from tdtools.errors import FormatError, UsageError
-from tdtools.files import CHUNK, Input, unreadable
+from tdtools.errors import FormatError
+from tdtools.files import CHUNK
 from tdtools.programs.diff.align import Row
-from tdtools.programs.flow.ports import ports_of
-from tdtools.programs.lanes import weight_source
-from tdtools.programs.program import Program, Task, buffers_of, check_map_fits, descriptor_of
+from tdtools.programs.diff.constants import REASONS, Constants, Reader, Reason, Span
+from tdtools.programs.program import Program, Task, check_map_fits, slot_table_of
 
-Reason = Literal["run time", "stripped", "cut off", "out of bounds", "unknown slot", "unknown size"]
-# What reads weights: a lane, by its core, or a source that is a constant, by its port's name.
-Reader = int | str
-
-# Each reader's size, with its offset in the file or why it has none.
-_Spans = dict[Reader, tuple[int, int | Reason]]
 # The files to compare, each with the offset to read from.
-_Starts = tuple[tuple["_WeightFile", int], ...]
+_Starts = tuple[tuple[Constants, int], ...]
 
-# Why the bytes of a reader cannot be found.
-REASONS: dict[Reason, str] = {
-    "run time": "the weights are an input or are computed at run time",
-    "stripped": "the file holds no weights",
-    "cut off": "the file ends before the weights do",
-    "out of bounds": "they reach past the end of their section",
-    "unknown slot": "the file does not say where the weights lie",
-    "unknown size": "the size of this constant cannot be worked out",
-}
-# These are not errors in a file, so they do not set the exit status.
-_NOT_ERRORS = ("run time", "unknown size")
-
-# In every real bare h13 stream with constants, they are this slot's, and follow the last task.
-_BARE_TARGET, _BARE_SLOT = "h13", 1
-# They start on a multiple of 64 bytes if cut from a .hwx, and of 16 if cut from an .anec.
-_BARE_ALIGNMENTS = (16, 64)
 # For a smaller lane, reading the whole block around it would cost more than it can save.
 _LARGE_LANE = CHUNK // 16
 
@@ -68,7 +48,8 @@ class Weights(NamedTuple):
     """The comparison of weights. `tasks` lists only those that are not known to be the same.
 
     The counts are of tasks with weights. `errors` names the files that lack bytes which a file
-    could hold, and so leaves out the tasks whose weights come at run time in every file.
+    could hold, and so leaves out the tasks whose weights come at run time in every file. It also
+    has the constants that no task was seen to read, if they are not the same.
     """
 
     tasks: tuple[TaskWeights, ...]
@@ -80,145 +61,127 @@ class Weights(NamedTuple):
     errors: tuple[FormatError, ...]
 
 
-def compare_weights(programs: Sequence[Program], rows: Iterable[Row]) -> Weights:
-    """Compare the weights of each row of tasks, reading them from the programs' files."""
-    listed: list[TaskWeights] = []
-    same = unpaired = compared_bytes = 0
-    with ExitStack() as stack:
-        files = [_WeightFile(program, stack) for program in programs]
-        comparer = _WeightComparer(files)
+class _Unread(NamedTuple):
+    """Up to a chunk of constants that no task was seen to read, without its trailing zeros."""
+
+    offset: int
+    size: int
+    key: Hashable
+
+
+class WeightComparer:
+    """Compares rows of tasks. It remembers equal blocks, since procedures share their weights."""
+
+    def __init__(self, programs: Sequence[Program], stack: ExitStack) -> None:
+        self._files = [Constants(program, stack) for program in programs]
+        self._is_same = lru_cache(1 << 14)(_is_same_block)
+        self._checksum = lru_cache(1 << 16)(_checksum)
+        self.checksum = cache(self._task_checksum)
+
+    @cached_property
+    def _file_of(self) -> dict[Task, Constants]:
+        return {task: file for file in self._files for task in file.program.tasks}
+
+    def _task_checksum(self, task: Task) -> int | None:
+        """Return a number that tasks with the same weights share, or None if none are found."""
+        file = self._file_of[task]
+        spans = ((at, size) for size, at, _, _ in file.spans(task).values())
+        sums = tuple([self._checksum(file, at, size) for at, size in spans if isinstance(at, int)])
+        return hash(sums) if sums else None
+
+    def compare(self, rows: Sequence[Row]) -> Weights:
+        """Compare the weights of each row. The rows must hold every task."""
+        listed: list[TaskWeights] = []
+        same = unpaired = compared_bytes = 0
         for row in rows:
-            sides = {file: file.spans(task) for file, task in zip(files, row, strict=True) if task}
-            if not any(sides.values()):
+            present = zip(self._files, row, strict=True)
+            sides = {file: file.spans(task) for file, task in present if task}
+            has_weights = any(span.is_certain for each in sides.values() for span in each.values())
+            if len(sides) < 2 or not any(sides.values()):
+                unpaired += has_weights
                 continue
-            if len(sides) < 2:
-                unpaired += 1
-                continue
-            entry = comparer.compare(row, sides)
+            entry = self._compare_row(row, sides)
             compared_bytes += entry.compared_bytes
             if entry.differing or entry.resized or entry.not_compared:
                 listed.append(entry)
             else:
-                same += 1
-    differing = sum(bool(entry.differing or entry.resized) for entry in listed)
-    not_compared = sum(bool(entry.not_compared) for entry in listed)
-    errors = tuple(_errors(programs, listed))
-    return Weights(tuple(listed), same, differing, not_compared, unpaired, compared_bytes, errors)
+                same += has_weights
+        differing = sum(bool(entry.differing or entry.resized) for entry in listed)
+        not_compared = sum(bool(entry.not_compared) for entry in listed)
+        # Bytes that could not be located are unread too, and one error says enough.
+        errors = (*self._misfits(rows), *self._gaps(listed)) or tuple(self._unread_errors())
+        return Weights(
+            tuple(listed), same, differing, not_compared, unpaired, compared_bytes, errors
+        )
 
+    @cached_property
+    def _have_equal_constants(self) -> bool:
+        """Whether every file has all its constants, in the same sections, with the same bytes."""
+        outlines = {tuple((str(s), s.size) for s in file.sections) for file in self._files}
+        if len(outlines) > 1 or not all(file.is_whole for file in self._files):
+            return False
+        return not any(
+            _changed_bits(starts, min(CHUNK, sections[0].size - at))
+            for sections in zip(*(file.sections for file in self._files), strict=True)
+            for at in range(0, sections[0].size, CHUNK)
+            for starts in [tuple(zip(self._files, (s.offset + at for s in sections), strict=True))]
+        )
 
-def _errors(programs: Sequence[Program], entries: Iterable[TaskWeights]) -> Iterator[FormatError]:
-    for program in programs:
-        if check_map_fits(program.tasks):
+    def _misfits(self, rows: Sequence[Row]) -> Iterator[FormatError]:
+        misfits = [file.program for file in self._files if check_map_fits(file.program.tasks)]
+        if misfits and not (all(map(_are_identical, rows)) and self._have_equal_constants):
             cause = "some weights may not have been compared, since the register map does not fit"
-            yield FormatError(cause, path=program.path)
-    gaps: Counter[tuple[str, Reason]] = Counter()
-    for entry in entries:
-        present = zip(programs, entry.tasks, entry.reasons, strict=True)
-        reasons = [(program.path, reason) for program, task, reason in present if task]
-        if any(reason not in _NOT_ERRORS for _, reason in reasons):
-            gaps.update({(path, reason): 1 for path, reason in reasons if reason})
-    for (path, reason), tasks in gaps.items():
-        cause = f"the weights of {wording.count(tasks, 'task')} were not compared"
-        yield FormatError(f"{cause}: {REASONS[reason]}", path=path)
+            yield from (FormatError(cause, path=program.path) for program in misfits)
 
+    def _gaps(self, entries: Iterable[TaskWeights]) -> Iterator[FormatError]:
+        gaps: Counter[tuple[str, Reason]] = Counter()
+        for entry in entries:
+            present = zip(self._files, entry.tasks, entry.reasons, strict=True)
+            reasons = [(file.program.path, reason) for file, task, reason in present if task]
+            if any(reason != "run time" for _, reason in reasons):
+                gaps.update({(path, reason): 1 for path, reason in reasons if reason})
+        for (path, reason), tasks in gaps.items():
+            cause = f"the weights of {wording.count(tasks, 'task')} were not compared"
+            yield FormatError(f"{cause}: {REASONS[reason]}", path=path)
 
-class _WeightFile:
-    """A program's open file, in which it locates each task's weights."""
-
-    def __init__(self, program: Program, stack: ExitStack) -> None:
-        if program.reopen is None:
-            raise UsageError(f"{program.path}: only a program from tdtools.load has weights")
-        self._file: Input = stack.enter_context(program.reopen())
-        try:
-            self.size = self._file.size()
-        except ValueError as error:
-            cause = "its weights cannot be read, since its file has been closed"
-            raise UsageError(f"{program.path}: {cause}") from error
-        is_bare = program.container == "bare" and program.target == _BARE_TARGET
-        self._bare_slot = _BARE_SLOT if is_bare else None
-        self._constants = self._find_constants(program) if is_bare else None
-
-    def _find_constants(self, program: Program) -> int | None:
-        """Return where the constants of a bare stream begin, or None if that is ambiguous."""
-        if program.errors:
-            return None
-        end = program.tasks[-1].offset + program.tasks[-1].size
-        starts = {end + -end % alignment for alignment in _BARE_ALIGNMENTS}
-        if any(self._file.read(end, min(starts) - end)):
-            return end  # padding would be zeros
-        return starts.pop() if len(starts) == 1 else None
-
-    def read(self, offset: int, count: int) -> bytes:
-        try:
-            data = self._file.read(offset, count)
-        except OSError as error:
-            raise unreadable(self._file.name, error) from error
-        if len(data) < count:
-            raise FormatError("it was cut short while it was being read", offset, self._file.name)
-        return data
-
-    def spans(self, task: Task) -> _Spans:
-        """Return what a task's lanes read, and then its sources that lie among the weights."""
-        descriptor, spans = descriptor_of(task), _Spans()
-        if lanes := [lane for lane in task.lanes if lane.size]:
-            slot, base = weight_source(descriptor) or (None, 0)
-            for lane in lanes:
-                spans[lane.core] = lane.size, self._locate(task, slot, base + lane.base, lane.size)
-        for port in ports_of(descriptor)[:-1]:
-            if port.slot is None or not self._holds_weights(task, port.slot):
+    def _unread_errors(self) -> Iterator[FormatError]:
+        """Yield the first constants that no task was seen to read, and that are not the same."""
+        starts = {tuple(at - s.offset for s, at, _ in file.unread()) for file in self._files}
+        for pieces in zip_longest(*(_unread(file, len(starts) > 1) for file in self._files)):
+            if len({piece and piece.key for piece in pieces}) == 1:
                 continue
-            if port.dram is None:
-                spans[port.name] = 0, "unknown size"
-            else:
-                start, size = sum(descriptor.read(b) or 0 for b in port.dram_bases), port.dram.size
-                spans[port.name] = size, self._locate(task, port.slot, start, size)
-        return spans
+            if not self._have_equal_constants:
+                for file, piece in zip(self._files, pieces, strict=True):
+                    if piece:
+                        what = f"{wording.byte_size(piece.size)} of weights"
+                        cause = f"no task was seen to read {what}, in which the files differ"
+                        yield FormatError(cause, piece.offset, file.program.path)
+            return
 
-    def _holds_weights(self, task: Task, slot: int) -> bool:
-        buffer = buffers_of(task).get(slot)
-        return buffer.place == "weights" if buffer else slot == self._bare_slot
-
-    def _locate(self, task: Task, slot: int | None, start: int, size: int) -> int | Reason:
-        if slot == _BARE_SLOT and self._constants is not None:
-            if self.size <= self._constants:
-                return "stripped"
-            start += self._constants
-        elif slot is None or (buffer := buffers_of(task).get(slot)) is None:
-            return "unknown slot"
-        elif buffer.place in ("input", "output", "scratch"):
-            return "run time"
-        elif not buffer.section.offset:
-            return "stripped"
-        elif buffer.offset + start + size > buffer.section.size:
-            return "out of bounds"
-        else:
-            start += buffer.section.offset + buffer.offset
-        return start if start + size <= self.size else "cut off"
-
-
-class _WeightComparer:
-    """Compares rows of tasks. It remembers equal blocks, since procedures share their weights."""
-
-    def __init__(self, files: Sequence[_WeightFile]) -> None:
-        self._files = files
-        self._is_same = lru_cache(1 << 14)(_is_same_block)
-
-    def compare(self, row: Row, sides: dict[_WeightFile, _Spans]) -> TaskWeights:
+    def _compare_row(self, row: Row, sides: dict[Constants, dict[Reader, Span]]) -> TaskWeights:
         differing: dict[Reader, tuple[int, int]] = {}
-        reasons: dict[_WeightFile, Reason] = {}
+        reasons: dict[Constants, Reason] = {}
         resized, not_compared, compared_bytes = [], [], 0
         for reader in sorted(set().union(*sides.values()), key=lambda r: (isinstance(r, str), r)):
-            spans = {file: each.get(reader, (0, 0)) for file, each in sides.items()}
-            size, *other_sizes = {size for size, _ in spans.values()}
-            if other_sizes:
+            spans = {file: each[reader] for file, each in sides.items() if reader in each}
+            first, *others = spans.values()
+            is_in_all = len(spans) == len(sides)
+            sizes = {span.size for span in spans.values() if span.size}
+            if (len(sizes) > 1 or not is_in_all) and all(s.is_certain for s in spans.values()):
                 resized.append(reader)
                 continue
-            if lacking := {file: at for file, (_, at) in spans.items() if isinstance(at, str)}:
+            has_one_address = is_in_all and first.address and all(s == first for s in others)
+            if has_one_address and self._have_equal_constants:
+                continue
+            for file, span in spans.items():
+                # An error must not hide behind weights that come at run time.
+                if isinstance(span.at, str) and reasons.get(file) in (None, "run time"):
+                    reasons[file] = span.at
+            starts = tuple((file, s.at) for file, s in spans.items() if isinstance(s.at, int))
+            if len(starts) < len(sides):
                 not_compared.append(reader)
-                reasons = lacking | reasons
-            starts = tuple((file, at) for file, (_, at) in spans.items() if isinstance(at, int))
-            if len(starts) > 1:
-                compared_bytes += size
+            if len(starts) > 1 and len(sizes) == 1:
+                compared_bytes += (size := sizes.pop())
                 if found := self._differences(starts, size):
                     differing[reader] = found
         return TaskWeights(
@@ -246,6 +209,27 @@ class _WeightComparer:
             if changed and first is None:
                 first = offset + length - len(changed.lstrip(b"\0"))
         return None if first is None else (first, count)
+
+
+def _checksum(file: Constants, start: int, size: int) -> int:
+    value = 0
+    for chunk in file.chunks(start, start + size):
+        value = zlib.crc32(chunk, value)
+    return value
+
+
+def _are_identical(row: Row) -> bool:
+    """Return whether every program has this task, with the same bytes and the same slots."""
+    return len({task and (task.raw, tuple(slot_table_of(task))) for task in row}) == 1
+
+
+def _unread(file: Constants, have_moved: bool) -> Iterator[_Unread]:
+    """Yield a file's unread constants. Zeros are padding, and places count unless they moved."""
+    for gap, (_, start, end) in enumerate(file.unread()):
+        for step, chunk in enumerate(file.chunks(start, end)):
+            if data := chunk.rstrip(b"\0"):
+                key = None if have_moved else gap, step, sha256(data).digest()
+                yield _Unread(start + step * CHUNK, len(data), key)
 
 
 def _moved(starts: _Starts, by: int) -> _Starts:

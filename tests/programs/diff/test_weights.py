@@ -6,6 +6,8 @@ import html
 import io
 import subprocess
 import sys
+from itertools import product
+from random import Random
 
 import pytest
 from hypothesis import example, given
@@ -14,6 +16,7 @@ from hypothesis import strategies as st
 import tdtools
 from fixtures.build import dense, relu
 from tdtools.programs.containers.hwx.write import StreamPlan, write_container
+from tdtools.testing.recipes import Data, Recipe
 
 # Two layers of 16 lanes, with 64 / 16 × 32 × 2 bytes in each.
 LANE = 256
@@ -57,13 +60,12 @@ def test_a_changed_byte_is_found_in_its_task_and_lane(target):
     assert not tdtools.diff(*map(tdtools.load, files))
 
 
-def test_weights_that_moved_are_the_same_and_unread_bytes_do_not_count():
+def test_weights_that_moved_are_the_same():
     tasks = [dense("h15", 64, 16, 0x10000), dense("h15", 32, 64, 1024), relu("h15", 64)]
-    moved = b"\xff" * 1024 + WEIGHTS[: 16 * LANE] + bytes(0x10800)
-    weights = compare(
-        build(tasks=[dense("h15", 32, 64), tasks[2]]), build(moved, tasks=tasks)
-    ).weights
-    assert (weights.same, weights.unpaired, weights.tasks) == (1, 1, ())
+    moved = bytes(1024) + WEIGHTS[: 16 * LANE] + bytes(0x10800)
+    before = build(WEIGHTS[: 16 * LANE], tasks=[dense("h15", 32, 64), tasks[2]])
+    weights = compare(before, build(moved, tasks=tasks)).weights
+    assert (weights.same, weights.unpaired, weights.tasks, weights.errors) == (1, 1, (), ())
 
 
 @given(st.sets(st.integers(0, (5 << 19) - 1), min_size=1, max_size=3))
@@ -72,7 +74,7 @@ def test_a_lane_of_several_chunks(offsets):
     lane = 5 << 19
     tasks = [dense("h15", 32, 16) | {"kernel_dma.coeff_size[15]": lane}]
     zeros = bytes(15 * 64 + lane + (1 << 20))
-    # The byte just behind the lane is in the same chunk, but does not count.
+    # The byte just behind the lane is in the same chunk, but is not the lane's.
     edited = flipped(zeros, *(15 * 64 + offset for offset in (*offsets, lane)))
     [entry] = compare(build(zeros, tasks=tasks), build(edited, tasks=tasks)).weights.tasks
     assert entry.differing == (15,)
@@ -235,8 +237,11 @@ def test_different_containers_still_show_what_both_state(corpus):
     assert "compiler" not in dict(result.container)
 
 
-def test_real_run_time_weights_are_not_compared_and_are_no_error(cli, corpus):
-    result = cli("diff", *[corpus / "hwx/h13_matmul.hwx"] * 2, "--weights")
+@pytest.mark.parametrize(
+    "name", ["hwx/h13_matmul.hwx", "programs/h14_bmm_b8_m375_k128_n375.stream"]
+)
+def test_real_run_time_weights_are_not_compared_and_are_no_error(cli, corpus, name):
+    result = cli("diff", *[corpus / name] * 2, "--weights", "--raw=h14")
     assert (result.status, result.err) == (0, "")
     assert "at run time" in prose(result) and "were not compared in 1 task" in prose(result)
 
@@ -245,7 +250,6 @@ def test_real_run_time_weights_are_not_compared_and_are_no_error(cli, corpus):
     ("name", "reason"),
     [
         ("h13_matmul_m1_k2048_n4096", "stripped"),
-        ("h13_matmul_chain", "unknown slot"),
         ("h14_matmul_m1_k2048_n4096", "unknown slot"),
     ],
 )
@@ -259,20 +263,26 @@ def test_real_bare_streams_without_their_weights(corpus, name, reason):
 def test_constants_are_not_guessed_where_the_alignments_disagree():
     task = tdtools.build_task("h13", dense("h13", 32, 64))
     assert -len(task) % 16 != -len(task) % 64
-    program = tdtools.load(task + bytes(64) + WEIGHTS, raw="h13")
-    [entry] = tdtools.diff(program, program, weights=True).weights.tasks
-    assert entry.reasons == ("unknown slot", "unknown slot")
+    whole, other, short = (
+        tdtools.load(task + bytes(64) + weights, raw="h13")
+        for weights in (WEIGHTS, flipped(WEIGHTS, 0), WEIGHTS[:LANE])
+    )
+    assert not tdtools.diff(whole, whole, weights=True)
+    for pair in ((whole, other), (short, short)):
+        [entry] = tdtools.diff(*pair, weights=True).weights.tasks
+        assert entry.reasons == ("unknown slot", "unknown slot")
 
 
-def test_weights_directly_behind_a_bare_task_are_compared_from_their_first_byte(corpus):
+def test_weights_directly_behind_a_bare_task_are_read_as_the_driver_reads_them(corpus):
     data = (corpus / "kernels/h13_tanh.bin").read_bytes()
     joined = data[:0x274] + data[0x280:] + bytes(64)
     usual, direct, edited = (
         tdtools.load(each, raw="h13") for each in (data, joined, flipped(joined, 0x274 + 5))
     )
-    assert not tdtools.diff(usual, direct, weights=True)
-    [entry] = tdtools.diff(direct, edited, weights=True).weights.tasks
-    assert (entry.first_difference, entry.differing_bytes) == (5, 1)
+    [entry] = tdtools.diff(usual, direct, weights=True).weights.tasks
+    assert entry.differing_bytes == sum(map(int.__ne__, data[0x280:], joined[0x280:]))
+    assert tdtools.diff(direct, edited, weights=True).errors
+    assert not tdtools.diff(direct, direct, weights=True)
 
 
 @pytest.fixture
@@ -286,20 +296,165 @@ def adds_a_constant(corpus, tmp_path):
 
 def test_a_source_among_the_weights_is_compared(adds_a_constant, cli, save):
     data, constant = adds_a_constant.read_bytes(), 0x1280 + 0x100
-    assert not compare(data, flipped(data, constant - 1, constant + 63 * 64 + 2))
+    beside = compare(data, flipped(data, constant - 1, constant + 63 * 64 + 2))
+    assert (beside.weights.same, len(beside.errors)) == (1, 1)
     result = cli("diff", "--weights", adds_a_constant, save(flipped(data, constant + 64)))
     assert result.status == 1
     assert "Constant src2: 1 of 4,034 bytes differs, starting at byte 0x40." in result.out
 
 
-def test_a_constant_of_unknown_size_is_not_called_the_same(adds_a_constant, cli, tmp_path):
-    path = tmp_path / "gain.anec"
+def test_a_constant_of_unknown_size_is_the_same_only_if_all_are(adds_a_constant, cli, save):
+    path = adds_a_constant.with_name("pool.anec")
     tdtools.patch(adds_a_constant, path, {0: {"task_type": "pool"}})
     result = cli("diff", "--weights", path, path)
-    assert (result.status, "The weights were not compared in 1 task" in result.out) == (0, True)
+    assert (result.status, "The weights are the same in 1 task" in result.out) == (0, True)
+    result = cli("diff", "--weights", path, save(flipped(path.read_bytes(), -1), "b.anec"))
+    assert (result.status, "cannot be worked out" in result.err) == (2, True)
 
 
-def test_lanes_that_the_map_may_miss_are_not_the_same():
-    data = build(tasks=[{f"unknown.{0x7000 + 4 * n:#x}": 1 for n in range(40)}])
-    assert not tdtools.diff(tdtools.load(data), tdtools.load(data))
-    assert "register map does not fit" in str(compare(data, data).errors[0])
+def test_lanes_that_the_map_may_miss_are_the_same_only_if_everything_is(tmp_path):
+    tasks = [{f"unknown.{0x7000 + 4 * n:#x}": 1 for n in range(40)}]
+    data = build(tasks=tasks)
+    small = stripped(data, tmp_path)
+    assert not compare(data, data)
+    for pair in ((data, build(flipped(WEIGHTS, 0), tasks=tasks)), (small, small)):
+        assert not tdtools.diff(*map(tdtools.load, pair))
+        assert "register map does not fit" in str(compare(*pair).errors[0])
+
+
+def adds(target, slot=1, offset=0):
+    """An addition of 4 channels, 64 bytes apart, whose second source is in a slot."""
+    recipe = Recipe(target)
+    recipe.add("add", [Data(4, 1, 32, 4), Data(4, 1, 32, slot, offset)], Data(4, 1, 32, 5))
+    return recipe.tasks[0]
+
+
+def looks_up(target, offset=0):
+    table = {"lut_enable": 1, "lut_base": offset, "lut_base.slot": 1}
+    return relu(target, 64) | {"ne.nonlinear_mode": "lut"} | table
+
+
+@pytest.mark.parametrize("tasks", [None, [adds("h19")], [adds("h19", 8)], [looks_up("h19")]])
+def test_without_a_slot_table_only_equal_sections_are_the_same(cli, save, tmp_path, tasks):
+    data = build(target="h19", tasks=tasks)
+    ours, small = save(data, "a.hwx"), save(stripped(data, tmp_path), "small.hwx")
+    renamed = build(target="h19", tasks=tasks, layers={"main": {0: ("up",)}})
+    assert cli("diff", "--weights", ours, save(renamed)).status == 0
+    for theirs in (bytes(byte ^ 0xFF for byte in WEIGHTS), flipped(WEIGHTS, -1)):
+        result = cli("diff", "--weights", ours, save(build(theirs, "h19", tasks)))
+        assert (result.status, "does not say where" in result.err) == (2, True)
+    assert cli("diff", "--weights", small, small).status == 2
+
+
+def test_equal_sections_do_not_make_other_addresses_the_same():
+    files = (build(target="h19", tasks=[dense("h19", 32, 64, at)]) for at in (0, 16 * LANE))
+    assert tdtools.diff(*map(tdtools.load, files), ignore="kernel_base", weights=True).errors
+
+
+def test_a_slot_that_points_into_a_section_of_unknown_kind():
+    files = [build(each, weight_section=("__NEW", "__new")) for each in (WEIGHTS, WEIGHTS[::-1])]
+    assert not compare(files[0], files[0])
+    assert compare(*files).weights.differing == 2
+
+
+@pytest.mark.parametrize("target", ["h14", "h16"])
+def test_a_table_with_its_own_transfer(cli, save, target):
+    weights = bytes(256) + WEIGHTS[:128]
+    files = [
+        save(build(each, target, [looks_up(target, 256)]), name)
+        for name, each in (("a", weights), ("b", flipped(weights, 256 + 127)))
+    ]
+    result = cli("diff", "--weights", *files)
+    assert result.status == 1
+    assert "Look-up table: 1 of 128 bytes differs, starting at byte 0x7f." in result.out
+
+
+@pytest.mark.parametrize(("at", "readers"), [(0, ("src2",)), (512 + 127, ("table",))])
+def test_the_real_gains_and_table_of_an_rms_norm(corpus, at, readers):
+    stream = tdtools.load(corpus / "programs/h14_rmsnorm_c128_gamma.stream", raw="h14")
+    plan = StreamPlan("main", [task.raw for task in stream.tasks])
+    head = write_container(stream.schema, [plan], (), 640, weights_follow=True)
+    result = compare(head + WEIGHTS[:640], head + flipped(WEIGHTS[:640], at))
+    assert ({entry.differing for entry in result.weights.tasks}, result.errors) == ({readers}, [])
+
+
+def test_the_later_tiles_of_a_strided_lane():
+    # Each of 16 cores has two tiles of 2 channels. The second round lies 16 tiles further on.
+    tiled = {
+        "ocg_size": 1,
+        "kernel_ocg_stride": 16 * 128,
+        "active_cores": 4,
+        "kernel_format": "fp16",
+    }
+    task = dense("h15", 32, 32) | {"common.out_channels": 64, "kernel_height": 1} | tiled
+    weights = WEIGHTS[: 32 * 128]
+    result = compare(*(build(each, tasks=[task]) for each in (weights, flipped(weights, -1))))
+    assert (result.weights.tasks[0].differing, result.errors) == ((15,), [])
+    task |= {"ne.palette_enable": 1}
+    result = compare(*(build(each, tasks=[task]) for each in (weights, flipped(weights, -1))))
+    assert result.weights.tasks[0].reasons == ("unknown size", "unknown size")
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "status"),
+    [
+        (b"bias", b"bias", 0),
+        (b"bias", b"bias" + bytes(64), 0),
+        (b"bias", b"Bias", 2),
+        (b"bias", b"\0bias", 2),
+        (b"", b"bias", 2),
+    ],
+)
+def test_bytes_that_no_task_was_seen_to_read(cli, save, ours, theirs, status):
+    files = save(build(WEIGHTS + ours), "a.hwx"), save(build(WEIGHTS + theirs), "b.hwx")
+    result = cli("diff", "--weights", *files)
+    assert (result.status, "no task was seen to read" in result.err) == (status, bool(status))
+    assert ("No difference" in result.out) == (not status)
+
+
+@pytest.mark.parametrize("target", ["h11", "h13", "h15"])
+def test_any_change_behind_a_bare_stream_is_noticed(cli, save, target):
+    stream = tdtools.build_task(target, relu(target, 64))
+    stream = bytes([1, *[0] * 15]) * (target == "h15") + stream
+    stream += bytes(-len(stream) % 64 + 64)
+    for tail in (b"constant" * 8, bytes(8) + b"constant"):
+        files = save(stream + tail, "a.bin"), save(stream + flipped(tail, -1), "b.bin")
+        assert cli("diff", "--weights", "--raw", target, *files).status == 2
+
+
+LAYERS = {
+    "lanes": (lambda target, at: dense(target, 32, 64, at), 16 * LANE),
+    "table": (looks_up, 128),
+    "constant": (lambda target, at: adds(target, 1, at), 256),
+}
+
+
+def stack(kind, seeds, target="h15"):
+    """A file of equal layers, each with the weights that its seed gives, and each with a ReLU."""
+    layer, size = LAYERS[kind]
+    tasks = [t for n in range(len(seeds)) for t in (layer(target, n * size), relu(target, 64))]
+    return build(b"".join(Random(seed).randbytes(size) for seed in seeds), target, tasks)
+
+
+@pytest.mark.parametrize(("kind", "target"), [*product(LAYERS, ["h14", "h15"]), ("lanes", "h13")])
+@pytest.mark.parametrize("seeds", ["Xabca", "aXbca", "abcXa", "abcaX", "abbca"])
+def test_an_inserted_layer_leaves_its_neighbours_the_same(kind, target, seeds):
+    before, after = stack(kind, "abca", target), stack(kind, seeds, target)
+    for files in ((before, after), (after, before), (before, after, before)):
+        result = compare(*files)
+        assert (result.weights.same, result.weights.unpaired, result.weights.tasks) == (4, 1, ())
+        assert (result.summary.changed, result.summary.unpaired, result.errors) == (0, 2, [])
+
+
+def test_a_changed_layer_beside_an_inserted_one_still_differs():
+    weights = compare(stack("lanes", "abc"), stack("lanes", "XaBc")).weights
+    assert ([entry.indices for entry in weights.tasks], weights.same) == ([(2, 4)], 2)
+
+
+def test_an_inserted_layer_as_wide_as_its_neighbours_together_is_no_split():
+    narrow, wide = (
+        [dense("h15", 32, 64, n * 16 * LANE) for n in (0, 1)],
+        dense("h15", 32, 128, 8192),
+    )
+    result = compare(build(tasks=narrow), build(WEIGHTS + WEIGHTS[::-1], tasks=[wide, *narrow]))
+    assert (result.splits, result.weights.same, result.weights.unpaired) == ((), 2, 1)
