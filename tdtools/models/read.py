@@ -99,7 +99,7 @@ def _is_opened(path: Path) -> bool:
 
 def _identity(model: CoreMLModel) -> object:
     layers = (
-        (stage, each.function.name, each.name, each.shape, each.rows)
+        (stage, each.function.name, each.name, each.shape, each.rows, each.is_fp32)
         for stage, found in model.layers.items()
         for each in found.layers
     )
