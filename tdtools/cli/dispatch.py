@@ -3,15 +3,16 @@
 import os
 import pkgutil
 from collections.abc import Sequence
+from copy import copy
 from importlib import import_module
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from tdtools.cli import commands
 from tdtools.cli.common import TROUBLE, complain
-from tdtools.errors import Error
+from tdtools.errors import Error, UsageError
 
 # The help lists the commands by what the user holds. One that is not named here comes last.
 _SECTIONS = {
@@ -41,6 +42,25 @@ class _SectionedGroup(TyperGroup):
                 formatter.write_dl([(n.ljust(width), helps[n]) for n in names if n in helps])
 
 
+class _Command(TyperCommand):
+    """A command that refuses two values for an option that takes one. Typer would keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        collector = copy(self)
+        collector.params = [copy(each) for each in self.params]
+        options = (each for each in collector.params if isinstance(each, TyperOption))
+        single = [option for option in options if not (option.multiple or option.is_flag)]
+        for option in single:
+            option.multiple = True
+        given, _, _ = collector.make_parser(ctx).parse_args(list(args))
+        for option in single:
+            first, *others = dict.fromkeys(given.get(option.name or "") or [None])
+            if others:
+                name = option.opts[-1]
+                raise UsageError(f"{name} takes one value, but is given {first} and {others[0]}")
+        return super().parse_args(ctx, args)
+
+
 def make_app(arguments: Sequence[str]) -> typer.Typer:
     """Return the application. Imports take time, so it has only the command that is named."""
     app = typer.Typer(
@@ -54,7 +74,7 @@ def make_app(arguments: Sequence[str]) -> typer.Typer:
     app.callback()(_overview)
     names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
     for name in [name for name in names if name in arguments[:1]] or names:
-        app.command(name)(import_module(f"{commands.__name__}.{name}").run)
+        app.command(name, cls=_Command)(import_module(f"{commands.__name__}.{name}").run)
     return app
 
 

@@ -19,6 +19,12 @@ RawOption = Annotated[
         "--raw", metavar="TARGET", help="Read a bare task stream of a target such as h14."
     ),
 ]
+TargetOption = Annotated[
+    str | None,
+    typer.Option(
+        "--target", metavar="TARGET", help="The generation of an .anec, if its tasks fit several."
+    ),
+]
 SchemaOption = Annotated[
     list[Path] | None,
     typer.Option("--schema", metavar="FILE.toml", help="Lay your own registers over a target's."),
@@ -39,9 +45,11 @@ PluginOption = Annotated[
 ]
 
 
-def open_program(path: str, raw: str | None, overlays: Sequence[Path] | None) -> Program:
+def open_program(
+    path: str, raw: str | None, target: str | None, overlays: Sequence[Path] | None
+) -> Program:
     """Decode as much of a file as can be. `finish` reports the rest."""
-    return load_partial(path, raw=raw, schema=overlays or ())
+    return load_partial(path, raw=raw, target=target, schema=overlays or ())
 
 
 def finish(*programs: Program, found: bool = False) -> NoReturn:

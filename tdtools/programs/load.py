@@ -16,6 +16,7 @@ from tdtools.programs import containers
 from tdtools.programs.containers.contents import Contents
 from tdtools.programs.containers.hwx.symbols import SymbolTables, read_symbols
 from tdtools.programs.descriptors.generations import checked_catalog
+from tdtools.programs.flow.slots import bind_slots
 from tdtools.programs.program import (
     IncompleteError,
     Procedure,
@@ -27,13 +28,16 @@ from tdtools.programs.program import (
 from tdtools.programs.registers.catalog import Overlays
 
 
-def load(source: Source, *, raw: str | None = None, schema: Overlays = ()) -> Program:
+def load(
+    source: Source, *, raw: str | None = None, target: str | None = None, schema: Overlays = ()
+) -> Program:
     """Decode a .hwx, .anec or .ane from a path, bytes or a binary file. Its weights are not read.
 
-    `raw` names the target of a bare task stream. `schema` is a TOML file, or several, to lay over
-    the shipped register maps. Raises FormatError; IncompleteError if some tasks were found.
+    `raw` names the generation of a bare task stream, and `target` that of an .anec. `schema` is a
+    TOML file, or several, to lay over the shipped register maps. Raises FormatError;
+    IncompleteError if some tasks were found.
     """
-    return require_complete(load_partial(source, raw=raw, schema=schema))
+    return require_complete(load_partial(source, raw=raw, target=target, schema=schema))
 
 
 def require_complete(program: Program) -> Program:
@@ -47,25 +51,37 @@ def require_complete(program: Program) -> Program:
 
 
 def load_partial(
-    source: Source, *, raw: str | None = None, schema: Overlays = (), raw_if_bare: bool = False
+    source: Source,
+    *,
+    raw: str | None = None,
+    target: str | None = None,
+    schema: Overlays = (),
+    raw_if_bare: bool = False,
 ) -> Program:
     """Decode as much of a file as can be decoded. The caller must look at the program's errors.
 
     With `raw_if_bare`, a container is read as such, and `raw` applies only to other files.
+    Likewise `target` then applies only to an .anec.
     """
     with reopenable(source, reading_program(source)) as (file, reopen):
-        if raw_if_bare and containers.recognise(file):
-            raw = None
-        return replace(decode(file, raw=raw, schema=schema), reopen=reopen)
+        if raw_if_bare:
+            container = containers.recognise(file)
+            raw = None if container else raw
+            if target is not None and container is not containers.anec:
+                checked_catalog(schema).resolve(target)  # a misspelt one is still an error
+                target = None
+        return replace(decode(file, raw=raw, target=target, schema=schema), reopen=reopen)
 
 
-def decode(file: Input, *, raw: str | None = None, schema: Overlays = ()) -> Program:
+def decode(
+    file: Input, *, raw: str | None = None, target: str | None = None, schema: Overlays = ()
+) -> Program:
     """Decode as much of an open file as can be decoded."""
     known = checked_catalog(schema)
-    program = _program_of(file.name, containers.read(file, known, raw))
-    amended = {target: overlay for overlay, target in known.amendments()}
+    program = _program_of(file.name, bind_slots(containers.read(file, known, raw, target)))
+    amended = {name: overlay for overlay, name in known.amendments()}
     if amended and program.target not in amended:
-        unused = ", ".join(f"{overlay.path} is for {target}" for target, overlay in amended.items())
+        unused = ", ".join(f"{overlay.path} is for {name}" for name, overlay in amended.items())
         warning = f"no schema file amends its target, {program.target}: {unused}"
         program = replace(program, warnings=(*program.warnings, warning))
     return program
@@ -157,4 +173,5 @@ def _program_of(path: str, contents: Contents) -> Program:
         warnings=tuple(filter(None, [*decoded.warnings, check_map_fits(tasks)])),
         errors=tuple(decoded.faults),
         container=contents.container,
+        anec=contents.anec,
     )

@@ -11,7 +11,8 @@ from typing import NamedTuple, cast
 from tdtools import wording
 from tdtools.errors import FormatError
 from tdtools.files import Reopen
-from tdtools.programs.containers.contents import Buffer, Section, Stream, Tensor
+from tdtools.programs.containers.anec.header import Anec
+from tdtools.programs.containers.contents import Buffer, Section, Stream, Tensor, place_of
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
 from tdtools.programs.descriptors.generations import Schema
 from tdtools.programs.flow.trace import Access, ProcedureFlow, StreamFlow
@@ -289,6 +290,7 @@ class Program:
     errors: tuple[FormatError, ...] = ()
     container: str = "hwx"
     reopen: Reopen | None = None
+    anec: Anec | None = None
 
     def __repr__(self) -> str:
         return f"<Program {self.path!r}: {self.target}, {len(self.tasks)} tasks>"
@@ -302,6 +304,12 @@ class Program:
     def weight_bytes(self) -> int | None:
         """The size of the weight sections, or None for a bare stream."""
         sizes = [section.size for section in self.sections if section.holds_weights]
+        return sum(sizes) if self.sections else None
+
+    @property
+    def scratch_bytes(self) -> int | None:
+        """The size of the scratch memory, or None for a bare stream."""
+        sizes = [section.size for section in self.sections if place_of(section) == "scratch"]
         return sum(sizes) if self.sections else None
 
 

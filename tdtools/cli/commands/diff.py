@@ -5,7 +5,7 @@ import typer
 from tdtools import notch
 from tdtools.cli import common
 from tdtools.cli.common import ChipOption, ReportFormatOption
-from tdtools.cli.programs import FieldOption, RawOption, SchemaOption
+from tdtools.cli.programs import FieldOption, RawOption, SchemaOption, TargetOption
 from tdtools.errors import UsageError
 from tdtools.files import STDIN
 from tdtools.programs.diff.compare import Diff, DiffOptions, compare_programs
@@ -51,6 +51,7 @@ def run(
     ] = None,
     chip: ChipOption = None,
     raw: RawOption = None,
+    target: TargetOption = None,
     overlays: SchemaOption = None,
     output: ReportFormatOption = "text",
 ) -> None:
@@ -63,7 +64,8 @@ def run(
         raise UsageError("--task chooses the task of a sweep, so it needs --sweep")
     profile = notch.profile_for(chip) if chip else None
     programs = [
-        load_partial(path, raw=raw, schema=overlays or (), raw_if_bare=True) for path in paths
+        load_partial(path, raw=raw, target=target, schema=overlays or (), raw_if_bare=True)
+        for path in paths
     ]
     options = DiffOptions(
         common.split_commas(fields), common.split_commas(ignore), everything, profile, weights

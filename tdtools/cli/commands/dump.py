@@ -10,6 +10,7 @@ from tdtools.cli.programs import (
     FileArgument,
     RawOption,
     SchemaOption,
+    TargetOption,
     TaskOption,
     finish,
     open_program,
@@ -26,11 +27,12 @@ def run(
     fields: FieldOption = None,
     packets: Annotated[bool, typer.Option("--packets", help="Show the raw packets.")] = False,
     raw: RawOption = None,
+    target: TargetOption = None,
     overlays: SchemaOption = None,
     output: FormatOption = "text",
 ) -> None:
     """Show every register and field that the tasks write."""
-    program = open_program(path, raw, overlays)
+    program = open_program(path, raw, target, overlays)
     tasks = tasks_in(program, ranges or ())
     wanted = selector([program], common.split_commas(fields)) if fields else None
     if output == "json":

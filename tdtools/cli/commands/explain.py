@@ -40,11 +40,9 @@ def run(
     """Explain a rule, a register, a field, an address, an offset or a chip."""
     if path is None and (raw or index is not None):
         raise UsageError("--raw and --task need a FILE")
-    programs = [] if path is None else [open_program(path, raw, overlays)]
+    programs = [] if path is None else [open_program(path, raw, target, overlays)]
     chosen, task = schema(target, overlays or ()) if target else None, None
     for program in programs:
-        if chosen and chosen.target != program.target:
-            raise UsageError(f"{path} is for {program.target}, not {chosen.target}")
         chosen, (task,) = program.schema, tasks_in(program, [str(index or 0)])
     entries = explain(
         what, all_schemas(overlays or ()), available_rules(plugins or ()), chosen, task

@@ -4,7 +4,7 @@ import typer
 
 from tdtools.cli import common
 from tdtools.cli.common import FormatOption
-from tdtools.cli.programs import FileArgument, RawOption, SchemaOption, finish
+from tdtools.cli.programs import FileArgument, RawOption, SchemaOption, TargetOption, finish
 from tdtools.programs.load import decode, reading_program, symbols_of
 from tdtools.programs.program import totals_of
 from tdtools.programs.show.info import info_json, info_text
@@ -16,12 +16,13 @@ def run(
         bool, typer.Option("--symbols", help="Add symbols and relocations.")
     ] = False,
     raw: RawOption = None,
+    target: TargetOption = None,
     overlays: SchemaOption = None,
     output: FormatOption = "text",
 ) -> None:
     """Show a file's target, compiler, procedures, tensors and totals."""
     with reading_program(path) as file:
-        program = decode(file, raw=raw, schema=overlays or ())
+        program = decode(file, raw=raw, target=target, schema=overlays or ())
         tables = symbols_of(file, program) if symbols else None
     totals = totals_of(program)
     common.show(info_json(totals, tables) if output == "json" else info_text(totals, tables))

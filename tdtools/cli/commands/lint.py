@@ -5,7 +5,7 @@ import typer
 
 from tdtools.cli import common
 from tdtools.cli.common import ChipOption, FailOnOption, ReportFormatOption
-from tdtools.cli.programs import PluginOption, RawOption, SchemaOption
+from tdtools.cli.programs import PluginOption, RawOption, SchemaOption, TargetOption
 from tdtools.programs.lint.report import lint_json, lint_text
 from tdtools.programs.lint.run import lint_paths
 from tdtools.programs.lint.settings import read_settings
@@ -35,6 +35,7 @@ def run(
         bool, typer.Option("--all", help="List every group of findings, not only the worst.")
     ] = False,
     raw: RawOption = None,
+    target: TargetOption = None,
     overlays: SchemaOption = None,
     output: ReportFormatOption = "text",
 ) -> None:
@@ -47,6 +48,7 @@ def run(
         strict=strict,
         plugins=tuple(plugins or ()),
         raw=raw,
+        target=target,
         overlays=tuple(overlays or ()),
     )
     result = lint_paths(paths, settings, common.with_progress, with_layers=output == "html")

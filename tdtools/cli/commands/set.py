@@ -5,7 +5,14 @@ import typer
 
 from tdtools.cli import common
 from tdtools.cli.common import FormatOption
-from tdtools.cli.programs import FileArgument, RawOption, SchemaOption, TaskOption, finish
+from tdtools.cli.programs import (
+    FileArgument,
+    RawOption,
+    SchemaOption,
+    TargetOption,
+    TaskOption,
+    finish,
+)
 from tdtools.programs.edit.patch import patch_tasks
 from tdtools.programs.edit.report import edits_json, edits_text
 
@@ -22,6 +29,7 @@ def run(
     output: Annotated[Path, typer.Option("-o", "--output", metavar="OUT", help="The new file.")],
     ranges: TaskOption = None,
     raw: RawOption = None,
+    target: TargetOption = None,
     overlays: SchemaOption = None,
     form: FormatOption = "text",
 ) -> None:
@@ -30,6 +38,8 @@ def run(
     A file with several tasks needs --task. The status is 1 if the edit causes an error or a
     warning of the validity rules; the copy is written all the same.
     """
-    patched = patch_tasks(path, output, assignments, ranges or (), raw=raw, schema=overlays or ())
+    patched = patch_tasks(
+        path, output, assignments, ranges or (), raw=raw, target=target, schema=overlays or ()
+    )
     common.show(edits_json(patched) if form == "json" else edits_text(patched))
     finish(patched.program, found=patched.is_harmful)

@@ -9,6 +9,7 @@ from tdtools.cli.programs import (
     FileArgument,
     RawOption,
     SchemaOption,
+    TargetOption,
     TaskOption,
     finish,
     open_program,
@@ -26,6 +27,7 @@ def run(
     ] = False,
     chip: ChipOption = None,
     raw: RawOption = None,
+    target: TargetOption = None,
     overlays: SchemaOption = None,
     output: Annotated[
         Literal["text", "json", "dot"],
@@ -34,7 +36,7 @@ def run(
 ) -> None:
     """List the tasks: operation, shapes, weights, the notch and the flow of data."""
     profile = notch.profile_for(chip) if chip else None
-    program = open_program(path, raw, overlays)
+    program = open_program(path, raw, target, overlays)
     listing = Listing(program, tasks_in(program, ranges or ()), profile)
     if output == "dot":
         common.show(tasks_dot(listing))

@@ -18,7 +18,8 @@ class Container(Protocol):
 
     def recognises(self, file: Input) -> bool: ...
 
-    def read(self, file: Input, known: Catalog) -> Contents: ...
+    def read(self, file: Input, known: Catalog, target: str | None) -> Contents:
+        """Decode a file. `target` is its generation, unless the file names one."""
 
     def copy_without_weights(self, file: Input, output: IO[bytes]) -> None: ...
 
@@ -44,10 +45,24 @@ def container_of(file: Input) -> Container:
     raise filetypes.not_a_program(file)
 
 
-def read(file: Input, known: Catalog, raw: str | None = None) -> Contents:
-    """Decode a container, or a bare stream of the target that `raw` names."""
+def read(
+    file: Input, known: Catalog, raw: str | None = None, target: str | None = None
+) -> Contents:
+    """Decode a container, or a bare stream of the target that `raw` names.
+
+    `target` settles the generation of an .anec, and any other file must agree with it.
+    """
+    target = None if target is None else known.resolve(target)
+    contents = _read(file, known, raw, target)
+    if target not in (None, found := contents.schema.target):
+        source = "--raw names" if raw else "it is for"
+        raise FormatError(f"{source} {found}, not {target}; leave out --target")
+    return contents
+
+
+def _read(file: Input, known: Catalog, raw: str | None, target: str | None) -> Contents:
     if raw is None:
-        return container_of(file).read(file, known)
+        return container_of(file).read(file, known, target)
     if container := recognise(file):
         cause = f"this is a whole {container.SUFFIXES[0]} file, not a bare stream; leave out --raw"
         raise FormatError(cause, 0)

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from tdtools.errors import FormatError
 from tdtools.programs.descriptors.descriptor import Descriptor
 from tdtools.programs.descriptors.framing import FRAME_WORDS, TaskSection, check_task, opens_at
 from tdtools.programs.descriptors.generations import Schema
+
+if TYPE_CHECKING:
+    from tdtools.programs.containers.anec.header import Anec
 
 BufferPlace = Literal["input", "output", "scratch", "weights", "tasks"]
 
@@ -75,13 +78,14 @@ class Tensor:
 class Buffer(NamedTuple):
     """The memory that a base slot points into. The slot points `offset` bytes into `section`.
 
-    `name` is the tensor's, for an input or output of a container that names them.
+    An input or output has its `tensor`, and that tensor's `name`, if the file describes it.
     """
 
     place: BufferPlace
     name: str | None
     section: Section
     offset: int
+    tensor: Tensor | None = None
 
 
 @dataclass
@@ -144,9 +148,12 @@ class DecodedStreams:
     def check_weights_present(self, sections: Sequence[Section], file_size: int) -> None:
         """Warn if the file ends before its weights do. The tasks can be read without them."""
         if any(s.holds_weights and s.offset and s.offset + s.size > file_size for s in sections):
-            self.warnings.append(
-                f"it is cut off at offset {file_size:#x}, before the end of its weights"
-            )
+            self.warn_of_cut_weights(file_size)
+
+    def warn_of_cut_weights(self, file_size: int) -> None:
+        self.warnings.append(
+            f"it is cut off at offset {file_size:#x}, before the end of its weights"
+        )
 
     def check_unused(self, section: TaskSection, start: int, end: int | None = None) -> None:
         """Record a fault unless these words, which no task holds, are zeros or openers."""
@@ -169,3 +176,4 @@ class Contents:
     tensors: tuple[Tensor, ...] = ()
     compiler: str | None = None
     flags: tuple[str, ...] = ()
+    anec: "Anec | None" = None

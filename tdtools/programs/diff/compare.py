@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from tdtools import notch
 from tdtools.errors import FormatError, UsageError
+from tdtools.programs.containers.anec.header import tiles_for
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
 from tdtools.programs.descriptors.packets import Layout
 from tdtools.programs.diff.align import Row, TaskSplit, align
@@ -391,9 +392,13 @@ def _shared_fact_changes(programs: Sequence[Program]) -> tuple[ContainerChange, 
         found = sorted(tensor.shape for tensor in program.tensors if tensor.direction == direction)
         return ", ".join("x".join(map(str, shape)) for shape in found) or None
 
+    # An .anec rounds its scratch memory up to whole tiles.
+    scratch = tuple(program.scratch_bytes for program in programs)
+    is_resized = len({tiles_for(size) for size in scratch if size is not None}) > 1
     changes = (
         ContainerChange("target", tuple(program.target for program in programs)),
         ContainerChange("weight bytes", tuple(program.weight_bytes for program in programs)),
+        ContainerChange("scratch bytes", scratch if is_resized else ()),
         ContainerChange("inputs", tuple(shapes(program, "input") for program in programs)),
         ContainerChange("outputs", tuple(shapes(program, "output") for program in programs)),
     )
@@ -406,6 +411,8 @@ def _facts(program: Program) -> dict[str, str | int | None]:
         "compiler": program.compiler,
         "procedures": ", ".join(procedure.name for procedure in program.procedures),
         "weight bytes": program.weight_bytes,
+        "scratch bytes": program.scratch_bytes,
+        **(program.anec.facts if program.anec else {}),
     }
     flags: dict[str, list[str]] = {}
     for flag in program.flags:

@@ -62,17 +62,18 @@ def patch(
     values: Mapping[int, Assignments],
     *,
     raw: str | None = None,
+    target: str | None = None,
     schema: Overlays = (),
 ) -> Patched:
     """Write a copy of a program with `{task_index: {name: value}}` set, and say what that caused.
 
-    A value is an integer, an enum's name or, for a floating-point field, a float. `raw` and
-    `schema` are as for `load`. Raises BuildError for what cannot be set, and then writes nothing.
+    A value is an integer, an enum's name or, for a floating-point field, a float. The keywords
+    are as for `load`. Raises BuildError for what cannot be set, and then writes nothing.
     """
     overlays = overlay_paths(schema)
     with reading_program(source) as file:
-        original = require_complete(decode(file, raw=raw, schema=overlays))
-        return _write_copy(file, original, Path(output), values, raw, overlays)
+        original = require_complete(decode(file, raw=raw, target=target, schema=overlays))
+        return _write_copy(file, original, Path(output), values, raw, target, overlays)
 
 
 def patch_tasks(
@@ -82,17 +83,18 @@ def patch_tasks(
     ranges: Sequence[str],
     *,
     raw: str | None = None,
+    target: str | None = None,
     schema: Overlays = (),
 ) -> Patched:
     """Make the same "NAME=VALUE" assignments in the tasks that `ranges` name, as `set` does."""
     values, overlays = _parse_assignments(assignments), overlay_paths(schema)
     with reading_program(path) as file:
-        original = require_complete(decode(file, raw=raw, schema=overlays))
+        original = require_complete(decode(file, raw=raw, target=target, schema=overlays))
         if not ranges and len(original.tasks) > 1:
             tasks = wording.count(len(original.tasks), "task")
             raise UsageError(f"{path} has {tasks}; choose with --task N, or --task 0- for all")
         chosen = {task.index: values for task in tasks_in(original, ranges)}
-        return _write_copy(file, original, output, chosen, raw, overlays)
+        return _write_copy(file, original, output, chosen, raw, target, overlays)
 
 
 def _parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
@@ -112,6 +114,7 @@ def _write_copy(
     output: Path,
     values: Mapping[int, Assignments],
     raw: str | None,
+    target: str | None,
     overlays: Sequence[str | os.PathLike[str]],
 ) -> Patched:
     check_suffix(file, output)
@@ -122,7 +125,7 @@ def _write_copy(
             draft.seek(offset)
             draft.write(word.to_bytes(WORD_BYTES, "little"))
         # Reading the copy back catches what one value alone cannot show.
-        edited = decode(Input(str(output), draft, None), raw=raw, schema=overlays)
+        edited = decode(Input(str(output), draft, None), raw=raw, target=target, schema=overlays)
         _check_result(original, edited, edits)
         found = _validity_findings(edited)
         known = _validity_findings(original) if found else {}

@@ -224,7 +224,9 @@ def _is_program(path: Path) -> bool:
 def lint_file(path: str, settings: Settings, with_layers: bool = False) -> Report:
     """Lint one file. What keeps it from being read is among the report's errors."""
     try:
-        program = load_partial(path, raw=settings.raw, schema=settings.overlays)
+        program = load_partial(
+            path, raw=settings.raw, target=settings.target, schema=settings.overlays
+        )
     except FormatError as error:
         return Report(path, errors=[error.message])
     is_strict = settings.strict or is_always_strict(program)

@@ -50,6 +50,7 @@ class Settings:
     strict: bool = False
     plugins: tuple[str, ...] = ()
     raw: str | None = None
+    target: str | None = None
     overlays: tuple[Path, ...] = ()
     source: Path | None = None
     warnings: tuple[str, ...] = ()
@@ -99,6 +100,8 @@ class Settings:
         known = checked_catalog(self.overlays)
         if self.raw:
             parse_raw(known, self.raw)
+        if self.target:
+            known.resolve(self.target)
         unmatched = _unmatched(self.ignore, available)
         return [*self.warnings, *(f"cannot ignore {message}" for message in unmatched)]
 

@@ -5,16 +5,17 @@ from typing import Any
 
 from tdtools import wording
 from tdtools.output.terminal import Line, Span, headings, table
+from tdtools.programs.containers.anec.header import Anec
 from tdtools.programs.containers.hwx.symbols import SymbolTables
 from tdtools.programs.program import Totals
 from tdtools.programs.show.values import errors_json
 
 
 def info_text(totals: Totals, tables: SymbolTables | None = None) -> Iterator[Line]:
-    """Yield a summary of the file, its procedures and tensors, and any symbols."""
+    """Yield a summary of the file, its procedures and tensors, and any header or symbols."""
     program = totals.program
     chips = ", ".join(program.schema.chips) or "chip unknown"
-    weights, cycles = program.weight_bytes, totals.cycles
+    weights, scratch, cycles = program.weight_bytes, program.scratch_bytes or 0, totals.cycles
     bare = "not known: a bare stream has no container"
     yield from table(
         [
@@ -23,6 +24,7 @@ def info_text(totals: Totals, tables: SymbolTables | None = None) -> Iterator[Li
             ["compiler", program.compiler or ("not stated" if program.sections else bare)],
             ["tasks", f"{len(program.tasks):,}"],
             ["weights", bare if weights is None else _bytes(weights)],
+            *([["scratch", _bytes(scratch)]] if scratch or program.anec else []),
             ["cycles", f"{cycles:,}, by the compiler's estimate" if cycles else "no estimate"],
         ]
     )
@@ -38,6 +40,11 @@ def info_text(totals: Totals, tables: SymbolTables | None = None) -> Iterator[Li
             for t in program.tensors
         ]
         yield from table(rows)
+    if program.anec:
+        yield ""
+        rows = [headings("header", "value")]
+        rows += [[name, f"{size:,}"] for name, size in program.anec.facts.items()]
+        yield from table(rows, right=(1,))
     if tables:
         yield from _symbols_text(tables)
 
@@ -66,6 +73,7 @@ def info_json(totals: Totals, tables: SymbolTables | None = None) -> dict[str, A
         "flags": program.flags,
         "task_count": len(program.tasks),
         "weight_bytes": program.weight_bytes,
+        "scratch_bytes": program.scratch_bytes,
         "exe_cycles": totals.cycles,
         "procedures": (
             {"name": p.name, "task_count": p.task_count, "exe_cycles": p.cycles}
@@ -83,8 +91,14 @@ def info_json(totals: Totals, tables: SymbolTables | None = None) -> dict[str, A
             for tensor in program.tensors
         ),
         "errors": errors_json(program),
+        **(_anec_json(program.anec) if program.anec else {}),
         **(_symbols_json(tables) if tables else {}),
     }
+
+
+def _anec_json(anec: Anec) -> dict[str, Any]:
+    slots = [{"slot": slot, "bytes": size} for slot, size in anec.slot_sizes.items()]
+    return {"targets": anec.targets, "header": {**anec.sizes, "slots": slots}}
 
 
 def _symbols_json(tables: SymbolTables) -> dict[str, Any]:

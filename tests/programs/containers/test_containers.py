@@ -154,8 +154,6 @@ def test_a_damaged_anec(anec):
     for size in range(0, tdtools.load(data).tasks[-1].offset + 40, 37):
         with pytest.raises(tdtools.FormatError):
             tdtools.load(data[:size])
-    with pytest.raises(tdtools.IncompleteError, match="task count of 3"):
-        tdtools.load(data[:0xC] + b"\3" + data[0xD:])
     anec.write_bytes(b"\1" + data[1:])
     with pytest.raises(tdtools.FormatError, match="the size of its body"):
         tdtools.load(anec)

@@ -134,8 +134,9 @@ def test_an_anec_with_swapped_slots(corpus):
     program = edited(
         corpus / "anec/h13_conv.anec", 0, {"header.src1_slot": 4, "header.dst_slot": 5}
     )
-    errors = [finding for finding in tdtools.lint(program) if finding.severity == "error"]
-    assert [(finding.rule, finding.task) for finding in errors] == [("bad-slot", 0)] * 2
+    assert [(each.rule, each.severity) for each in tdtools.lint(program)] == [
+        ("slot-order", "warning")
+    ]
 
 
 @given(testing.valid_programs())

@@ -26,8 +26,8 @@ def recognises(file: Input) -> bool:
     return file.read(0, len(HWX_MAGIC)) == HWX_MAGIC
 
 
-def read(file: Input, known: Catalog) -> Contents:
-    """Decode a file with the map of the generation that it names."""
+def read(file: Input, known: Catalog, target: str | None = None) -> Contents:
+    """Decode a file with the map of the generation that it names, whatever `target` is."""
     commands = read_commands(file)
     target = known.target_of(commands.subtype)
     if target is None:

@@ -203,9 +203,11 @@ def read_buffers(
         key=lambda section: section.address,
     )
     names = _bound_names(commands, warn)
-    outputs = {tensor.name for tensor in tensors if tensor.direction == "output"}
+    by_name: dict[str, dict[tuple[str, str], Tensor]] = {}
+    for tensor in tensors:
+        by_name.setdefault(tensor.name, {})[tensor.procedure, tensor.direction] = tensor
 
-    def buffer_at(address: int) -> Buffer | None:
+    def buffer_at(address: int, procedure: str) -> Buffer | None:
         below = bisect_right(sections, address, key=lambda section: section.address)
         if not address or not below:
             return None
@@ -215,12 +217,18 @@ def read_buffers(
             return None
         name = names.get(address, names.get(section.address))
         # Newer compilers leave the suffix out of the binding, but not out of the tensor's name.
-        if place == "output" and f"{name}{OUTPUT_SUFFIX}" in outputs:
+        if place == "output" and f"{name}{OUTPUT_SUFFIX}" in by_name:
             name = f"{name}{OUTPUT_SUFFIX}"
-        return Buffer(place, name, section, offset)
+        # Procedures may each have a tensor of this name, and state has no one direction.
+        named = by_name.get(name or "", {})
+        tensor = named.get((procedure, place)) or next(
+            (each for each in named.values() if each.procedure == procedure or len(named) == 1),
+            None,
+        )
+        return Buffer(place, name, section, offset, tensor)
 
     for stream in streams:
-        found = enumerate(map(buffer_at, stream.slots))
+        found = enumerate(buffer_at(address, stream.name) for address in stream.slots)
         stream.buffers = {slot: buffer for slot, buffer in found if buffer}
 
 

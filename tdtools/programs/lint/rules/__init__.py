@@ -2,7 +2,7 @@
 
 from tdtools.notch import M3, Profile
 from tdtools.programs.lint.rule import Rule
-from tdtools.programs.lint.rules import buffers, dma, order, registers, shapes, weights
+from tdtools.programs.lint.rules import buffers, container, dma, order, registers, shapes, weights
 from tdtools.programs.lint.rules.evidence import partly_checked
 from tdtools.programs.lint.rules.notch import notch_rules
 
@@ -26,6 +26,12 @@ VALIDITY_RULES: tuple[Rule, ...] = (
     buffers.unwritten_read,
     buffers.unused_tensor,
     buffers.l2_overlap,
+    container.slot_order,
+    container.header_mismatch,
+    container.header_strides,
+    container.stride_past_slot,
+    container.misplaced_weights,
+    container.blob_header,
 )
 
 

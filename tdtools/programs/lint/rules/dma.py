@@ -118,8 +118,7 @@ def bad_slot(program: Program) -> Iterator[Problem]:
     Evidence: Each DMA port of every real task seen has a slot. Where there is a slot table,
     results go to an output or scratch memory, and sources are inputs, scratch memory or weights.
 
-    Example: anecc numbers the outputs first, but newer compilers number the inputs first. Such an
-    .anec writes a slot that its header calls an input, and is reported to compute zeros.
+    Example: header.dst_slot is 1, so the result would overwrite the weights.
 
     Fix: `tdtools tasks --flow` shows what each slot is. Through h13, set header.src1_slot,
     src2_slot, dst_slot or kernel0_slot, and its _enable. From h14, the slot is in the packet that

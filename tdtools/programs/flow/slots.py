@@ -1,0 +1,211 @@
+"""Binds the slots of an .anec. Its header gives their sizes, and its tasks give their roles."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import product
+
+from tdtools.programs.containers.anec.header import (
+    FIRST_TENSOR_SLOT,
+    SCRATCH_SLOTS,
+    SLOT_COUNT,
+    TASK_SLOT,
+    WEIGHT_SLOT,
+    Anec,
+)
+from tdtools.programs.containers.contents import (
+    SECTION_NAMES,
+    UNNAMED_STREAM,
+    Buffer,
+    BufferPlace,
+    Contents,
+    Section,
+    Tensor,
+)
+from tdtools.programs.descriptors.descriptor import Descriptor
+from tdtools.programs.flow.ports import Footprint, ports_of
+from tdtools.programs.lanes import (
+    ELEMENT_BYTES,
+    TABLE_BYTES,
+    active_lanes,
+    kernel_of,
+    lane_extents,
+    lane_span,
+    table_source,
+    weight_source,
+)
+
+_USUAL_TYPE = "fp16"
+
+
+@dataclass
+class _Use:
+    """What the tasks do with a slot. `spans` has each port's offset and footprint, once."""
+
+    is_written: bool = False
+    element_type: str | None = None
+    end: int = 0
+    spans: set[tuple[int, Footprint]] = field(default_factory=set)
+
+    def add(self, element_type: str | None, end: int) -> None:
+        if self.element_type not in ELEMENT_BYTES:
+            self.element_type = element_type
+        self.end = max(self.end, end)
+
+
+def bind_slots(contents: Contents) -> Contents:
+    """Return the contents of an .anec with buffers and tensors. Others have theirs already."""
+    if not (anec := contents.anec):
+        return contents
+    header, (stream,) = anec.header, contents.decoded.streams
+    uses = _uses(stream.tasks)
+    reads_slot_1 = WEIGHT_SLOT in uses
+    uses = {slot: uses[slot] for slot in sorted(uses) if slot >= FIRST_TENSOR_SLOT}
+    slots = range(FIRST_TENSOR_SLOT, SLOT_COUNT)
+    header_slots = {s: s for s in slots if header.tiles[s] or any(header.tensors[s].shape)}
+    buffers = _own_buffers(anec)
+    if contents.schema.framing == "packed":
+        # Newer compilers give the weights the slot behind the tensors.
+        if anec.weights and not reads_slot_1 and len(uses) == len(header_slots) + 1:
+            last = max(uses)
+            if last - 1 in uses and last not in header_slots and not uses[last].is_written:
+                buffers[last] = buffers[WEIGHT_SLOT]
+                del uses[last]
+        header_slots = _renumbered(anec, uses, list(header_slots)) or header_slots
+    for slot, place in _roles(anec, uses, header_slots).items():
+        tensor = _tensor(anec, header_slots[slot], uses.get(slot, _Use()), f"slot{slot}", place)
+        buffers[slot] = Buffer(
+            place, tensor.name, _section(anec, header_slots[slot], place), 0, tensor
+        )
+    stream.buffers = buffers = dict(sorted(buffers.items()))
+    tensors = (buffer.tensor for buffer in buffers.values() if buffer.tensor)
+    return replace(
+        contents,
+        sections=tuple(dict.fromkeys(buffer.section for buffer in buffers.values())),
+        tensors=tuple(sorted(tensors, key=lambda tensor: tensor.direction)),
+        anec=replace(anec, header_slots=header_slots),
+    )
+
+
+def span_of(tensor: Tensor) -> int:
+    """Return the bytes from a tensor's first element to the end of its last, if it has any."""
+    steps = zip(tensor.shape, tensor.strides, strict=True)
+    return (
+        sum((n - 1) * stride for n, stride in steps) + tensor.strides[-1]
+        if all(tensor.shape)
+        else 0
+    )
+
+
+def stray_row(tensor: Tensor, offset: int, footprint: Footprint) -> int | None:
+    """Return the offset of a port's row that is not all elements of a tensor, if one is found.
+
+    Tasks may slice and reshape a tensor, so their strides need not be its own. Wrong ones lead
+    into its padding or past its end, and the first, second and last step of each axis show that.
+    """
+    axes = sorted(zip(tensor.strides, tensor.shape, strict=True))
+    run = tensor.strides[-1]
+    outer: list[tuple[int, int]] = []
+    for stride, length in axes:
+        if stride <= run and not outer:  # these elements follow each other without padding
+            run += (length - 1) * stride
+        elif length > 1:
+            outer.append((stride, length))
+    steps = [(0, axis.stride, (axis.length - 1) * axis.stride) for axis in footprint.axes]
+    for start in sorted({offset + sum(each) for each in product(*steps)}):
+        within = start
+        for stride, length in reversed(outer):
+            within -= min(within // stride, length - 1) * stride
+        if within + footprint.row_bytes > run:
+            return start
+    return None
+
+
+def _uses(tasks: Iterable[Descriptor]) -> dict[int, _Use]:
+    uses = defaultdict[int, _Use](_Use)
+    for task in tasks:
+        for port in ports_of(task):
+            if port.slot is None:
+                continue
+            use, offset = uses[port.slot], sum(task.read(base) or 0 for base in port.dram_bases)
+            use.is_written |= port.name == "dst"
+            use.add(port.element_type, offset + (port.dram.size if port.dram else 0))
+            if port.dram and port.slot >= FIRST_TENSOR_SLOT:
+                use.spans.add((offset, port.dram))
+        if (lanes := active_lanes(task)) and (source := weight_source(task)):
+            kernel, end = kernel_of(task), lane_span(lane_extents(task, lanes))[1]
+            uses[source[0]].add(kernel.element_type if kernel else None, source[1] + end)
+        if table := table_source(task):
+            uses[table[0]].add(None, table[1] + TABLE_BYTES)
+    return uses
+
+
+def _renumbered(anec: Anec, uses: Mapping[int, _Use], stated: list[int]) -> dict[int, int] | None:
+    """Return the header's slot for each of the tasks', if its own numbers fit them worse.
+
+    One converter numbers the header output first, and leaves the compiler's consecutive numbers in
+    the tasks. Its table of both is not in the file, so tensors are matched by their layouts.
+    """
+    outputs = [slot for slot, use in uses.items() if use.is_written]
+    if not outputs or not len(stated) == len(uses) == max(uses) - min(uses) + 1:
+        return None
+    fits = {(slot, to): _fit(anec, to, use) for slot, use in uses.items() for to in stated}
+    found = {max(outputs, key=lambda slot: fits[slot, stated[0]]): stated[0]}
+    for slot, to in sorted(fits, key=lambda pair: -fits[pair]):
+        if slot not in found and to not in found.values():
+            found[slot] = to
+    as_numbered = sum(fits.get((slot, slot), 0) for slot in uses)
+    is_better = sum(map(fits.__getitem__, found.items())) > as_numbered
+    return dict(sorted(found.items())) if is_better else None
+
+
+def _fit(anec: Anec, header_slot: int, use: _Use) -> int:
+    """Return in how many ways one of the header's tensors suits what the tasks do with a slot."""
+    tensor = _tensor(anec, header_slot, use, "", "input")
+    size = tensor.shape[0] * tensor.strides[0]
+    has_layout = use.end <= size and all(stray_row(tensor, *span) is None for span in use.spans)
+    is_covered = has_layout and use.end >= span_of(tensor)
+    return (use.end <= anec.slot_bytes(header_slot)) + has_layout + is_covered
+
+
+def _roles(anec: Anec, uses: Mapping[int, _Use], slots: Iterable[int]) -> dict[int, BufferPlace]:
+    """Return each slot's role. Those that no task names fill the counts, outputs first."""
+    roles: dict[int, BufferPlace] = {}
+    for slot in sorted(slots, key=lambda slot: slot not in uses):
+        places = list(roles.values())
+        lacks_output = places.count("output") < anec.header.output_count
+        lacks_input = places.count("input") < anec.header.input_count
+        is_output = uses[slot].is_written if slot in uses else lacks_output or not lacks_input
+        roles[slot] = "output" if is_output else "input"
+    return roles
+
+
+def _tensor(anec: Anec, header_slot: int, use: _Use, name: str, place: BufferPlace) -> Tensor:
+    stated = anec.header.tensors[header_slot]
+    kind = use.element_type if use.element_type in ELEMENT_BYTES else _USUAL_TYPE
+    batch_stride = stated.shape[1] * stated.channel_stride
+    strides = batch_stride, stated.channel_stride, stated.row_stride, ELEMENT_BYTES[kind]
+    element_type = kind.replace("fp", "float")
+    return Tensor(name, UNNAMED_STREAM, place, element_type, tuple(stated.shape), strides)
+
+
+def _own_buffers(anec: Anec) -> dict[int, Buffer]:
+    """Return the buffers of the tasks, the weights and scratch memory."""
+    header, tasks, weights = anec.header, anec.tasks, anec.weights
+    address, offset = weights.start - tasks.start, 0 if anec.is_stripped else weights.start
+    sections: dict[int, tuple[BufferPlace, Section]] = {
+        TASK_SLOT: ("tasks", Section(*SECTION_NAMES["tasks"], 0, header.task_bytes, tasks.start)),
+        WEIGHT_SLOT: (
+            "weights",
+            Section(*SECTION_NAMES["weights"], address, header.weight_bytes, offset),
+        ),
+    }
+    for slot in filter(anec.slot_bytes, SCRATCH_SLOTS):
+        sections[slot] = "scratch", _section(anec, slot, "scratch")
+    return {slot: Buffer(place, None, section, 0) for slot, (place, section) in sections.items()}
+
+
+def _section(anec: Anec, header_slot: int, place: BufferPlace) -> Section:
+    """Return a slot's section. The file has no addresses, so slots are laid end to end from 0."""
+    address = sum(map(anec.slot_bytes, range(header_slot)))
+    return Section(*SECTION_NAMES[place], address, anec.slot_bytes(header_slot), 0)

@@ -1,0 +1,242 @@
+"""Rules about an .anec: whether its header and its weights are as its tasks and a runtime need."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from tdtools import wording
+from tdtools.programs.containers.anec.header import FIRST_TENSOR_SLOT, TASK_SLOT, Anec
+from tdtools.programs.containers.contents import Buffer
+from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
+from tdtools.programs.flow.ports import PORTS, dma_field
+from tdtools.programs.flow.slots import span_of, stray_row
+from tdtools.programs.flow.trace import Access
+from tdtools.programs.lint.rule import Problem, rule
+from tdtools.programs.lint.rules.evidence import port_phrase, uncertain_row_bytes
+from tdtools.programs.program import Program, Task, buffers_of, descriptor_of
+
+_STRIDES = {
+    port: [dma_field(port, f"{axis}_stride") for axis in ("row", "channel", "depth", "group")]
+    for port in PORTS
+}
+
+
+@rule("slot-order", severity="warning", scope="program", default=False)
+def slot_order(program: Program) -> Iterator[Problem]:
+    """The outputs of an .anec do not come first, or its header numbers them unlike its tasks.
+
+    What goes wrong: eiln's libane gives slots their roles by position, outputs first, so the file
+    computes zeros there. omarchy-ane's libane takes the roles from the tasks. A header that is
+    numbered unlike the tasks needs the table of ports that its converter's tools make.
+
+    Evidence: Newer compilers number the inputs first, and anecc does not renumber them. Three such
+    files are reported to compute zeros under eiln's libane, and their kind to run under
+    omarchy-ane's.
+
+    Example: A task reads slot 4 and writes slot 5.
+
+    Fix: Run it with omarchy-ane's libane, or number the outputs from slot 4 and the inputs behind
+    them, in the tasks and in the header.
+    """
+    if not (anec := program.anec) or program.errors:
+        return
+    outputs, inputs = _slots(program, "output"), _slots(program, "input")
+    slots = outputs + inputs
+    # From h15 on, compilers begin the tensors at a later slot.
+    first = min(slots, default=0) if program.schema.framing == "packed" else FIRST_TENSOR_SLOT
+    moved = [f"{slot} as {to}" for slot, to in anec.header_slots.items() if slot != to]
+    data = {"outputs": outputs, "inputs": inputs}
+    if moved:
+        yield Problem(
+            f"the header seems to number the tasks' slots differently: {wording.listing(moved)}."
+            " It needs omarchy-ane's table of ports. A runtime that goes by position, as eiln's"
+            " libane does, would compute zeros or wrong values.",
+            data=data,
+        )
+    elif outputs and slots != list(range(first, first + len(slots))):
+        yield Problem(
+            f"the outputs do not come first (slots: output {wording.ranges(outputs)}; input"
+            f" {wording.ranges(inputs) or 'none'}). It computes zeros under eiln's libane, which"
+            " goes by position. Run it with omarchy-ane's, or renumber the slots.",
+            data=data,
+        )
+
+
+def _slots(program: Program, place: str) -> list[int]:
+    return [slot for slot, buffer in buffers_of(program.tasks[0]).items() if buffer.place == place]
+
+
+@rule("header-mismatch", severity="error", scope="program", default=False)
+def header_mismatch(program: Program) -> Iterator[Problem]:
+    """A size or a count in the header of an .anec is not that of its tasks or tensors.
+
+    What goes wrong: The driver hands the engine the first task's size and the task count, and a
+    runtime allocates and binds its buffers by the rest. Too small a size for the first task is a
+    warning, since one converter caps it on purpose. From h14 on, an output count of 1 is not
+    judged, since converters always write that.
+
+    On an engine: An overstated size of the first task is reported to have hung one, and slots that
+    were counted in the wrong unit to have stalled one.
+
+    Evidence: The header of every real .anec seen agrees with its tasks.
+
+    Example: The header gives the first task 0x300 bytes, which include its padding.
+
+    Fix: Write the value that the finding gives into the header, or convert the file again.
+    """
+    if not (anec := program.anec):
+        return
+    header = anec.header
+    found = {"first_task_bytes": program.tasks[0].size}
+    if not program.errors:
+        found["task_count"] = len(program.tasks)
+        found["input_count"] = len(_slots(program, "input"))
+        if program.schema.framing == "linked" or header.output_count != 1:
+            found["output_count"] = len(_slots(program, "output"))
+    for name, right in found.items():
+        if (stated := header[name]) != right:
+            is_size = name == "first_task_bytes"
+            what = "the first task's size" if is_size else f"the {name.replace('_', ' ')}"
+            form = "{0:#x} ({0} bytes)" if is_size else "{0}"
+            yield Problem(
+                f"the header gives {what} as {form.format(stated)}, but it is"
+                f" {form.format(right)}. Correct the header.",
+                "warning" if is_size and stated < right else None,
+                {"field": name, "stated": stated, "actual": right},
+            )
+    yield from _small_slots(program, anec)
+
+
+def _small_slots(program: Program, anec: Anec) -> Iterator[Problem]:
+    needs = [(TASK_SLOT, "the body", anec.header.body_bytes)]
+    for slot, buffer in buffers_of(program.tasks[0]).items():
+        if buffer.tensor:
+            needs.append((anec.header_slots[slot], "its tensor", span_of(buffer.tensor)))
+    for slot, what, size in needs:
+        if (stated := anec.slot_bytes(slot)) < size:
+            yield Problem(
+                f"the header gives slot {slot} {stated:#x} bytes, but {what} takes {size:#x}."
+                " Give the slot more tiles.",
+                data={"field": f"tiles[{slot}]", "stated": stated, "actual": size},
+            )
+    if program.schema.framing == "linked" and anec.header.task_bytes == anec.slot_bytes(TASK_SLOT):
+        message = "the tasks fill slot 0 exactly, which the driver refuses. Give it another tile."
+        yield Problem(message, data={"field": f"tiles[{TASK_SLOT}]"})
+
+
+@rule("header-strides", severity="warning", scope="program", default=False)
+def header_strides(program: Program) -> Iterator[Problem]:
+    """A task does not find a tensor's elements where the header of an .anec lays them out.
+
+    What goes wrong: A runtime copies tensors in and out by the header's shape and strides, so the
+    task would read or write padding in place of values. A task may slice or reshape a tensor. A
+    slot for which the header gives no shape is not judged.
+
+    Evidence: Every real task seen stays on the elements of its tensors. Header strides that were
+    not the task's are reported to have given wrong values.
+
+    Example: The header lays out 77 channels 64 bytes apart, and the task reads a row of 77.
+
+    Fix: Give the header the shape and strides that `tdtools dump --field 'tile_dma*stride'` shows.
+    """
+    reported = set()
+    for task, access, buffer in _accesses_in_bounds(program):
+        tensor, footprint = buffer.tensor, access.footprint
+        if not tensor or not footprint or not all(tensor.shape) or tensor in reported:
+            continue
+        row_bytes = footprint.row_bytes - uncertain_row_bytes(task, access)
+        start = _stray_row(tensor, access.offset or 0, footprint._replace(row_bytes=row_bytes))
+        if start is not None:
+            reported.add(tensor)
+            _, channel, row, _ = tensor.strides
+            yield Problem(
+                f"{port_phrase(access)} {footprint.row_bytes:#x} bytes at {start:#x} of"
+                f" {buffer.place} {tensor.name}, outside the elements that the header lays out:"
+                f" {'x'.join(map(str, tensor.shape))} with a channel stride of {channel:#x} and a"
+                f" row stride of {row:#x}. Give the header the task's shape and strides.",
+                data={"port": access.port, "slot": access.slot, "offset": start},
+                task=task.index,
+            )
+
+
+_stray_row = lru_cache(1 << 12)(stray_row)
+
+
+@rule("stride-past-slot", severity="error", scope="program", default=False)
+def stride_past_slot(program: Program) -> Iterator[Problem]:
+    """A stride in an .anec is longer than its slot, though its axis has only one step.
+
+    What goes wrong: libane is reported to refuse such a task. A stride that the task
+    does step past the slot is left to buffer-out-of-bounds.
+
+    Evidence: No stride of a real task seen is longer than its slot in tiles of 16 KiB.
+
+    Example: tile_dma_src.src1_depth_stride is 0x8000, and the input has one tile of 0x4000 bytes.
+
+    Fix: Lower the stride to the size of the tensor, or give the slot more tiles.
+    """
+    for task, access, buffer in _accesses_in_bounds(program):
+        stride, field = _longest_strides(descriptor_of(task))[access.port]
+        if stride > buffer.section.size:
+            yield Problem(
+                f"{field} is {stride:#x}, but slot {access.slot} has {buffer.section.size:#x}"
+                " bytes, so libane refuses the task. Lower the stride.",
+                data={"field": field, "stride": stride, "slot": access.slot},
+                task=task.index,
+            )
+
+
+@depends_on(name for names in _STRIDES.values() for name in names)
+def _longest_strides(task: Descriptor) -> dict[str, tuple[int, str]]:
+    return {port: max((task.get(n) or 0, n) for n in names) for port, names in _STRIDES.items()}
+
+
+def _accesses_in_bounds(program: Program) -> Iterator[tuple[Task, Access, Buffer]]:
+    """Yield the ports of an .anec's tasks that stay within a tensor's slot or scratch memory."""
+    for task in program.tasks if program.anec else ():
+        for access in (*task.sources, task.result):
+            if access.port in PORTS and access.place in ("input", "output", "scratch"):
+                buffer = buffers_of(task)[access.slot or 0]
+                if (access.offset or 0) + (access.size or 0) <= buffer.section.size:
+                    yield task, access, buffer
+
+
+@rule("misplaced-weights", severity="error", scope="program", default=False)
+def misplaced_weights(program: Program) -> Iterator[Problem]:
+    """The weights of an .anec do not begin where the driver looks for them.
+
+    What goes wrong: The driver puts slot 1 at the tasks' bytes rounded up to 16, or to 64 from h14
+    on, whatever the header says of the body. Every lane would read shifted weights.
+
+    Evidence: The weights of every real .anec seen begin there.
+
+    Example: The weights follow a task of 0x274 bytes directly, and are read 12 bytes late.
+
+    Fix: Pad the tasks with zeros up to the offset that the finding gives, and no further.
+    """
+    if (anec := program.anec) and (shift := anec.weights.start - anec.stored_weights):
+        yield Problem(
+            f"the weights begin at {anec.stored_weights:#x} in the file, but the driver reads them"
+            f" from {anec.weights.start:#x}, {wording.count(abs(shift), 'byte')}"
+            f" {'late' if shift > 0 else 'early'}. Move them there.",
+            data={"stored_at": anec.stored_weights, "read_at": anec.weights.start},
+        )
+
+
+@rule("blob-header", severity="warning", scope="program", default=False)
+def blob_header(program: Program) -> Iterator[Problem]:
+    """The weights of an .anec begin with the header of Core ML's weight.bin.
+
+    What goes wrong: The header would be taken for weights, and the weights would be shifted.
+
+    Evidence: weight.bin has a header of 64 bytes, and each array has a record of 64 more that
+    begins with 0xdeadbeef. No weights of a real .anec seen have that word there.
+
+    Example: A model names offset 0 of weight.bin as its weights, and not the array's data.
+
+    Fix: Put only the array's data among the weights, which for the first begins at byte 128.
+    """
+    if program.anec and program.anec.has_blob_header:
+        yield Problem(
+            "the weights begin with the header of Core ML's weight.bin, which the engine would"
+            " take for values. Put only the array's data there."
+        )
