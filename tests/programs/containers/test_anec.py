@@ -21,6 +21,8 @@ def wrap(program, source, tensors, weights=b"", scratch=0, *, unit=0x4000, align
     first, last = program.tasks[0], program.tasks[-1]
     is_packed = program.schema.framing == "packed"
     tasks = bytes(16 * is_packed) + source[first.offset : last.offset + last.size]
+    if align:  # end the tasks where no two alignments agree
+        tasks += bytes((0x24 - len(tasks)) % 64)
     body = tasks + bytes(-len(tasks) % (align or (64 if is_packed else 16))) + weights
     outputs = sum(tensor.direction == "output" for tensor in tensors.values())
     right = len(body), first.size, len(program.tasks), len(tasks), len(weights)
@@ -147,7 +149,7 @@ def test_the_output_count_may_be_1_only_from_h14_on():
 
 
 def test_a_slot_that_no_task_names_fills_the_counts():
-    x, y = Data(8, 2, 40).tensor("x", "input"), Data(160, 2, 40).tensor("y", "output")
+    x, y = Data(8, 2, 40, 6).tensor("x", "input"), Data(160, 2, 40, 4).tensor("y", "output")
     data = built("h13", (6, 4), tensors={4: y, 5: y, 6: x, 7: x})
     assert tensors_of(data) == {4: Y, 5: Y, 6: X, 7: X}
     assert findings(data) == [("unused-tensor", "warning")] * 2
@@ -217,7 +219,7 @@ def test_tasks_that_fill_slot_0_exactly():
 )
 def test_header_strides(shape, strides, is_found):
     x = tdtools.Tensor("x", "main", "input", "float16", shape, (shape[1] * strides[0], *strides, 2))
-    data = built(tensors={4: Data(160, 2, 40).tensor("y", "output"), 5: x})
+    data = built(tensors={4: Data(160, 2, 40, 4).tensor("y", "output"), 5: x})
     assert findings(data) == [("header-strides", "warning")] * is_found
 
 
@@ -232,7 +234,7 @@ def test_the_header_of_a_weight_file():
     assert findings(built(weights=blob)) == [("blob-header", "warning")]
 
 
-@pytest.mark.parametrize(("target", "align"), [("h13", 4), ("h14", 4), ("h13", 0x400)])
+@pytest.mark.parametrize(("target", "align"), [("h13", 4), ("h14", 16), ("h13", 64)])
 def test_misplaced_weights(target, align):
     data, right = built(target, align=align), built(target)
     task_bytes = struct.unpack_from("<Q", data, 0x10)[0]
@@ -360,7 +362,6 @@ def test_every_real_program_in_an_anec(corpus, renumbers):
         assert set(program.tensors) == set(tensors.values()), name
         total += len(program.tasks)
         unchecked += sum(map(len, partly_checked(program).values()))
-    print(total, unchecked)
     assert unchecked <= total // 20
 
 

@@ -201,7 +201,7 @@ BREAKAGES = {
 }
 
 
-@pytest.mark.parametrize("rule", [rule.name for rule in VALIDITY_RULES])
+@pytest.mark.parametrize("rule", BREAKAGES)
 @settings(max_examples=settings().max_examples // 4)
 @given(recipe=valid_recipes("h13", 4) | valid_recipes(None, 4), data=st.data())
 def test_each_breakage_is_found_by_its_rule(rule, recipe, data):

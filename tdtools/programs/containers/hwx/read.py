@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -24,6 +25,7 @@ from tdtools.programs.containers.hwx.structs import (
     MACH_HEADER,
     OUTPUT_SUFFIX,
     PROCEDURES,
+    SHORT_NAME,
     TENSOR,
     TENSOR_FLAVOR,
     Command,
@@ -202,7 +204,7 @@ def read_buffers(
         (section for section, _ in commands.sections if section.size and place_of(section)),
         key=lambda section: section.address,
     )
-    names = _bound_names(commands, warn)
+    names, full_names = _bound_names(commands, warn), _full_names(commands)
     by_name: dict[str, dict[tuple[str, str], Tensor]] = {}
     for tensor in tensors:
         by_name.setdefault(tensor.name, {})[tensor.procedure, tensor.direction] = tensor
@@ -219,6 +221,8 @@ def read_buffers(
         # Newer compilers leave the suffix out of the binding, but not out of the tensor's name.
         if place == "output" and f"{name}{OUTPUT_SUFFIX}" in by_name:
             name = f"{name}{OUTPUT_SUFFIX}"
+        elif name not in by_name:
+            name = full_names.get((procedure, name), name)
         # Procedures may each have a tensor of this name, and state has no one direction.
         named = by_name.get(name or "", {})
         tensor = named.get((procedure, place)) or next(
@@ -241,6 +245,17 @@ def _bound_names(commands: LoadCommands, warn: Callable[[str], None]) -> dict[in
             names[binding.address] = command.string(binding.name_offset)
         except FormatError as error:
             warn(f"an input or output has no name: {error.message}")
+    return names
+
+
+def _full_names(commands: LoadCommands) -> dict[tuple[str, str | None], str]:
+    """Return the names of the tensors that have a short one too, by procedure and short name."""
+    names: dict[tuple[str, str | None], str] = {}
+    for command in commands.threads.get(TENSOR_FLAVOR, []):
+        with suppress(FormatError):
+            short = command.string(command.parse_thread(SHORT_NAME).name_offset)
+            raw = command.parse_thread(TENSOR)
+            names[command.string(raw.procedure_offset), short] = command.string(raw.name_offset)
     return names
 
 

@@ -130,6 +130,8 @@ TENSOR = Struct(
     Padding(0x18),
     "strides" / Int64ul[4],
 )
+# A second name of a tensor, which its binding uses. Some commands end before it.
+SHORT_NAME = Struct(Padding(0x6C), "name_offset" / Int32ul)
 PROCEDURES: dict[str, tuple[int, Construct[Any, Any]]] = {
     "linked": (LINKED_PROCEDURE_FLAVOR, LINKED_PROCEDURE),
     "packed": (PACKED_PROCEDURE_FLAVOR, PACKED_PROCEDURE),
