@@ -52,7 +52,15 @@ _PYTORCH = _FileType(
     *_unread_model(
         "a PyTorch file", "the model saved as .safetensors, its config.json or hf://ORG/NAME"
     ),
-    names=("*.pt", "*.pth", "*.ckpt", "*.pt2", "*pytorch_model*.bin", "pytorch_model*.json"),
+    names=(
+        "*.pt",
+        "*.pth",
+        "*.ckpt",
+        "*.pt2",
+        "*.ptl",
+        "*pytorch_model*.bin",
+        "pytorch_model*.json",
+    ),
     holds="layers",
 )
 _ARCHIVES = {
@@ -72,7 +80,7 @@ _FAILED_DOWNLOADS = (
     ),
     _FileType(
         *_wrapper("a web page, not the file itself", "download the raw file"),
-        magics=(b"<!DOCTYPE", b"<!doctype", b"<html", b"<HTML", b"<?xml"),
+        magics=(b"<!DOCTYPE", b"<!doctype", b"<html", b"<HTML", b"<?xml", b"Entry not found"),
     ),
 )
 _TYPES = (
@@ -99,6 +107,7 @@ _TYPES = (
         "its header is damaged, so copy it again, or pass the .hwx that it was made from",
         "run `tdtools lint` on it",
         ("*.anec", "*.ane"),
+        holds="layers",
     ),
     _FileType(
         "a Core ML package, with no .hwx in it",
@@ -147,13 +156,18 @@ _TYPES = (
     _FileType(*_unread_model("a Core AI model"), ("*.aimodel", "*.aimodelc"), holds="layers"),
     _FileType(*_unread_model("an ONNX model"), ("*.onnx", "*.ort"), holds="export"),
     _FileType(
-        *_unread_model("a LiteRT model"), ("*.tflite",), (b"TFL3",), offset=4, holds="export"
+        *_unread_model("a LiteRT model"),
+        ("*.tflite", "*.litertlm"),
+        (b"TFL3",),
+        offset=4,
+        holds="export",
     ),
     _FileType(
         *_unread_model("a Keras or Flax model"),
         ("*.h5", "*.keras", "flax_model*.msgpack"),
         holds="export",
     ),
+    _FileType(*_unread_model("a GGML model"), ("*.ggml", "ggml*.bin"), holds="export"),
     _FileType(*_unread_model("a NumPy or NeMo archive"), ("*.npz", "*.nemo"), holds="export"),
     _PYTORCH,
     _FileType(
@@ -168,7 +182,7 @@ _TYPES = (
     ),
     _FileType(
         *_wrapper("an archive", "unpack it first"),
-        names=("*.zip", "*.7z", "*.tar", "*.tgz", "*.tar.*"),
+        names=("*.zip", "*.7z", "*.aar", "*.rar", "*.tar", "*.tgz", "*.tar.*"),
         holds="layers",
     ),
     _FileType(*_wrapper("an archive (tar)", "unpack it first"), magics=(b"ustar",), offset=257),

@@ -13,6 +13,7 @@ from tdtools.models.layers import Model
 from tdtools.models.tensors import model_of
 
 _INDEX_SUFFIX = ".safetensors.index.json"
+_MAX_SHARDS = 10_000
 _SHARD = re.compile(r"(.*-)(\d{1,6})(-of-(\d{1,6}).*\.safetensors)")
 
 
@@ -48,6 +49,8 @@ def read_shard(path: Path) -> Model:
 def _files(path: Path) -> list[Path]:
     if shard := _SHARD.fullmatch(path.name):
         stem, number, rest, count = shard.groups()
+        if int(count) > _MAX_SHARDS:
+            raise FormatError(f"it is one of over {_MAX_SHARDS:,} shards, the limit")
         first = 0 if int(number) == 0 else 1
         numbers = sorted({*range(first, first + int(count)), int(number)})
         return [path.with_name(f"{stem}{each:0{len(number)}}{rest}") for each in numbers]

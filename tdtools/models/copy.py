@@ -53,10 +53,8 @@ class FolderCopy:
             elif entry.is_dir():
                 self.of(entry).mkdir()
                 self._fill(entry, left_out, is_linked=is_outside)
-            elif entry.is_file():
+            elif entry.is_file():  # a socket, such as Git's fsmonitor leaves, holds nothing
                 shutil.copy(entry, self.of(entry))
-            else:
-                raise FormatError("it is not a regular file, so it has no copy", path=str(entry))
 
     def _link_for(self, entry: Path) -> str:
         """Return a link that leads to the copy of what `entry` is, or else to the same place."""

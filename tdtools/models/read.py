@@ -7,7 +7,7 @@ there outranks a description of it: Core ML models, then checkpoints, then confi
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -18,15 +18,13 @@ from tdtools.files import STDIN, unreadable, walk
 from tdtools.models import checkpoint, config, hub
 from tdtools.models.coreml import load
 from tdtools.models.coreml.load import CoreMLModel
-from tdtools.models.layers import Model, NamedLayer
+from tdtools.models.duplicates import identity, is_copy, is_main, not_converted
+from tdtools.models.layers import Model
 
 # These hold only what tools record about files, under those files' names.
 _RECORDS = re.compile(
     r"(^|/)(\._[^/]*|\.git|\.AppleDouble|__MACOSX|\.no_exist|\.cache/huggingface/download)$"
 )
-# What transformers saves beside a .safetensors checkpoint: the same weights, and training's state.
-_SAVED_BESIDE = re.compile(r"(\w+_)?pytorch_model|optimizer|scheduler|scaler|rng_state")
-_PIECE = re.compile(r"(_piece_\d+)+$")
 
 
 class Reader(NamedTuple):
@@ -76,9 +74,9 @@ def read(paths: Iterable[str]) -> Found:
                 _Search(mirror.root, found, set(), mirror.url_of, mirror.failures).run()
         else:
             _Search(Path(path), found, taken, str, {}).run()
-    compiled = {_identity(each) for each in found.coreml.values() if not each.is_package}
+    compiled = {identity(each) for each in found.coreml.values() if not each.is_package}
     packages = {name: each for name, each in found.coreml.items() if each.is_package}
-    found.twins = {name for name, each in packages.items() if _identity(each) in compiled}
+    found.twins = {name for name, each in packages.items() if identity(each) in compiled}
     if names := wording.first_few(sorted(found.twins)):
         found.notes.append(f"A model that is there in both forms counts once: {names}.")
     return found
@@ -95,16 +93,6 @@ def path_of(model: object) -> str:
 def _is_opened(path: Path) -> bool:
     """Say whether a reader looks inside a file, and not only at its name."""
     return load.is_description(path) or checkpoint.recognises(path) or path.name == config.CONFIG
-
-
-def _identity(model: CoreMLModel) -> object:
-    layers = (
-        (stage, each.function.name, each.name, each.shape, each.rows, each.is_fp32)
-        for stage, found in model.layers.items()
-        for each in found.layers
-    )
-    unsized = (each.name for found in model.layers.values() for each in found.unsized)
-    return model.path.stem, tuple(layers), tuple(unsized)
 
 
 def _real(path: Path) -> Path:
@@ -223,7 +211,7 @@ class _Search:
     def _rank(self) -> None:
         """Add the checkpoints, configs and other files that nothing better stands for."""
         checkpoints = {p: m for p, m in self._checkpoints.items() if m.layers or m.unsized}
-        copies = [path for path in self._others if _is_copy(path, checkpoints)]
+        copies = [path for path in self._others if is_copy(path, checkpoints)]
         for path in self._others:
             if path not in copies:
                 self._fail(path, FormatError(filetypes.not_a_model_by_name(path.name) or ""))
@@ -232,19 +220,26 @@ class _Search:
         per_folder = Counter(path.parent for path in checkpoints)
         for path, model in checkpoints.items():
             self._add_unconverted(path if per_folder[path.parent] > 1 else path.parent, model)
-        present = (*(each.path for each in self._coreml), *checkpoints, *copies)
-        described = {folder for path in present for folder in (path, *path.parents)}
-        explained = {folder for path in self._failed for folder in (path, *path.parents)}
+        present = (*(each.path for each in self._coreml), *filter(is_main, checkpoints), *copies)
+        described, explained = (
+            {folder for path in paths for folder in (path, *path.parents)}
+            for paths in (present, (*self._failed, *checkpoints))
+        )
         for path in self._configs:
             if path.parent not in described and _real(path) not in self._taken:
                 self._taken.add(_real(path))
                 self._add_config(path, is_explained=path.parent in explained)
 
     def _add_config(self, path: Path, *, is_explained: bool) -> None:
+        """Add a config's layers, unless a checkpoint of any name in its folder has one of them."""
+        below = (model for at, model in self._checkpoints.items() if path.parent in at.parents)
+        stored = {layer.shape for model in below for layer in model.layers}
         try:
             # Other programs have a config.json too, as has a module of sentence-transformers.
             if self._is_empty or config.describes_a_model(path):
-                self._add_unconverted(path, config.read(path))
+                model = config.read(path)
+                if stored.isdisjoint(layer.shape for layer in model.layers):
+                    self._add_unconverted(path, model)
         except FormatError as error:
             if not is_explained:
                 self._fail(path, error)
@@ -252,8 +247,7 @@ class _Search:
     def _add_unconverted(self, path: Path, model: Model) -> None:
         """Add the layers that no Core ML model of this search was made from."""
         self._is_empty = False
-        name, is_converted = self._name_of(path), _converted_in(self._coreml)
-        layers = [layer for layer in model.layers if not is_converted(layer)]
+        name, layers = self._name_of(path), not_converted(model.layers, self._coreml)
         if number := sum(each.number for each in model.layers) - sum(e.number for e in layers):
             self._found.notes.append(
                 f"{name}: the Core ML models stand for {wording.count(number, 'layer')} of it,"
@@ -262,39 +256,3 @@ class _Search:
             model = model._replace(layers=layers, has_token_rate=False)
         if model.layers or model.unsized:
             self._found.unconverted[name] = model
-
-
-def _is_copy(file: Path, checkpoints: Iterable[Path]) -> bool:
-    """Say whether a file in a format that is not read holds one of these checkpoints again."""
-    for each in checkpoints:
-        is_beside = filetypes.is_pytorch(file.name) and file.parent == each.parent
-        if is_beside and (_SAVED_BESIDE.match(file.name) or file.stem == each.stem):
-            return True
-        # A folder with a config and a checkpoint is one published model, with its exports below.
-        is_export = filetypes.is_export(file.name) or file.name.startswith("consolidated.")
-        if is_export and each.parent in file.parents and (each.parent / config.CONFIG).exists():
-            return True
-    return False
-
-
-def _converted_in(models: Sequence[CoreMLModel]) -> Callable[[NamedLayer], bool]:
-    """Return a test of whether these models have a layer: whole, in pieces, or a head in shards."""
-    shapes, heads = set(), set()
-    for found in (found for model in models for found in model.layers.values()):
-        pieces: dict[object, list[tuple[int, int]]] = {}
-        shards: Counter[tuple[object, str, int]] = Counter()
-        for each in found.layers:
-            inputs, outputs = each.shape.in_channels, each.shape.out_channels
-            key = each.function, _PIECE.sub("", each.name), each.operands.weight_parameter
-            pieces.setdefault(key, []).append((inputs, outputs))
-            stem = re.sub(r"(_piece)?_?\d+", "", each.weight_name or each.name)
-            shards[each.function, stem, inputs] += outputs
-        for each_in, each_out in (zip(*each, strict=True) for each in pieces.values()):
-            shapes |= {(each_in[0], sum(each_out)), (sum(each_in), each_out[0])}
-        heads |= {(inputs, outputs) for (_, _, inputs), outputs in shards.items()}
-
-    def is_converted(layer: NamedLayer) -> bool:
-        channels = layer.shape.in_channels, layer.shape.out_channels
-        return channels in shapes or (layer.is_head and channels in heads)
-
-    return is_converted

@@ -44,7 +44,9 @@ _PREDICTS_TOKENS = re.compile(
 )
 
 # These are patterns of whole words, for `_says`. The last word of a name says what a thing is.
-_EMBEDDING = r"(?:pos|tok)?emb(?:ed(?:ding|der)?)?s?|codebooks?|tables?"
+_EMBEDDING = (
+    r"(?:pos|tok)?emb(?:ed(?:ding)?)?s?|(?:^|token |text |word )embedder|codebooks?|tables?"
+)
 _NOT_A_WEIGHT = (
     rf"(?:{_EMBEDDING}|bias(?:es)?|scales?(?: inv)?|q?zeros|zero point|masks?|tokens?|pe|freqs?"
     r"|pos(?:itions)?|encodings?|cis|cos|sin|cached?|embed (?:avg|sum)|absmax|weight g|original 0"
@@ -57,7 +59,7 @@ _TABLE = (
 _SMALL_TABLE = r"(?:tokens?|positions|bias(?: values)?|pe k)$|queries|query feat|reference points"
 _TOP_TABLE = r"^(?:shared|w)$"
 _BLOCK = r"\d+|mlp|ffn?|attn|attention"
-_PROJECTION = r"proj(?:ect(?:ion|or)?)?|linear|dense|fc|head|to|patch|un"
+_PROJECTION = r"proj(?:ect(?:ion|or)?)?|linear|dense|fc|head|to|patch|un|output"
 _NORM = r"(?:[a-z]*norm|grn)(?: \d+)*$"
 _MATRIX = r"weights?$|^w [a-z]+"
 _RECURRENT = r"^weight (?:ih|hh|hr)|^w[xh]$|^recurrent kernel$"
@@ -73,8 +75,8 @@ _EXPERT_INPUT = r"gate|up|w [13]|v 1|fc 1|c fc|input|wi"
 _EXPERT_OUTPUT = r"down|w 2|fc 2|c proj|output|wo"
 _ROUTER = r"^(?:gate|router)$"
 _HEAD_MODULE = (
-    r"lm head|^(?:embed out|proj out|output(?: projection| layer)?|vocab projector|head|decoder"
-    r"|ff out|unembed(?:ding)?)$"
+    r"lm head|^(?:embed out|proj out|output(?: projection| layer| embeddings?)?|vocab projector"
+    r"|head|decoder|ff out|unembed(?:ding)?)$"
 )
 _MASKED_HEAD = r"lm|^head|(?<!discriminator )predictions|vocab|pred layer"
 _OTHER_TABLE = r"per layer|pos(?:itions?|itional)?|wpe"

@@ -33,9 +33,9 @@ def compiled(shape, *, whole=False):
     return lambda path: write(path, dense(*shape), weight_bytes=whole and 2 * shape[0] * shape[1])
 
 
-def checkpoint(shape, name="fc.weight"):
+def checkpoint(shape, *names):
     entry = {"dtype": "F16", "shape": shape[::-1], "data_offsets": [0, 0]}
-    header = json.dumps({name: entry}).encode()
+    header = json.dumps(dict.fromkeys(names or ["fc.weight"], entry)).encode()
     return lambda path: path.write_bytes(len(header).to_bytes(8, "little") + header)
 
 
@@ -64,6 +64,17 @@ ONE_SLOW_LAYER = {
     | {"2_Dense/model.safetensors": checkpoint(SLOW), "2_Dense/config.json": text("{}")},
     "another model's checkpoint": FINE | {"model.safetensors": checkpoint(SLOW)},
     "its own checkpoint": {"M.mlmodelc": compiled(SLOW), "model.safetensors": checkpoint(SLOW)},
+    "a tower of the converted layer's shape": {
+        "M.mlmodelc": lambda path: write(path, dense(*SLOW, rows=512)),
+        "model.safetensors": checkpoint(SLOW, "a.weight", "b.weight"),
+    },
+    "a convolution of the converted layer's channels": {
+        "M.mlmodelc": compiled((1024, 2048)),
+        "model.safetensors": checkpoint((4, 1024, 2048), "downsample.weight"),
+    },
+    "a checkpoint of another name": CONFIG | {"mine.safetensors": checkpoint((2048, 8192))},
+    "an output embedding": {"model.safetensors": checkpoint(SLOW, "output_embeddings.weight")},
+    "an embedder of vectors": {"model.safetensors": checkpoint(SLOW, "context_embedder.weight")},
     "beside voices": {"M.mlmodelc": compiled(SLOW), "voices.safetensors": checkpoint((1, 8), "a")},
     "hidden": FINE | {".old/M.mlmodelc": compiled(SLOW)},
     "under a loose program": {
@@ -87,6 +98,9 @@ ONE_SLOW_LAYER = {
         "config.json": text('{"model_type": "bert"}'),
         "model.safetensors": checkpoint(SLOW),
         "pytorch_model.bin": text("x"),
+        "64-fp16.tflite": text("x"),
+        "optimizer.pt": text("x"),
+        "original/consolidated.00.pth": text("x"),
         "onnx/decoder.onnx": text("x"),
         "onnx/config.json": text('{"model_type": "bert"}'),
     },
@@ -105,6 +119,13 @@ UNCHECKED = {
     "zeroed shard": {SHARDS[1]: text("\0" * 99), SHARDS[0]: checkpoint(CLEAR)} | CONFIG | FINE,
     "other format": {"decoder.onnx": text("x")} | FINE,
     "pickled module": {"2_Dense/pytorch_model.bin": text("x")} | CONFIG | WEIGHTS | FINE,
+    "another part's export": {"vocoder/hifigan.onnx": text("x")} | CONFIG | WEIGHTS | FINE,
+    "another part's pickle": {"vocoder_pytorch_model.bin": text("x")} | WEIGHTS | FINE,
+    "beside an adapter": {"pytorch_model.bin": text("x")}
+    | {"adapter_model.safetensors": checkpoint(CLEAR)}
+    | FINE,
+    "whisper.cpp's decoder": {"ggml-base.bin": text("x")} | FINE,
+    "too many shards": {"model-00001-of-999999.safetensors": checkpoint(CLEAR)} | FINE,
     "pipe": {"model.safetensors": os.mkfifo} | FINE,
     "too deep": {"d/" * 70 + "x": text("")} | FINE,
 }
@@ -133,6 +154,11 @@ def test_what_cannot_be_read_can_be_ignored_and_is_then_copied(cli, folder, tmp_
     assert cli("plan", root, "--ignore", "B.mlmodelc").status == 0
     assert cli("split", root, "--ignore", "B.*", "-o", tmp_path / "out").status == 0
     assert (tmp_path / "out/B.mlmodelc/model.espresso.net").read_text() == "{}"
+
+
+@pytest.mark.parametrize("name", ["adapter_model.safetensors", "heads/value.safetensors"])
+def test_a_small_checkpoint_does_not_hide_the_model_that_a_config_describes(folder, name):
+    assert tdtools.plan(folder(CONFIG | {name: checkpoint(CLEAR)})).counts["error"] == 48
 
 
 def test_the_other_shards_are_planned_though_one_is_missing(cli, folder):
@@ -218,7 +244,7 @@ def test_modes_are_kept(folder, tmp_path):
     assert {n: stat.S_IMODE((tmp_path / "out" / n).stat().st_mode) for n in modes} == modes
 
 
-@pytest.mark.parametrize("content", [LFS, "\n<!DOCTYPE html><html>", ""])
+@pytest.mark.parametrize("content", [LFS, "\n<!DOCTYPE html><html>", "Entry not found", ""])
 @pytest.mark.parametrize("name", ["coremldata.bin", "analytics/coremldata.bin"])
 def test_a_failed_download_is_not_written(cli, folder, tmp_path, name, content):
     root = folder({"M.mlmodelc": compiled(SLOW, whole=True), f"M.mlmodelc/{name}": text(content)})
@@ -227,6 +253,21 @@ def test_a_failed_download_is_not_written(cli, folder, tmp_path, name, content):
         assert result.status == 2 and name in result.err
     assert not (tmp_path / "out").exists()
     assert "must be whole" in cli("split", root, "--dry-run").out
+
+
+def test_a_model_with_a_dangling_link_for_a_file_is_not_written(cli, folder, tmp_path):
+    root = folder(
+        {"M.mlmodelc": compiled(SLOW, whole=True), "M.mlmodelc/coremldata.bin": link("x")}
+    )
+    result = cli("split", root, "-o", tmp_path / "out")
+    assert result.status == 2 and "coremldata.bin" in result.err
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_pipe_does_not_stop_the_copy(cli, folder, tmp_path):
+    root = folder({"M.mlmodelc": compiled(SLOW, whole=True), ".git/daemon.ipc": os.mkfifo})
+    assert cli("split", root, "-o", tmp_path / "out").status == 0
+    assert not any((tmp_path / "out/.git").iterdir())
 
 
 def test_programs_that_share_a_file_of_weights_both_keep_theirs(folder, tmp_path):

@@ -11,7 +11,7 @@ from tdtools.models.coreml import constants
 from tdtools.models.coreml.constants import Computed, Constant
 from tdtools.models.coreml.mil import FLEXIBLE, Function, MilBlock, MilProgram, Operation, Variable
 from tdtools.models.coreml.shapes import Shapes
-from tdtools.models.coreml.strays import Strays
+from tdtools.models.coreml.taint import TaintAnalysis
 from tdtools.notch import CORES
 from tdtools.notch.splits import Axis, Layer
 
@@ -139,7 +139,7 @@ class _Search:
         self._function = function
         self._known: dict[str, Constant] = {}
         self._shapes = Shapes(self._known)
-        self._strays = Strays(self._known, self._shapes)
+        self._taints = TaintAnalysis(self._known, self._shapes)
         self._reads: Counter[str] = Counter()
         self._dequantized: dict[str, Quantisation] = {}
         self._quantized: dict[str, Quantisation] = {}
@@ -164,7 +164,7 @@ class _Search:
             for inner in op.blocks:
                 for variable in inner.inputs:
                     self._shapes.define(variable)
-                self._strays.enter(op, inner)
+                self._taints.enter(op, inner)
                 self._visit(inner)
             self._shapes.define_results(op)
             if results := constants.results(op, self._known):
@@ -191,14 +191,14 @@ class _Search:
             self._note_quantisation(op)
         else:
             self._note_reader(op.names_read(), f"the operation {op.type}")
-        if not (stray := self._strays.follow(op)):
+        if not (taint := self._taints.follow(op)):
             return
         what, cores = f"the weights of {op.type}", CORES
-        if not stray.is_direct:
+        if not taint.is_direct:
             what = f"weights that reach {op.type} as the model runs"
         elif op.type in _WEIGHTED:  # a batch of narrow matrices may fall to one core
             what, cores = f"a batched {op.type}" if op.type in _DENSE else what, 1
-        self._add_unsized(op, stray.constant, what, 2 * stray.size // cores)
+        self._add_unsized(op, taint.constant, what, 2 * taint.size // cores)
 
     def _note_quantisation(self, op: Operation) -> None:
         operands = constants.constant_operands(op, self._known)

@@ -4,6 +4,7 @@ weight.bin has a header, then blobs, each behind a record, all aligned to 64 byt
 reader and writer unpack whole tensors. This copies them as they are packed.
 """
 
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from math import prod
@@ -14,7 +15,7 @@ from construct import Bytes, Const, ConstructError, Int32ul, Int64ul, Padding, S
 
 from tdtools import filetypes
 from tdtools.errors import FormatError
-from tdtools.files import Input, Progress, reading
+from tdtools.files import Input, Progress
 from tdtools.models.copy import FolderCopy
 from tdtools.models.coreml.load import CoreMLModel, ProgramFile, opening, parts
 from tdtools.models.coreml.mil import Stored, Type
@@ -104,10 +105,11 @@ def own_files(model: CoreMLModel) -> list[Path]:
 
 def check_files(model: CoreMLModel, rewritten: Collection[Path]) -> None:
     """Raise FormatError unless a model can be copied whole, with these programs rewritten."""
-    for path in filter(Path.is_file, own_files(model)):
-        with reading(path) as file:
-            if mistake := filetypes.failed_download(file):
-                raise FormatError(mistake)
+    for path in own_files(model):
+        if os.path.lexists(path) and not path.is_dir():
+            with opening(path) as file:
+                if mistake := filetypes.failed_download(file):
+                    raise FormatError(mistake)
     for program in (each for each in model.files if each.path in rewritten):
         for path, blobs in _by_path(program).items():
             with opening(path) as weights:

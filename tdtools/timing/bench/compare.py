@@ -236,10 +236,10 @@ def _as_real_files(model: CoreMLModel, stem: Path) -> Path:
     if folder.suffix == copy.suffix and not any(map(Path.is_symlink, inside)):
         return folder
     # Core ML may read any file, but a link to a folder that is not the model's could lead anywhere.
-    strays = {each for each in inside if each.is_symlink() and not each.is_file()} - own
+    folder_links = {each for each in inside if each.is_symlink() and not each.is_file()} - own
     try:
         copy.mkdir()
-        FolderCopy(model.path, copy, copy, inside - strays).fill(strays)
+        FolderCopy(model.path, copy, copy, inside - folder_links).fill(folder_links)
     except OSError as error:
         cause = f"cannot copy it to {copy.parent} for Core ML: {error.strerror or error}"
         raise FormatError(cause, path=str(model.path)) from error

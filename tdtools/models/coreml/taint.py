@@ -27,7 +27,7 @@ _PASSING = re.compile(
 _ANY_SIZE = 1 << 62
 
 
-class Stray(NamedTuple):
+class Taint(NamedTuple):
     """At most `size` elements of a constant. It `is_direct` if it is the constant itself."""
 
     constant: Constant
@@ -35,49 +35,49 @@ class Stray(NamedTuple):
     is_direct: bool
 
 
-class Strays:
+class TaintAnalysis:
     """The largest constant that each variable of a function may hold a part of."""
 
     def __init__(self, known: Mapping[str, Constant], shapes: Shapes) -> None:
         self._known = known
         self._shapes = shapes
-        self._held: dict[str, Stray] = {}
+        self._held: dict[str, Taint] = {}
 
     def enter(self, op: Operation, block: MilBlock) -> None:
         """Pass a loop's variables to one of its blocks."""
         for variable, argument in zip(block.inputs, op.arguments("loop_vars"), strict=False):
             self._pass(self._largest([argument]), op, [variable])
 
-    def follow(self, op: Operation) -> Stray | None:
+    def follow(self, op: Operation) -> Taint | None:
         """Pass constants through an operation, or return the largest that it may multiply by."""
         if _WEIGHTLESS.fullmatch(op.type):
             return None
         arguments = [each for key in op.inputs if key != "attn_mask" for each in op.arguments(key)]
         results = [name for block in op.blocks for name in block.outputs]
-        stray = self._largest([*arguments, *op.attributes.values(), *results])
+        taint = self._largest([*arguments, *op.attributes.values(), *results])
         if not _PASSING.fullmatch(op.type):
-            return stray
-        self._pass(stray, op, op.outputs)
+            return taint
+        self._pass(taint, op, op.outputs)
         return None
 
-    def _pass(self, stray: Stray | None, op: Operation, variables: Iterable[Variable]) -> None:
-        if not stray:
+    def _pass(self, taint: Taint | None, op: Operation, variables: Iterable[Variable]) -> None:
+        if not taint:
             return
         for name, kind in variables:
             shape = self._shapes.smallest[name]
             if op.type == "gather":  # more indices only take more parts of the same size
                 shape = tuple(max(size, 1) for size in shape)
             room = prod(shape) if kind.element and FLEXIBLE not in shape else _ANY_SIZE
-            self._held[name] = Stray(stray.constant, min(stray.size, room), False)
+            self._held[name] = Taint(taint.constant, min(taint.size, room), False)
 
-    def _largest(self, arguments: Iterable[Argument]) -> Stray | None:
-        strays = filter(None, map(self._stray, arguments))
-        return max(strays, key=lambda each: each.size, default=None)
+    def _largest(self, arguments: Iterable[Argument]) -> Taint | None:
+        taints = filter(None, map(self._taint, arguments))
+        return max(taints, key=lambda each: each.size, default=None)
 
-    def _stray(self, argument: Argument) -> Stray | None:
+    def _taint(self, argument: Argument) -> Taint | None:
         if not (constant := constants.constant_of(argument, self._known)):
             return self._held.get(str(argument))
         value = constants.bulk_of(constant).value
         is_list = not constant.shape and not value.type.element and value.blobs
         size = _ANY_SIZE if is_list else prod(constant.shape)
-        return Stray(constant, size, True) if size > 1 else None
+        return Taint(constant, size, True) if size > 1 else None
