@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import filterfalse
 from types import MappingProxyType
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from tdtools import wording
 from tdtools.errors import FormatError
@@ -294,6 +294,10 @@ class Program:
 
     def __repr__(self) -> str:
         return f"<Program {self.path!r}: {self.target}, {len(self.tasks)} tasks>"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Keep Hypothesis from printing every field, as it does for other dataclasses."""
+        printer.text(repr(self))
 
     @property
     def target(self) -> str:

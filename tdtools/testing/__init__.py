@@ -3,8 +3,10 @@
 They need the `testing` extra.
 """
 
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Mapping, Sequence
 
+from hypothesis import note
 from hypothesis import strategies as st
 
 from tdtools import notch
@@ -14,7 +16,8 @@ from tdtools.programs.load import load
 from tdtools.programs.program import Program, Task
 from tdtools.programs.registers.catalog import catalog
 from tdtools.programs.registers.fields import FieldRef
-from tdtools.testing import recipes
+from tdtools.programs.registers.vocabulary import Given, fields_named
+from tdtools.testing.valid import valid_recipes
 
 __all__ = [
     "lane_sizes",
@@ -78,21 +81,40 @@ def programs(
     """Draw a program of tasks as `task_values` gives them, built and loaded as any file is."""
     target = target or draw(targets())
     members = draw(st.lists(task_values(target, values), min_size=1, max_size=max_tasks))
-    return load(build_file(target, members))
+    return _noted(load(build_file(target, members)), members)
 
 
-def tasks(target: str | None = None, values: Fixed | None = None) -> st.SearchStrategy[Task]:
-    """Return a strategy of single tasks of `target`, or of any generation."""
-    return programs(target, values, max_tasks=1).map(lambda program: program.tasks[0])
+@st.composite
+def tasks(draw: st.DrawFn, target: str | None = None, values: Fixed | None = None) -> Task:
+    """Draw a single task of `target`, or of any generation."""
+    return draw(programs(target, values, max_tasks=1)).tasks[0]
 
 
-def valid_programs(target: str | None = None, max_tasks: int = 6) -> st.SearchStrategy[Program]:
-    """Return a strategy of programs in which no validity rule has anything to find.
+@st.composite
+def valid_programs(draw: st.DrawFn, target: str | None = None, max_tasks: int = 6) -> Program:
+    """Draw a program in which no validity rule has anything to find.
 
-    Convolutions, activations and additions lead from an input to an output. Each passes its
-    result on through scratch memory, L2 or a chain.
+    Copies, activations, convolutions, elementwise tasks and reductions lead from the inputs to an
+    output. Each passes its result on through scratch memory, L2 or a chain.
     """
-    return recipes.valid_recipes(target, max_tasks).map(recipes.Recipe.load)
+    recipe = draw(valid_recipes(target, max_tasks))
+    return _noted(recipe.load(), recipe.tasks)
+
+
+def _noted(program: Program, members: Sequence[Mapping[str, Given]]) -> Program:
+    """Return the program, and have Hypothesis print its tasks' values if the example fails."""
+    for task, values in zip(program.tasks, members, strict=True):
+        blocks: dict[str, str] = {}
+        for name, value in values.items():
+            block, rest = (
+                fields_named(program.schema, name)[0].word.register.block,
+                name.split(".", 1)[-1],
+            )
+            blocks[block] = f"{blocks.get(block, block + ':')} {rest}={value}"
+        note(f"{program.target} {task!r}")
+        for text in blocks.values():
+            note(textwrap.fill(text, 96, initial_indent="  ", subsequent_indent="    "))
+    return program
 
 
 def _free_values(generation: Schema) -> list[FieldRef]:

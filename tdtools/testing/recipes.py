@@ -7,45 +7,78 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from hypothesis import strategies as st
-
-from tdtools.programs.build import build_file
+from tdtools.programs.build import build_file, build_task
 from tdtools.programs.containers.contents import Tensor
-from tdtools.programs.containers.hwx.write import FIRST_TENSOR_SLOT, SCRATCH_SLOT, WEIGHT_SLOT
+from tdtools.programs.containers.hwx.write import WEIGHT_SLOT
+from tdtools.programs.descriptors.framing import TaskSection
 from tdtools.programs.descriptors.generations import Schema, schema
 from tdtools.programs.flow.ports import (
     DRAM_LINE_BYTES,
     L2_LINE_BYTES,
     MEM_FORMAT_16_BITS,
     Route,
+    broadcast_fields,
     dma_field,
     l2_field,
 )
+from tdtools.programs.lanes import KERNEL_FIELDS, TABLE_BYTES, kernel_of, looks_up
 from tdtools.programs.load import load
 from tdtools.programs.program import Program
-from tdtools.programs.registers.catalog import catalog
+from tdtools.programs.registers.vocabulary import Given
 
-TaskKind = Literal["conv", "relu", "lut", "add"]
-TaskValues = dict[str, int | str]
+# With one source, `add` is a unary task.
+TaskKind = Literal["conv", "copy", "relu", "lut", "add", "reduce"]
+TaskValues = dict[str, Given]
 
-# A port that uses DMA passes through a buffer in L2. Resident results must lie above these.
-_FIRST_RESIDENT_BYTE = 0x3000
-# Every generation's fields can address this much of L2.
-_L2_IN_USE = 1 << 18
-_STAGING = {"src1": 0, "src2": 0x1000, "dst": 0x2000}
+PE_KINDS = ("add", "reduce")
+AXES = ("channels", "height", "width")
+_FP16_BYTES = 2
+# A port that uses DMA passes through a buffer in L2, a part of a row at a time.
+_STAGED_CHANNEL_BYTES, _STAGED_ROW_BYTES = 1 << 10, 1 << 17
 
-_FP16_BYTES, _TABLE_BYTES = 2, 128
-_UNIT_FIELDS = ("kernel_width", "kernel_height", "stride_x", "stride_y", "upsample_x", "upsample_y")
-_OPERATIONS: dict[TaskKind, TaskValues] = {
+_BYPASS: TaskValues = {
+    "ne.op_mode": "bypass",
+    "ne.kernel_mode": "unity",
+    "common.unicast_enable": 1,
+}
+_CORE_OPERATIONS: dict[TaskKind, TaskValues] = {
     "conv": {"ne.op_mode": "conv"},
-    "relu": {"ne.op_mode": "bypass", "ne.kernel_mode": "unity", "ne.nonlinear_mode": "relu"},
-    "lut": {"ne.op_mode": "bypass", "ne.kernel_mode": "unity", "ne.nonlinear_mode": "lut"},
-    "add": {"common.task_type": "elementwise_binary", "pe.second_source": "src2"},
+    "copy": _BYPASS,
+    "relu": _BYPASS | {"ne.nonlinear_mode": "relu"},
+    "lut": _BYPASS | {"ne.nonlinear_mode": "lut"},
+}
+
+# A field of each register that a task reads, with the value that has no effect.
+_NEUTRAL: TaskValues = {
+    **{f"common.{name}_{axis}": 1 for name in ("stride", "upsample") for axis in "xyz"},
+    **{f"common.kernel_{axis}": 1 for axis in ("depth", "height", "width")},
+    **{f"common.{name}": 1 for name in ("in_depth", "out_depth", "num_groups", "unicast_channels")},
+    "common.in_format": "fp16",
+    "common.patch_width": 0,
+    "common.src1_transpose": 0,
+    "l2.src1_relu": 0,
+    "tile_dma_src.src1_enable": 0,
+    "tile_dma_dst.dst_enable": 0,
+    "kernel_dma.master_enable": 0,
+}
+_NEUTRAL_IN_NE: TaskValues = {
+    "ne.kernel_format": "fp16",
+    "ne.acc_bias": 0.0,
+    "ne.post_scale": 1.0,
+    "kernel_dma.lut_enable": 0,
+    "kernel_dma.kernel_ocg_stride": 0,
+}
+_NEUTRAL_IN_PE: TaskValues = {
+    **{f"pe.{name}": 1.0 for name in ("scale", "pre_scale", "final_scale")},
+    **{f"pe.{name}": 0.0 for name in ("bias", "epsilon")},
 }
 
 
 class Data(NamedTuple):
-    """An fp16 tensor and where it lies: in a slot, or in L2 if `slot` is None."""
+    """An fp16 tensor and where it lies: in a slot, or in L2 if `slot` is None.
+
+    Its channels are outermost, unless `by_rows`. `gap` lines of padding follow each of those.
+    """
 
     channels: int
     height: int
@@ -53,6 +86,13 @@ class Data(NamedTuple):
     slot: int | None = None
     offset: int = 0
     chained: bool = False
+    groups: int = 1
+    by_rows: bool = False
+    gap: int = 0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.channels, self.height, self.width
 
     @property
     def route(self) -> Route:
@@ -61,22 +101,22 @@ class Data(NamedTuple):
         return "l2_chain" if self.chained else "l2"
 
     @property
-    def row_stride(self) -> int:
+    def strides(self) -> dict[str, int]:
         line = L2_LINE_BYTES if self.slot is None else DRAM_LINE_BYTES
-        return _round_up(self.width * _FP16_BYTES, line)
-
-    @property
-    def channel_stride(self) -> int:
-        return self.height * self.row_stride
+        inner = _round_up(self.width * _FP16_BYTES, line)
+        outer = inner * (self.channels if self.by_rows else self.height) + self.gap * line
+        whole = outer * (self.height if self.by_rows else self.channels)
+        row, channel = (outer, inner) if self.by_rows else (inner, outer)
+        return {"group": whole, "depth": whole, "channel": channel, "row": row}
 
     @property
     def size(self) -> int:
-        return self.channels * self.channel_stride
+        return self.groups * self.strides["group"]
 
     def tensor(self, name: str, direction: str, procedure: str = "main") -> Tensor:
-        """Return the description of this data as an input or output."""
-        strides = self.size, self.channel_stride, self.row_stride, _FP16_BYTES
-        return Tensor(name, procedure, direction, "float16", (1, *self[:3]), strides)
+        """Return the description of this data as an input or output. Groups are its batch."""
+        strides = (*(self.strides[axis] for axis in ("group", "channel", "row")), _FP16_BYTES)
+        return Tensor(name, procedure, direction, "float16", (self.groups, *self.shape), strides)
 
 
 @dataclass
@@ -89,22 +129,25 @@ class Recipe:
     weight_bytes: int = 0
     scratch_bytes: int = 0
     layers: Mapping[int, Sequence[str]] = field(default_factory=dict)
+    _residents: list[tuple[int, int]] = field(default_factory=list, init=False, repr=False)
 
-    def add(self, operation: TaskKind, sources: Sequence[Data], result: Data) -> None:
-        """Append a task, and make room for its weights."""
-        generation, channels = schema(self.target), result.channels
-        cores = min(1 << (channels - 1).bit_length(), generation.lane_count)
-        values = _operation_values(generation, operation, sources[0], result, cores)
-        for port, data in [*zip(("src1", "src2"), sources, strict=False), ("dst", result)]:
-            values |= _port_values(generation, port, data)
-        if operation in ("conv", "lut"):
-            share = -(-channels // cores) * sources[0].channels * _FP16_BYTES
-            size = _round_up(share, DRAM_LINE_BYTES) if operation == "conv" else _TABLE_BYTES
-            count = min(cores, channels)
-            values |= _lane_values(generation, count, size, self.weight_bytes)
-            self.weight_bytes += count * size
+    def add(
+        self,
+        kind: TaskKind,
+        sources: Sequence[Data],
+        result: Data,
+        options: TaskValues | None = None,
+    ) -> None:
+        """Append a task with these further values, and make room for its weights."""
+        generation, options = schema(self.target), options or {}
+        values = _operation_values(generation, kind, sources, result, options)
+        values |= self._port_values(dict(zip(("src1", "src2"), sources, strict=False), dst=result))
         # Older generations lack some of the fields, and do without them.
-        self.tasks.append({name: value for name, value in values.items() if generation.find(name)})
+        values = _known(generation, values | options)
+        if sizes := _lane_sizes(generation, values):
+            values |= _known(generation, _lane_values(generation, sizes, self.weight_bytes))
+            self.weight_bytes += sum(sizes)
+        self.tasks.append(values)
 
     def build(self) -> bytes:
         """Return the .hwx file."""
@@ -121,82 +164,123 @@ class Recipe:
         """Return the program, built and then loaded as any file is."""
         return load(self.build())
 
+    def _port_values(self, ports: Mapping[str, Data]) -> TaskValues:
+        in_l2 = (data for data in ports.values() if data.slot is None)
+        self._residents += [(data.offset, data.offset + data.size) for data in in_l2]
+        values: TaskValues = {}
+        taken = list(self._residents)
+        for port, data in ports.items():
+            base, strides = data.offset, data.strides
+            if data.slot is not None:
+                values |= _dma_values(schema(self.target), port, data, data.slot)
+                strides = _staged_strides(data)
+                base = _first_free(taken, strides["row"])
+                taken.append((base, base + strides["row"]))
+            values |= {
+                l2_field(port, "type"): data.route,
+                l2_field(port, "interleave"): 1,
+                l2_field(port, "dma_format"): int(port == "dst" or data.slot is not None),
+                l2_field(port, "base"): base,
+                **{l2_field(port, f"{axis}_stride"): step for axis, step in strides.items()},
+            }
+        return values
 
-@st.composite
-def valid_recipes(draw: st.DrawFn, target: str | None = None, max_tasks: int = 6) -> Recipe:
-    """Draw the values of a valid program, so that a test can break it before loading it."""
-    recipe = Recipe(target or draw(st.sampled_from(list(catalog().targets))))
-    can_add = "common.task_type" in schema(recipe.target).values
-    channels = st.integers(1, 40)
-    height, width = draw(st.integers(1, 4)), draw(st.integers(1, 40))
-    first = source = Data(draw(channels), height, width, FIRST_TENSOR_SLOT)
-    kept, free_l2 = [first], _FIRST_RESIDENT_BYTE
-    count = draw(st.integers(1, max_tasks))
-    for position in range(1, count + 1):
-        addends = [data for data in kept if can_add and data.channels == source.channels]
-        operations: list[TaskKind] = ["conv", "relu", "lut"]
-        operation = draw(st.sampled_from([*operations, "add"] if addends else operations))
-        sources = [source, draw(st.sampled_from(addends))] if operation == "add" else [source]
-        result = Data(draw(channels) if operation == "conv" else source.channels, height, width)
-        if position == count:
-            result = result._replace(slot=FIRST_TENSOR_SLOT + 1)
-        elif free_l2 + result.size <= _L2_IN_USE and draw(st.booleans()):
-            result = result._replace(offset=free_l2, chained=draw(st.booleans()))
-            free_l2 += result.size
-        else:
-            result = result._replace(slot=SCRATCH_SLOT, offset=recipe.scratch_bytes)
-            recipe.scratch_bytes += result.size
-        recipe.add(operation, sources, result)
-        kept += [] if result.chained else [result]
-        source = result
-    recipe.tensors = [first.tensor("x", "input"), source.tensor("y", "output")]
-    return recipe
+
+def _known(generation: Schema, values: TaskValues) -> TaskValues:
+    return {name: value for name, value in values.items() if generation.find(name)}
 
 
 def _operation_values(
-    generation: Schema, operation: TaskKind, source: Data, result: Data, cores: int
+    generation: Schema, kind: TaskKind, sources: Sequence[Data], result: Data, options: TaskValues
 ) -> TaskValues:
-    values: TaskValues = {
-        # A linked packet that wrote only address 0 would look like a zeroed stretch.
-        **{value.name: value.default or 0 for value in generation.word_at(4).fields},
-        **{f"common.{name}": 1 for name in _UNIT_FIELDS},
-        "common.task_type": "ne",
+    source = tuple(map(max, zip(*(data.shape for data in sources), strict=True)))
+    output = result.shape[::-1] if options.get("common.out_transpose") else result.shape
+    # A reduction's registers do not say that its output is collapsed.
+    output = source if kind == "reduce" else output
+    neutral = _NEUTRAL | (_NEUTRAL_IN_PE if kind in PE_KINDS else _NEUTRAL_IN_NE)
+    values = {
+        name: value
+        for name, value in _known(generation, neutral).items()
+        if generation.framing == "linked" or generation.values[name].default is None
     }
-    for side, data in (("in", source), ("out", result)):
-        for axis, size in zip(("channels", "height", "width"), data[:3], strict=True):
-            values[f"common.{side}_{axis}"] = size
-    if operation != "add":
-        values["common.active_cores"] = cores.bit_length() - 1
-        values["header.core_enable"] = cores.bit_length()
-    return values | _OPERATIONS[operation]
-
-
-def _port_values(generation: Schema, port: str, data: Data) -> TaskValues:
-    values: TaskValues = {l2_field(port, "type"): data.route, l2_field(port, "interleave"): 1}
-    if data.slot is not None:
-        values |= _slot_values(generation, port, dma_field(port, "base"), data.slot) | {
-            l2_field(port, "base"): _STAGING[port],
-            dma_field(port, "enable"): 1,
-            dma_field(port, "interleave"): 1,
-            dma_field(port, "format_mode"): 1,
-            dma_field(port, "mem_format"): MEM_FORMAT_16_BITS,
-        }
-        if port == "src2":
-            values["tile_dma_src.src1_enable"] = 1
-    block_field = l2_field if data.slot is None else dma_field
+    for side, shape in (("in", source), ("out", output)):
+        values |= {f"common.{side}_{axis}": size for axis, size in zip(AXES, shape, strict=True)}
+    values |= {"common.num_groups": result.groups, "common.tile_height": output[1]}
+    if kind not in PE_KINDS:
+        cores = min(1 << (output[0] - 1).bit_length(), generation.lane_count)
+        return (
+            values
+            | _CORE_OPERATIONS[kind]
+            | {
+                "common.task_type": "ne",
+                "common.ocg_size": 0,
+                "common.active_cores": cores.bit_length() - 1,
+                "header.core_enable": cores.bit_length(),
+            }
+        )
+    for port, data in zip(("src1", "src2"), sources, strict=False):
+        lengths = zip(AXES, data.shape, source, strict=True)
+        values |= {broadcast_fields(port)[axis]: 1 for axis, has, needs in lengths if has < needs}
+    family, is_binary = "reduce" if kind == "reduce" else "elementwise", len(sources) > 1
     return values | {
-        block_field(port, "base"): data.offset,
-        block_field(port, "row_stride"): data.row_stride,
-        block_field(port, "channel_stride"): data.channel_stride,
+        "common.task_type": f"{family}_{'binary' if is_binary else 'unary'}",
+        "common.patch_width": 4,
+        "pe.second_source": "src2" if is_binary else "none",
     }
 
 
-def _lane_values(generation: Schema, count: int, size: int, offset: int) -> TaskValues:
+def _dma_values(generation: Schema, port: str, data: Data, slot: int) -> TaskValues:
+    # A second source needs the first one's switch, and on h13 takes its mode and interleave too.
+    leader = port.replace("src2", "src1")
+    formatted = leader if generation.framing == "linked" else port
+    return _slot_values(generation, port, dma_field(port, "base"), slot) | {
+        dma_field(leader, "enable"): 1,
+        **{dma_field(formatted, name): 1 for name in ("format_mode", "interleave")},
+        **({"common.src2_dma_enable": 1} if port == "src2" else {}),
+        f"header.{port[:3]}_loc": 1,
+        dma_field(port, "enable"): 1,
+        dma_field(port, "mem_format"): MEM_FORMAT_16_BITS,
+        dma_field(port, "truncate"): 3,
+        dma_field(port, "base"): data.offset,
+        **{dma_field(port, f"{axis}_stride"): step for axis, step in data.strides.items()},
+    }
+
+
+def _staged_strides(data: Data) -> dict[str, int]:
+    channel = min(_round_up(data.width * _FP16_BYTES, L2_LINE_BYTES), _STAGED_CHANNEL_BYTES)
+    whole = min(data.channels * channel, _STAGED_ROW_BYTES)
+    row = whole + data.gap * L2_LINE_BYTES
+    return {"group": whole, "depth": whole, "channel": channel, "row": row}
+
+
+def _first_free(taken: Sequence[tuple[int, int]], size: int) -> int:
+    """Return the lowest offset at which `size` bytes overlap none of these spans."""
+    offset = 0
+    for start, end in sorted(taken):
+        if offset + size > start:
+            offset = max(offset, end)
+    return offset
+
+
+def _lane_sizes(generation: Schema, values: TaskValues) -> list[int]:
+    needed = {name: value for name, value in values.items() if name in KERNEL_FIELDS}
+    section = TaskSection(generation, build_task(generation, needed), 0)
+    task = section.task(0, len(section.words), len(section.words))
+    kernel, table = kernel_of(task), looks_up(task) * TABLE_BYTES
+    cores = range(
+        min(1 << (task.get("common.active_cores") or 0), int(values["common.out_channels"]))
+    )
+    sizes = (table + (kernel.groups * kernel.group_bytes(core) if kernel else 0) for core in cores)
+    return list(filter(None, sizes))
+
+
+def _lane_values(generation: Schema, sizes: Sequence[int], offset: int) -> TaskValues:
     values = _slot_values(generation, "kernel0", "kernel_dma.kernel_base", WEIGHT_SLOT)
-    values |= {"kernel_dma.master_enable": 1, "kernel_dma.kernel_base": offset}
+    values |= {f"kernel_dma.master_{name}": 1 for name in ("enable", "has_transfer")}
+    values["kernel_dma.kernel_base"] = offset
     first = offset if generation.framing == "linked" else 0
-    for core in range(count):
-        lane = {"enable": 1, "base": first + core * size, "size": size}
+    for core, size in enumerate(sizes):
+        lane = {"enable": 1, "base": first + sum(sizes[:core]), "size": size}
         values |= {f"kernel_dma.coeff_{name}[{core}]": number for name, number in lane.items()}
     return values
 

@@ -1,6 +1,7 @@
 """Encodes a task from named values."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from tdtools.errors import BuildError
 from tdtools.programs.descriptors.framing import largest_task
@@ -40,7 +41,12 @@ def _block_base(schema: Schema, word: Word) -> int:
 
 
 def _word(word: Word, values: Mapping[FieldRef, int]) -> int:
-    return word.register.encode({ref.field: n for ref, n in values.items() if not ref.in_head})
+    return _encode(word, tuple(values.items()))
+
+
+@lru_cache(1 << 12)
+def _encode(word: Word, values: tuple[tuple[FieldRef, int], ...]) -> int:
+    return word.register.encode({ref.field: n for ref, n in values if not ref.in_head})
 
 
 def _write(schema: Schema, word: Word, values: Mapping[FieldRef, int]) -> Write:

@@ -173,8 +173,8 @@ def test_a_chip_is_not_said_to_be_in_a_task(cli):
 
 
 def test_every_field_that_a_real_task_sets_is_described(corpus):
-    containers = [*corpus.glob("*/*.hwx"), *corpus.glob("anec/*.anec")]
-    streams = [path for path in corpus.glob("*/*.bin") if "constants" not in path.name]
+    containers = [*corpus.glob("*/*.hwx"), *corpus.glob("*/*.anec")]
+    streams = [*corpus.glob("*/*.bin"), *corpus.glob("*/*.stream")]
     set_by_tasks = set()
     for path in containers + streams:
         program = tdtools.load(path, raw=path.name.split("_")[0] if path in streams else None)

@@ -18,7 +18,8 @@ from tdtools.programs.descriptors import framing
 from tdtools.programs.lint import rules as builtin
 from tdtools.programs.lint.rules import VALIDITY_RULES, partly_checked
 from tdtools.programs.registers.vocabulary import fields_named
-from tdtools.testing.recipes import Data, Recipe, valid_recipes
+from tdtools.testing.recipes import Data, Recipe
+from tdtools.testing.valid import valid_recipes
 
 
 def found(program):
@@ -185,6 +186,7 @@ BREAKAGES = {
     "aliased-strides": lambda task: (
         task.result.slot
         and task.output_shape.channels > 1
+        and not task.get("common.out_transpose")
         and {"tile_dma_dst.dst_channel_stride": 0}
     ),
     "stray-bits": lambda task: {"l2.result_base.unnamed": 2},
@@ -194,7 +196,7 @@ BREAKAGES = {
     "unwritten-read": lambda task: (
         task.sources[0].route != "l2_chain"
         and task.sources[0].place in ("scratch", "l2")
-        and {base_field(task.sources[0]): 1 << 19}
+        and {base_field(task.sources[0]): 0x1C0000 if task.sources[0].place == "l2" else 1 << 30}
     ),
     "unused-tensor": lambda task: task.result.place == "output" and {slot_field(task, "dst"): 3},
     "l2-overlap": lambda task: task.result.slot and {"l2.result_base": task["l2.src1_base"]},
@@ -334,7 +336,7 @@ def test_the_edits_that_hung_an_m1_are_found(corpus):
         ({"ne.op_mode": "conv", "ne.kernel_mode": 0, "ne.palette_enable": 1}, "missing-weights"),
         ({"ne.op_mode": "conv", "ne.kernel_mode": 0, "unicast_enable": 1}, "missing-weights"),
         (
-            {f"dst_{name}": 0 for name in ("format_mode", "mem_format", "interleave")},
+            {f"dst_{name}": 0 for name in ("format_mode", "mem_format", "interleave", "truncate")},
             "dma-mismatch",
         ),
     ],
