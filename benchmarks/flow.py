@@ -14,12 +14,9 @@ from statistics import median
 import tdtools
 from benchmarks import models
 from benchmarks.speed import TASKS, baseline, command, compare, report
-from tdtools.programs.containers.hwx.write import (
-    FIRST_TENSOR_SLOT,
-    SCRATCH_SLOT,
-    StreamPlan,
-    write_container,
-)
+from fixtures.build import write_container
+from tdtools.programs.containers.contents import FIRST_TENSOR_SLOT, SCRATCH_SLOT
+from tdtools.programs.containers.image import StreamPlan
 from tdtools.testing.recipes import Data, Recipe
 
 COMMANDS = ["lint --strict", "tasks --flow", "tasks --flow --format=json"]

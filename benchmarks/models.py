@@ -5,8 +5,8 @@ import struct
 from functools import cache
 
 import tdtools
-from fixtures.build import dense, relu
-from tdtools.programs.containers.hwx.write import StreamPlan, write_container
+from fixtures.build import dense, relu, write_container
+from tdtools.programs.containers.image import StreamPlan
 
 GIB = 1 << 30
 
@@ -73,7 +73,7 @@ def split(layers):
     ]
 
 
-def write(path, layers, weight_bytes=GIB, distinct_from=None):
+def write(path, layers, weight_bytes=GIB, distinct_from=None, tensors=()):
     """Write a model. With `distinct_from`, each task has a stride that no other has."""
     tasks, address = [], 0
     for index, layer in enumerate(layers):
@@ -94,7 +94,9 @@ def write(path, layers, weight_bytes=GIB, distinct_from=None):
         address += size
         tasks.append(bytes(task))
     streams = [StreamPlan("main", tasks)]
-    head = write_container(tdtools.schema("h15"), streams, (), weight_bytes, weights_follow=True)
+    head = write_container(
+        tdtools.schema("h15"), streams, tensors, weight_bytes, weights_follow=True
+    )
     with path.open("wb") as file:
         file.write(head)
         file.truncate(len(head) + weight_bytes)  # sparse

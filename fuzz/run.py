@@ -11,6 +11,7 @@ import atheris
 
 with atheris.instrument_imports(include=["tdtools"]):
     import tdtools
+    from fuzz.assembly import exercise_assembly
     from fuzz.exercise import FIXTURES, TARGETS, anec_of, exercise
     from fuzz.mil import exercise_mil
     from tests.models.coreml import programs
@@ -20,7 +21,8 @@ LONGEST = 0x7000  # real files have their tasks at 0x4000, and the shortest real
 
 
 def exercise_any(data):
-    (exercise_mil if data.startswith(b"program(") else exercise)(data)
+    texts = {b"program(": exercise_mil, b"format_v": exercise_assembly}
+    texts.get(data[:8], exercise)(data)
 
 
 def mil_seeds():
@@ -41,6 +43,7 @@ def seeds():
         data, program = path.read_bytes(), tdtools.load(path)
         section = next(each for each in program.sections if each.holds_tasks)
         yield data[:LONGEST]
+        yield tdtools.disassemble(data).encode()[:LONGEST]
         yield bytes([TARGETS.index(program.target)]) + data[section.offset :][: section.size]
 
 

@@ -9,6 +9,9 @@ from .models.plan import Plan as Plan
 from .models.plan import plan as plan
 from .models.split import Split as Split
 from .models.split import split as split
+from .programs.assembly.assemble import assemble as assemble
+from .programs.assembly.convert import convert as convert
+from .programs.assembly.disassemble import disassemble as disassemble
 from .programs.build import build_file as build_file
 from .programs.build import build_task as build_task
 from .programs.containers.contents import Tensor as Tensor

@@ -63,6 +63,17 @@ def expanded(argument):
     return sorted(matches) or [argument]
 
 
+def test_adding_a_task_by_hand(cli, tmp_path, monkeypatch):
+    page = "docs/programs/assembly.md"
+    cli("disasm", "fixtures/relu.hwx", "-o", tmp_path / "relu.tds")
+    monkeypatch.chdir(tmp_path)
+    with Path("relu.tds").open("a") as text:
+        text.writelines(blocks(page, "tds")[0])
+    lines = blocks(page, "text")[0].splitlines()
+    for command, printed in zip(lines[::2], lines[1::2], strict=True):
+        assert cli(*command.split()[2:]) == (0, printed + "\n", "")
+
+
 def test_the_example_profile(save):
     (text,) = blocks("docs/notch.md", "toml")
     assert tdtools.notch.profile_for(save(text, "profile.toml")).lap_us == 740

@@ -1,12 +1,18 @@
 """Makes tasks and whole files from named values."""
 
+import io
 from collections.abc import Mapping, Sequence
-
-from construct import ConstructError
+from dataclasses import replace
 
 from tdtools.errors import BuildError, FormatError
-from tdtools.programs.containers.contents import Tensor
-from tdtools.programs.containers.hwx.write import WEIGHT_SLOT, StreamPlan, write_container
+from tdtools.programs import containers
+from tdtools.programs.containers.contents import (
+    FIRST_TENSOR_SLOT,
+    SCRATCH_SLOT,
+    WEIGHT_SLOT,
+    Tensor,
+)
+from tdtools.programs.containers.image import Binding, Image, Region, StreamPlan, extent_of
 from tdtools.programs.descriptors.encoding import FieldValues, encode_task
 from tdtools.programs.descriptors.framing import TaskSection
 from tdtools.programs.descriptors.generations import Schema, schema
@@ -36,36 +42,59 @@ def build_file(
     tasks: Tasks | Mapping[str, Tasks],
     *,
     tensors: Sequence[Tensor] = (),
+    weights: bytes | None = None,
     weight_bytes: int | None = None,
     scratch_bytes: int = 0,
     layers: Mapping[int, Sequence[str]] | None = None,
 ) -> bytes:
     """Return a .hwx of these tasks, or of procedures by name. A task is its values or its bytes.
 
-    Base slot 1 is the weight section. It has no bytes in the file, and is `weight_bytes` long,
-    or else as long as the lanes need. Slot 3 has `scratch_bytes` of scratch memory, and a
-    procedure's tensors follow from slot 4. `layers` names the layers of tasks, by their index.
-    A procedure's last task gets `end_of_network`, unless its values give that.
+    Base slot 1 is the weight section, which holds `weights`. Without those it has no bytes in the
+    file, and is `weight_bytes` long, or else as long as the lanes need. Slot 3 has `scratch_bytes`
+    of scratch memory, and a procedure's tensors follow from slot 4. `layers` names the layers of
+    tasks, by their index. A procedure's last task gets `end_of_network`, unless it gives that.
     """
     generation = _schema(target)
     procedures = tasks if isinstance(tasks, Mapping) else {"main": tasks}
     if not procedures:
         raise BuildError("a file needs a procedure")
     streams = [StreamPlan(name, _encode(generation, each)) for name, each in procedures.items()]
+    _name_layers(streams, layers or {})
     needed = max((_weights_end(generation, task) for s in streams for task in s.tasks), default=0)
-    try:
-        size = needed if weight_bytes is None else weight_bytes
-        return write_container(
-            generation,
-            streams,
-            tensors,
-            size,
-            scratch_bytes=scratch_bytes,
-            layers=_by_procedure(streams, layers or {}),
+    data = None if weights is None else memoryview(weights).tobytes()
+    if data is not None and weight_bytes not in (None, len(data)):
+        raise BuildError(f"weight_bytes is {weight_bytes}, but there are {len(data)} of weights")
+    size = len(data) if data is not None else needed if weight_bytes is None else weight_bytes
+    region = Region("weights", size, None if data is None else lambda: [data])
+    return hwx_of(generation, streams, tensors, region, scratch_bytes)
+
+
+def hwx_of(
+    generation: Schema,
+    streams: Sequence[StreamPlan],
+    tensors: Sequence[Tensor] = (),
+    weights: Region | None = None,
+    scratch_bytes: int = 0,
+) -> bytes:
+    """Return a .hwx of these streams, with the slots that `build_file` describes."""
+    shared = [Binding(WEIGHT_SLOT, weights or Region("weights", 0))]
+    shared += [Binding(SCRATCH_SLOT, Region("scratch", scratch_bytes))] if scratch_bytes else []
+    regions = [
+        Region("input" if t.direction == "input" else "output", extent_of(t)) for t in tensors
+    ]
+
+    def bound(stream: StreamPlan) -> StreamPlan:
+        # A tensor that names none of the procedures belongs to them all.
+        others = {each.name for each in streams} - {stream.name}
+        own = (
+            pair for pair in zip(tensors, regions, strict=True) if pair[0].procedure not in others
         )
-    except ConstructError as error:
-        cause = str(error).replace("\n", ": ")
-        raise BuildError(f"a tensor or size does not fit the container: {cause}") from error
+        slots = enumerate(own, FIRST_TENSOR_SLOT)
+        return replace(stream, bindings=[*shared, *(Binding(n, r, 0, t) for n, (t, r) in slots)])
+
+    output = io.BytesIO()
+    containers.write(Image(generation, list(map(bound, streams))), containers.hwx, output)
+    return output.getvalue()
 
 
 def _schema(target: str | Schema) -> Schema:
@@ -86,18 +115,14 @@ def _encode(generation: Schema, tasks: Tasks) -> list[bytes]:
     return encoded
 
 
-def _by_procedure(
-    streams: Sequence[StreamPlan], layers: Mapping[int, Sequence[str]]
-) -> dict[str, dict[int, tuple[str, ...]]]:
-    """Return layer names as debug info has them: by procedure, and by a task's number in it."""
-    places = [(stream.name, number) for stream in streams for number in range(len(stream.tasks))]
-    named: dict[str, dict[int, tuple[str, ...]]] = {}
+def _name_layers(streams: Sequence[StreamPlan], layers: Mapping[int, Sequence[str]]) -> None:
+    """Give each stream the layers of its tasks, which are counted through all the streams."""
+    places = [(stream, number) for stream in streams for number in range(len(stream.tasks))]
     for index, names in layers.items():
         if index not in range(len(places)):
             raise BuildError(f"layers: there is no task {index}")
-        procedure, number = places[index]
-        named.setdefault(procedure, {})[number] = (names,) if isinstance(names, str) else (*names,)
-    return named
+        stream, number = places[index]
+        stream.layers[number] = (names,) if isinstance(names, str) else (*names,)
 
 
 def _weights_end(generation: Schema, task: bytes) -> int:

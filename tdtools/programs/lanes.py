@@ -33,7 +33,7 @@ _KERNEL_COUNTS = (
     "common.num_groups",
 )
 TABLE_FIELDS = ("common.task_type", "ne.nonlinear_mode", "kernel_dma.lut_enable")
-_TABLE_BASES = ("kernel_dma.lut_base", "kernel_dma.lut_base_hi")
+TABLE_BASES = ("kernel_dma.lut_base", "kernel_dma.lut_base_hi")
 KERNEL_FIELDS = (
     *_UNSEEN_FEATURES,
     *_UNSEEN_ABOVE_1,
@@ -103,15 +103,15 @@ class Kernel(NamedTuple):
 
     def tiles(self, core: int) -> Iterator[range]:
         """Yield the output channels of each of a core's tiles. The last may have unused ones."""
-        for starts, size in self._runs(core):
+        for starts, size in self.runs(core):
             yield from (range(start, start + size) for start in starts)
 
     def share(self, core: int) -> tuple[int, int]:
         """Return how many tiles a core has in each group, and how many channels those take."""
-        runs = [(len(starts), len(starts) * size) for starts, size in self._runs(core)]
+        runs = [(len(starts), len(starts) * size) for starts, size in self.runs(core)]
         return sum(tiles for tiles, _ in runs), sum(channels for _, channels in runs)
 
-    def _runs(self, core: int) -> Iterator[tuple[range, int]]:
+    def runs(self, core: int) -> Iterator[tuple[range, int]]:
         """Yield a core's tiles of each size. The size is halved when a round cannot be filled."""
         first, size = 0, self.tile_size
         while first < self.outputs:
@@ -235,10 +235,10 @@ def _source_reader(layout: Layout) -> Callable[[Descriptor], tuple[int, int] | N
     return from_packet if base else from_header
 
 
-@depends_on([*TABLE_FIELDS, *_TABLE_BASES])
+@depends_on([*TABLE_FIELDS, *TABLE_BASES])
 def table_source(task: Descriptor) -> tuple[int, int] | None:
     """Return the base slot and offset of a look-up table that has a transfer of its own."""
     if not (looks_up(task) and task.get("kernel_dma.lut_enable")):
         return None
     slot = task.get("kernel_dma.lut_base.slot")
-    return None if slot is None else (slot, sum(task.get(name) or 0 for name in _TABLE_BASES))
+    return None if slot is None else (slot, sum(task.get(name) or 0 for name in TABLE_BASES))

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tdtools import filetypes
 from tdtools.errors import FormatError, UsageError
@@ -38,6 +39,16 @@ def load(
     IncompleteError if some tasks were found.
     """
     return require_complete(load_partial(source, raw=raw, target=target, schema=schema))
+
+
+@contextmanager
+def opened(source: Source | Program, **options: Any) -> Iterator[tuple[Program, Input]]:
+    """Yield a whole program, with its file open. `options` are those of `load`."""
+    program = require_complete(source) if isinstance(source, Program) else load(source, **options)
+    if program.reopen is None:
+        raise UsageError(f"{program.path}: its file is not at hand; pass what `load` returned")
+    with program.reopen() as file:
+        yield program, file
 
 
 def require_complete(program: Program) -> Program:
@@ -100,7 +111,7 @@ def reopenable(
     with ExitStack() as stack:
         file = stack.enter_context(opening)
         if name and (path := Path(name).resolve()).is_file() and file.is_at(path):
-            yield file, partial(_reopen, path, _stamp(path))
+            yield file, reopener(path)
         else:
 
             def reopen() -> AbstractContextManager[Input]:
@@ -119,6 +130,11 @@ def _name_on_disk(source: Source) -> str | None:
     if is_plain and isinstance(source, io.IOBase) and source.seekable() and not source.tell():
         return source.name if isinstance(source.name, str) else None
     return None
+
+
+def reopener(path: Path) -> Reopen:
+    """Return a function that opens a file again, unless it has changed by then."""
+    return partial(_reopen, path.resolve(), _stamp(path))
 
 
 @contextmanager

@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from itertools import filterfalse
 from types import MappingProxyType
 from typing import Any, NamedTuple, cast
 
 from tdtools import wording
-from tdtools.errors import FormatError
+from tdtools.errors import BuildError, FormatError
 from tdtools.files import Reopen
 from tdtools.programs.containers.anec.header import Anec
 from tdtools.programs.containers.contents import Buffer, Section, Stream, Tensor, place_of
@@ -18,8 +17,9 @@ from tdtools.programs.descriptors.generations import Schema
 from tdtools.programs.flow.trace import Access, ProcedureFlow, StreamFlow
 from tdtools.programs.lanes import Lane, active_lanes, weight_source
 from tdtools.programs.operations import Shape, signature_of
-from tdtools.programs.registers.fields import WORD_BYTES
-from tdtools.programs.registers.maps import RegisterMap, name_hint
+from tdtools.programs.registers.fields import WORD_BYTES, FieldRef
+from tdtools.programs.registers.maps import INDEX_RANGE, RegisterMap, name_hint
+from tdtools.programs.registers.vocabulary import fields_named, has_name
 
 # The enable words of 16 lanes could hide among this many. Real tasks have at most ten.
 _MANY_UNKNOWN = 16
@@ -63,6 +63,7 @@ class Task:
     """One task descriptor. `index` counts from 0 through the whole file.
 
     `task[name]` is a field's value: what the task writes, or else the default, or else None.
+    A range of lanes gives a tuple of them.
     """
 
     __slots__ = ("_descriptor", "_lanes", "_origin", "index")
@@ -79,16 +80,16 @@ class Task:
     def __repr__(self) -> str:
         return f"<Task {self.index}: {self.operation}, {self.input_shape} -> {self.output_shape}>"
 
-    def __getitem__(self, name: str) -> int | None:
+    def __getitem__(self, name: str) -> Any:
         schema = self._descriptor.layout.schema
-        value = schema.find(name)
-        if value is None:
-            raise KeyError(schema.no_such_name(name))
-        return self._descriptor.read(value)
+        if value := schema.find(name):
+            return self._descriptor.read(value)
+        numbers = tuple(map(self._descriptor.read, _fields(schema, name)))
+        return numbers if INDEX_RANGE.fullmatch(name) else numbers[0]
 
     def __contains__(self, name: str) -> bool:
         """Return whether the task's generation has this name, written or not."""
-        return self._descriptor.layout.schema.find(name) is not None
+        return has_name(self._descriptor.layout.schema, name)
 
     def get(self, name: str, default: int | None = None) -> int | None:
         """Return `task[name]`, or `default` if that is None or only other generations have it.
@@ -96,24 +97,18 @@ class Task:
         A name that no generation has raises KeyError, as it does in `get_many` and `label`.
         """
         schema = self._descriptor.layout.schema
-        if (value := schema.find(name)) is None:
-            _check_name(schema, name)
-            return default
-        number = self._descriptor.read(value)
+        value = schema.find(name) or _field(schema, name)
+        number = self._descriptor.read(value) if value else None
         return default if number is None else number
 
     def get_many(self, names: Iterable[str]) -> tuple[int | None, ...]:
         """Return `task.get(name)` for each name, in little more time than one of them takes."""
-        return _reader(tuple(names))(self._descriptor)
+        return _reader(self._descriptor.layout.schema, tuple(names))(self._descriptor)
 
     def label(self, name: str) -> str | None:
         """Return the name of an enum field's value, or None if there is none."""
-        schema = self._descriptor.layout.schema
-        if (value := schema.find(name)) is None:
-            _check_name(schema, name)
-            return None
-        number = self._descriptor.read(value)
-        return None if number is None else value.field.label(number)
+        value = _field(self._descriptor.layout.schema, name)
+        return self._descriptor.label(value.name) if value else None
 
     @property
     def procedure(self) -> str:
@@ -215,23 +210,33 @@ class Task:
 
 
 @lru_cache(1 << 8)
-def _reader(names: tuple[str, ...]) -> Callable[[Descriptor], tuple[int | None, ...]]:
-    @depends_on(names)
-    def read(task: Descriptor) -> tuple[int | None, ...]:
-        for name in filterfalse(task.layout.schema.find, names):
-            _check_name(task.layout.schema, name)
-        return tuple(map(task.get, names))
+def _reader(
+    schema: RegisterMap, names: tuple[str, ...]
+) -> Callable[[Descriptor], tuple[int | None, ...]]:
+    full = [value.name if (value := _field(schema, name)) else "" for name in names]
+    return depends_on(full)(lambda task: tuple(map(task.get, full)))
 
-    return read
+
+def _fields(schema: RegisterMap, name: str) -> tuple[FieldRef, ...]:
+    try:
+        return fields_named(schema, name)
+    except BuildError as error:
+        raise KeyError(str(error)) from None
 
 
 @lru_cache(1 << 12)
-def _check_name(schema: RegisterMap, name: str) -> None:
-    """Raise KeyError for a name that `schema` lacks, unless another generation has it."""
+def _field(schema: RegisterMap, name: str) -> FieldRef | None:
+    """Return the one field of a name, or None if only other generations have it."""
+    if has_name(schema, name):
+        value, *more = _fields(schema, name)
+        if more:
+            raise KeyError(f"{name} is several values; read them with task[…]")
+        return value
     others = cast(Schema, schema).others
-    if not any(other.find(name) for other in others()):
-        known = {each: None for one in (schema, *others()) for each in one.values}
-        raise KeyError(f"no generation has a value named {name}{name_hint(name, known)}")
+    if any(has_name(other, name) for other in others()):
+        return None
+    known = {each: None for one in (schema, *others()) for each in one.values}
+    raise KeyError(f"no generation has a value named {name}{name_hint(name, known)}")
 
 
 def tasks_of(stream: Stream, first_index: int) -> list[Task]:
@@ -251,6 +256,11 @@ def join_streams(tasks: Iterable[Task]) -> None:
 def buffers_of(task: Task) -> Mapping[int, Buffer]:
     """Return what each of a task's base slots points into, where the container says."""
     return task._origin.stream.buffers
+
+
+def stream_of(task: Task) -> Stream:
+    """Return the stream that a task lies in."""
+    return task._origin.stream
 
 
 def slot_table_of(task: Task) -> Sequence[int]:

@@ -230,7 +230,8 @@ def test_it_ends_quietly(ending, save):
 def test_a_size_that_lies_is_refused_under_a_memory_cap(save):
     import resource
 
-    from tdtools.programs.containers.hwx.write import StreamPlan, write_container
+    from fixtures.build import write_container
+    from tdtools.programs.containers.image import StreamPlan
 
     streams = [StreamPlan("main", [tdtools.build_task("h15", {})])]
     head = bytearray(

@@ -4,8 +4,8 @@ import struct
 import pytest
 
 import tdtools
-from fixtures.build import TARGETS, dense, relu
-from tdtools.programs.containers.hwx.write import StreamPlan, write_container
+from fixtures.build import TARGETS, dense, relu, write_container
+from tdtools.programs.containers.image import StreamPlan
 
 
 def task_bytes(target, channels):
@@ -93,7 +93,7 @@ def test_unknown_registers_and_unnamed_bits_are_kept():
 def test_a_wrong_name_raises_with_a_hint_and_get_does_not():
     task = tdtools.load(tdtools.build_file("h15", [{}])).tasks[0]
     with pytest.raises(KeyError, match=r"did you mean common\.in_channels"):
-        task["in_channels"]
+        task["common.in_chanels"]
     assert task.get("common.in_channels.slot", 5) == 5
 
 

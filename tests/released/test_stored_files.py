@@ -146,3 +146,11 @@ def test_every_column_of_a_timing_table_is_read(cli, tmp_path):
     # Many rows per call, 8 bits and the CPU are left out. A split layer is fast, and no outlier.
     assert [row["line"] for row in fit["left_out"] if row["line"] > 111] == [112, 113, 114]
     assert tomllib.loads((tmp_path / "chip.toml").read_text("utf-8"))["name"] == "simulated"
+
+
+@pytest.mark.parametrize("target", ["h13", "h16"])
+def test_assembly_text(target, tmp_path):
+    """A new default in a map would change what stored text means, and so needs a new version."""
+    inputs = Path(__file__).with_name("inputs")
+    tdtools.assemble(inputs / f"version1_{target}.tds", tmp_path / "out.bin")
+    assert (tmp_path / "out.bin").read_bytes() == (inputs / f"version1_{target}.bin").read_bytes()

@@ -3,11 +3,14 @@
 from pathlib import Path
 from typing import IO, Protocol
 
+from construct import ConstructError
+
 from tdtools import filetypes
-from tdtools.errors import FormatError
+from tdtools.errors import BuildError, FormatError
 from tdtools.files import Input
 from tdtools.programs.containers import anec, bare, hwx
 from tdtools.programs.containers.contents import Contents
+from tdtools.programs.containers.image import Image
 from tdtools.programs.registers.catalog import Catalog
 
 
@@ -23,6 +26,8 @@ class Container(Protocol):
 
     def copy_without_weights(self, file: Input, output: IO[bytes]) -> None: ...
 
+    def write(self, image: Image, output: IO[bytes]) -> None: ...
+
 
 # A bare stream is not among them: nothing in its bytes says what it is.
 CONTAINERS: tuple[Container, ...] = (hwx, anec)
@@ -37,12 +42,24 @@ def container_of(file: Input) -> Container:
     """Return the container to read a file as, or raise an error that says what else it is."""
     if container := recognise(file):
         return container
-    if not filetypes.by_content(file):
-        # The container that the file is named after can best say what is wrong with it.
-        for container in CONTAINERS:
-            if Path(file.name).suffix.lower() in container.SUFFIXES:
-                return container
+    # The container that the file is named after can best say what is wrong with it.
+    if not filetypes.by_content(file) and (container := named(Path(file.name))):
+        return container
     raise filetypes.not_a_program(file)
+
+
+def named(path: Path) -> Container | None:
+    """Return the container that a file's suffix stands for, if any."""
+    return next((each for each in CONTAINERS if path.suffix.lower() in each.SUFFIXES), None)
+
+
+def write(image: Image, container: Container | None, output: IO[bytes]) -> None:
+    """Write an image as a container, or else as a bare stream. Raises BuildError unless it fits."""
+    try:
+        (container or bare).write(image, output)
+    except ConstructError as error:
+        cause = str(error).replace("\n", ": ")
+        raise BuildError(f"a tensor or size does not fit the container: {cause}") from error
 
 
 def read(

@@ -1,20 +1,24 @@
-"""Reads a task stream that has no container, and so does not say what it is."""
+"""Reads and writes a task stream that has no container, and so does not say what it is."""
 
 from collections import Counter
 from contextlib import suppress
+from typing import IO
 
 from tdtools import filetypes
-from tdtools.errors import FormatError, UsageError
+from tdtools.errors import BuildError, FormatError, UsageError
 from tdtools.files import Input
 from tdtools.programs.containers.contents import (
     MAX_TASK_BYTES,
     UNNAMED_STREAM,
+    WEIGHT_SLOT,
     Contents,
     DecodedStreams,
     Stream,
 )
+from tdtools.programs.containers.image import Image
 from tdtools.programs.descriptors.framing import (
     CLOSING_HEAD,
+    OPENER,
     TaskSection,
     largest_task,
     lost_at_end,
@@ -26,6 +30,7 @@ from tdtools.programs.descriptors.generations import Schema, schema_in
 from tdtools.programs.registers.catalog import Catalog
 from tdtools.programs.registers.fields import WORD_BYTES
 
+CONSTANT_ALIGNMENT = 16
 _ROUND_BYTES = 64
 
 
@@ -44,6 +49,25 @@ def read(file: Input, known: Catalog, raw: str) -> Contents:
     decoded.check_address_limit()
     _check_target(schema, decoded)
     return Contents("bare", schema, decoded)
+
+
+def write(image: Image, output: IO[bytes]) -> None:
+    """Write the tasks alone. Through h13, the weights of slot 1 follow them."""
+    is_linked, names = image.schema.framing == "linked", {each.name for each in image.streams}
+    if len(image.streams if is_linked else names) > 1:
+        raise BuildError("a bare stream holds one procedure; write a .hwx")
+    for stream in image.streams:
+        gap = 0 if is_linked else stream.gap + -(output.tell() + stream.gap) % len(OPENER)
+        output.write(bytes(gap) + stream.joined(image.schema))
+    output.write(bytes(image.layout.get("padding", 0)))
+    stored = [each for each in image.bindings if each.region.content] if is_linked else []
+    if any(each.slot != WEIGHT_SLOT or each.offset for each in stored):
+        raise BuildError(
+            f"a bare stream holds only the weights of slot {WEIGHT_SLOT}; write a .hwx"
+        )
+    for content in (each.region.content for each in stored):
+        output.write(bytes(image.layout.get("gap", -output.tell() % CONSTANT_ALIGNMENT)))
+        output.writelines(content() if content else ())
 
 
 def parse_raw(known: Catalog, raw: str) -> tuple[Schema, int | None]:

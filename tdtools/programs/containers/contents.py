@@ -19,6 +19,8 @@ MAX_TASKS = 1 << 24
 # A generation has about 300 registers, and each unknown address takes memory to describe.
 MAX_ADDRESSES = 1 << 16
 UNNAMED_STREAM = "main"
+# The usual slots.
+TASK_SLOT, WEIGHT_SLOT, SCRATCH_SLOT, FIRST_TENSOR_SLOT = 0, 1, 3, 4
 
 # The usual segment and section of each place.
 SECTION_NAMES: dict[BufferPlace, tuple[str, str]] = {

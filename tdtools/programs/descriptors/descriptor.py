@@ -14,7 +14,7 @@ from tdtools.programs.registers.maps import RegisterMap
 Result = TypeVar("Result")
 
 
-def words_of(data: bytes) -> memoryview:
+def words_of(data: bytes | bytearray) -> memoryview:
     """Return the whole words of `data` without a copy. Hosts are little-endian, like the format."""
     return memoryview(data)[: len(data) - len(data) % WORD_BYTES].cast("I")
 

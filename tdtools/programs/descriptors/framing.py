@@ -6,7 +6,7 @@ packets or as padding, so those that an interrupted download leaves are looked f
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from construct import Int32ul
 
@@ -19,6 +19,10 @@ from tdtools.programs.registers.fields import WORD_BYTES
 FRAME_WORDS = 4
 OPENER: bytes = Int32ul[FRAME_WORDS].build([1, 0, 0, 0])
 LINK_ALIGNMENT = 0x100
+
+# The zero bytes before some tasks, by their position, where those are not the usual padding.
+Gaps = Mapping[int, int]
+_NO_GAPS: Gaps = {}
 
 # Every real h13 task begins with a packet of 62 or 18 kernel DMA registers, and ends with one of
 # the 7 registers of its result's DMA.
@@ -122,10 +126,11 @@ def walk_packed(section: TaskSection, origin: int, limit: int) -> Iterator[Descr
         position = start + (size or FRAME_WORDS)
 
 
-def join_packed(tasks: Sequence[bytes]) -> bytes:
+def join_packed(tasks: Sequence[bytes], gaps: Gaps = _NO_GAPS, opener: bytes = OPENER) -> bytes:
     """Return a stream of these tasks."""
-    stream = bytearray(OPENER)
-    for task in tasks:
+    stream = bytearray(opener)
+    for index, task in enumerate(tasks):
+        stream += bytes(gaps.get(index, 0))
         stream += bytes(-len(stream) % len(OPENER)) + task
     return bytes(stream)
 
@@ -258,21 +263,23 @@ def _is_plausible_packet(schema: Schema, addresses: Sequence[int]) -> bool:
     return not is_mixed and any(addresses[0] in block for block in blocks)
 
 
-def join_linked(schema: Schema, tasks: Sequence[bytes]) -> bytes:
+def join_linked(schema: Schema, tasks: Sequence[bytes], gaps: Gaps = _NO_GAPS) -> bytes:
     """Return a stream of these tasks, with their links set."""
+    pointer, size = schema.values["header.next_pointer"], schema.values["header.next_size"]
     stream = bytearray()
-    for task, following in zip(tasks, [*tasks[1:], None], strict=True):
+    for index, task in enumerate(tasks, 1):
         if len(task) > largest_task(schema) * WORD_BYTES:
             raise BuildError(f"a task of {len(task)} bytes is too long for {schema.target}")
-        start = len(stream)
-        stream += task
-        links = {"next_pointer": 0, "next_size": 0}
-        if following is not None:
-            stream += bytes(-len(stream) % LINK_ALIGNMENT)
-            links = {"next_pointer": len(stream), "next_size": len(following) // WORD_BYTES - 1}
-        for name, number in links.items():
-            word = schema.values[f"header.{name}"].word
-            place = slice(start + word.address, start + word.address + WORD_BYTES)
-            struct = word.register.struct
-            stream[place] = struct.build({**struct.parse(bytes(stream[place])), name: number})
+        words = words_of(bytearray(task))
+        gap, links = 0, {pointer: 0, size: 0}
+        if index < len(tasks):
+            gap = gaps.get(index, -(len(stream) + len(task)) % LINK_ALIGNMENT)
+            following = len(tasks[index]) // WORD_BYTES
+            links = {pointer: len(stream) + len(task) + gap, size: following - 1}
+        elif not pointer.read(words[pointer.word.address // WORD_BYTES]):
+            links = {}
+        for link, number in links.items():
+            position = link.word.address // WORD_BYTES
+            words[position] = link.replace(words[position], link.field.number(number))
+        stream += words.tobytes() + bytes(gap)
     return bytes(stream)

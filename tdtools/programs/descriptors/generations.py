@@ -57,7 +57,7 @@ class Schema(RegisterMap):
         def layout(key: tuple[int, ...]) -> Layout:
             heads = tuple(map(self.packets.read_head, key[1:]))
             size = key[0] + sum(1 + len(head.addresses) for head in heads)
-            return Layout(self, key[0], heads, size)
+            return Layout(self, key[0], heads, size, key[1:])
 
         return layout
 

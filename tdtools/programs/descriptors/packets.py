@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -61,12 +62,12 @@ ZERO_HEAD = Head(RUN, (0,), None, 0)
 
 
 class Write(NamedTuple):
-    """A word to put in a packet."""
+    """A register to put in a packet. It `is_high_word` if it continues the address before it."""
 
     address: int
-    word: int
     slot: int | None = None
     odd_bits: int = 0
+    is_high_word: bool = False
 
 
 def _addresses(head: Mapping[str, Any]) -> tuple[int, ...]:
@@ -104,46 +105,59 @@ class PacketFormat:
 
         return read
 
-    def pack(self, writes: list[Write]) -> Iterator[dict[str, Any]]:
-        """Yield the packets, for `struct` to build, that make these writes in this order."""
-        while writes:
-            first, run = writes[0], _leading_run(writes)
-            scattered = _leading_window(writes) if self.has_masks else []
-            if len(scattered) > len(run):
-                taken = scattered
-                steps = [(write.address - first.address) // WORD_BYTES for write in taken[1:]]
-                head = {"kind": MASKED, "mask": sum(1 << step - 1 for step in steps)}
-            else:
-                taken = run
-                head = {
-                    "kind": RUN if first.slot is None else RELOCATED,
-                    "count": len(run),
-                    "slot": first.odd_bits >> SLOT_LSB & 0x3F if first.slot is None else first.slot,
-                    "bit30": first.odd_bits >> 30 & 1,
-                    "bit21": first.odd_bits >> 21 & 3,
-                }
-            yield {"head": head | {"address": first.address}, "words": [w.word for w in taken]}
-            writes = writes[len(taken) :]
+    def heads_for(self, writes: Sequence[Write]) -> tuple[int, ...]:
+        """Return the heads of the fewest packets that make these writes in this order.
+
+        Ties go to a run of several registers, and then to a mask, as in Apple's tasks.
+        """
+        best: list[tuple[int, int, bool]] = [(0, 0, False)] * (len(writes) + 1)
+        for at in reversed(range(len(writes))):
+            run = _leading_run(writes[at : at + LONGEST_RUN])
+            window = _leading_window(writes[at : at + MASK_BITS + 1]) if self.has_masks else 0
+            options = [(run, False), *[(window, True)] * (window > run)]
+            packets = ((best[at + count][0] + 1, count, masks) for count, masks in options)
+            best[at] = min(packets, key=lambda each: (each[0], each[1] == 1))
+        heads, at = [], 0
+        while at < len(writes):
+            _, count, masks = best[at]
+            fields = _head_fields(writes[at : at + count], masks)
+            heads.append(int.from_bytes(self.head.build(fields), "little"))
+            at += count
+        return tuple(heads)
 
 
-def _leading_run(writes: list[Write]) -> list[Write]:
-    run = writes[:1]
-    for write in writes[1:LONGEST_RUN]:
-        if write != run[-1]._replace(address=run[-1].address + WORD_BYTES, word=write.word):
-            break
-        run.append(write)
-    return run
+def _head_fields(writes: Sequence[Write], masks: bool) -> dict[str, Any]:
+    address, slot, odd_bits, _ = writes[0]
+    if masks:
+        steps = [(write.address - address) // WORD_BYTES for write in writes[1:]]
+        return {"kind": MASKED, "address": address, "mask": sum(1 << step - 1 for step in steps)}
+    return {
+        "kind": RUN if slot is None else RELOCATED,
+        "address": address,
+        "count": len(writes),
+        "slot": odd_bits >> SLOT_LSB & 0x3F if slot is None else slot,
+        "bit30": odd_bits >> 30 & 1,
+        "bit21": odd_bits >> 21 & 3,
+    }
 
 
-def _leading_window(writes: list[Write]) -> list[Write]:
-    window: list[Write] = []
-    reach = writes[0].address + MASK_BITS * WORD_BYTES
-    for write in writes:
-        ascends = not window or window[-1].address < write.address <= reach
-        if not ascends or write.slot is not None or write.odd_bits:
-            break
-        window.append(write)
-    return window
+def _leading_run(writes: Sequence[Write]) -> int:
+    """Return how many writes one run can make. With a slot, that is one address."""
+    for count, (before, write) in enumerate(pairwise(writes), 1):
+        follows = write[:3] == (before.address + WORD_BYTES, before.slot, before.odd_bits)
+        if not follows or (write.slot is not None and not write.is_high_word):
+            return count
+    return len(writes)
+
+
+def _leading_window(writes: Sequence[Write]) -> int:
+    """Return how many writes one masked packet can make."""
+    last, reach = -1, writes[0].address + MASK_BITS * WORD_BYTES
+    for count, write in enumerate(writes):
+        if not last < write.address <= reach or write.slot is not None or write.odd_bits:
+            return count
+        last = write.address
+    return len(writes)
 
 
 PACKET_FORMATS = {
@@ -160,6 +174,7 @@ class Layout:
     header_words: int
     heads: tuple[Head, ...]
     size: int
+    head_words: tuple[int, ...]
 
     def packets(self) -> Iterator[tuple[int, Head]]:
         """Yield the position and the head of each packet."""
@@ -188,6 +203,11 @@ class Layout:
         header = self.schema.header[: self.header_words]
         positions = {word: position for position, word in enumerate(header)}
         return positions | {word: position for position, word, _ in self.writes}
+
+    @property
+    def overwritten(self) -> list[int]:
+        """The positions of the writes that a later one replaces."""
+        return [position for position, word, _ in self.writes if self.positions[word] != position]
 
     @cached_property
     def head_values(self) -> Mapping[FieldRef, int]:

@@ -10,9 +10,14 @@ from typing import Literal, NamedTuple
 
 from tdtools.errors import FormatError, UsageError
 from tdtools.files import CHUNK, Input, unreadable
-from tdtools.programs.containers.contents import SECTION_NAMES, Buffer, Section, place_of
+from tdtools.programs.containers.contents import (
+    SECTION_NAMES,
+    WEIGHT_SLOT,
+    Buffer,
+    Section,
+    place_of,
+)
 from tdtools.programs.containers.hwx.symbols import DEBUG_SECTION
-from tdtools.programs.containers.hwx.write import WEIGHT_SLOT
 from tdtools.programs.flow.ports import DMA_ROUTES, ports_of
 from tdtools.programs.lanes import (
     TABLE_BYTES,

@@ -23,14 +23,8 @@ from tdtools.programs.diff.weights import TaskWeights, Weights
 from tdtools.programs.program import Task, descriptor_of
 from tdtools.programs.registers.fields import WORD_BYTES
 from tdtools.programs.registers.report import value_text
-from tdtools.programs.show.values import (
-    Run,
-    fold,
-    lanes_text,
-    offsets_text,
-    standing_text,
-    work_text,
-)
+from tdtools.programs.registers.runs import Run, fold
+from tdtools.programs.show.values import lanes_text, offsets_text, standing_text, work_text
 
 _MAX_FILES = 4
 _MAX_FACT_LENGTH = 40

@@ -44,7 +44,8 @@ from tdtools.programs.diff.sweep import (
     Sweep,
     SweepVariable,
 )
-from tdtools.programs.show.values import Run, zone_of
+from tdtools.programs.registers.runs import Run
+from tdtools.programs.show.values import zone_of
 
 NOTCH_COLUMNS = ("lane size", "on the notch", "inside it", "clear below", "clear above", "")
 CAVEAT = (

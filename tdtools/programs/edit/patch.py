@@ -11,9 +11,8 @@ from tdtools.errors import BuildError, UsageError
 from tdtools.files import Input, Source, writing
 from tdtools.programs.descriptors.packets import SLOT_LSB
 from tdtools.programs.edit.output import check_suffix
-from tdtools.programs.lint.engine import lint
-from tdtools.programs.lint.rule import Finding
-from tdtools.programs.lint.rules.weights import kernel_dma_empty_lane, kernel_dma_out_of_bounds
+from tdtools.programs.lint.engine import validity_findings
+from tdtools.programs.lint.rule import Finding, any_harmful
 from tdtools.programs.load import decode, reading_program, require_complete
 from tdtools.programs.program import Program, Task, descriptor_of
 from tdtools.programs.registers.catalog import Overlays, overlay_paths
@@ -53,7 +52,7 @@ class Patched:
     @property
     def is_harmful(self) -> bool:
         """Whether the edits caused an error or a warning."""
-        return any(finding.severity != "note" for finding in self.findings)
+        return any_harmful(self.findings)
 
 
 def patch(
@@ -134,7 +133,7 @@ def _write_copy(
 
 
 def _validity_findings(program: Program) -> dict[tuple[str, int | None, str], Finding]:
-    findings = lint(program, [kernel_dma_out_of_bounds, kernel_dma_empty_lane], strict=True)
+    findings = validity_findings(program)
     return {(finding.rule, finding.task, finding.message): finding for finding in findings}
 
 
@@ -153,7 +152,7 @@ def _edits(program: Program, index: int, values: Assignments) -> Iterator[Edit]:
                 )
             if before is None or ref.field is HEAD_BITS:
                 raise BuildError(f"{ref.name} would change the kind of a packet in task {index}")
-            after = number_for(ref.field, given)
+            after = number_for(ref, given)
             if ref.word.in_header:
                 _check_framing(ref, descriptor.words[descriptor.layout.positions[ref.word]], after)
             yield Edit(index, ref.name, before, after)
@@ -185,7 +184,7 @@ def _encode(task: Task, ref: FieldRef, number: int) -> tuple[int, int, int]:
     if ref.field is SLOT:
         head = max(start for start, _ in layout.packets() if start < position)
         return head, SLOT.mask << SLOT_LSB, number << SLOT_LSB
-    return position, ref.field.mask, ref.word.register.encode({ref.field: number}) & ref.field.mask
+    return position, ref.field.mask, ref.replace(0, number)
 
 
 def _check_result(original: Program, edited: Program, edits: Iterable[Edit]) -> None:

@@ -5,11 +5,11 @@ from itertools import groupby
 from typing import Any
 
 from tdtools import wording
-from tdtools.output.terminal import Line, Styled, headings, paragraph, table
+from tdtools.output.terminal import Line, headings, table
 from tdtools.programs.edit.patch import Patched
-from tdtools.programs.lint.report import finding_json
+from tdtools.programs.lint.report import finding_json, findings_text
 from tdtools.programs.registers.report import value_text
-from tdtools.programs.show.values import fold
+from tdtools.programs.registers.runs import fold
 
 
 def edits_text(patched: Patched) -> Iterator[Line]:
@@ -24,12 +24,7 @@ def edits_text(patched: Patched) -> Iterator[Line]:
             rows.append([str(task), run.name, *numbers])
     yield from table(rows, right=(0,))
     yield ""
-    for finding in patched.findings:
-        place = "the program"
-        if finding.task is not None:
-            place = f"task {finding.task}{wording.layers(finding.layers)}"
-        yield [Styled(finding.severity, finding.severity), f" {finding.rule}: {place}"]
-        yield from paragraph(finding.message, indent="  ")
+    yield from findings_text(patched.findings)
     caused = wording.count(len(patched.findings), "finding") if patched.findings else "no findings"
     yield f"Wrote {patched.program.path}. The edit caused {caused}."
 

@@ -5,17 +5,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
 
-from tdtools.programs.containers.anec.header import (
-    FIRST_TENSOR_SLOT,
-    SCRATCH_SLOTS,
-    SLOT_COUNT,
-    TASK_SLOT,
-    WEIGHT_SLOT,
-    Anec,
-)
+from tdtools.programs.containers.anec.header import SCRATCH_SLOTS, SLOT_COUNT, Anec
 from tdtools.programs.containers.contents import (
+    FIRST_TENSOR_SLOT,
     SECTION_NAMES,
+    TASK_SLOT,
     UNNAMED_STREAM,
+    WEIGHT_SLOT,
     Buffer,
     BufferPlace,
     Contents,

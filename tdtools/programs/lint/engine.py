@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tdtools.errors import RuleError, UsageError
 from tdtools.notch import profile_for
 from tdtools.programs.lint.rule import Check, Finding, Problem, Rule
-from tdtools.programs.lint.rules import VALIDITY_RULES, builtin_rules
+from tdtools.programs.lint.rules import VALIDITY_RULES, builtin_rules, weights
 from tdtools.programs.program import Program, Task, check_map_fits
 
 
@@ -46,6 +46,13 @@ def lint(
     return findings + [
         Finding("incomplete", "error", program.path, None, None, cause, {}) for cause in incomplete
     ]
+
+
+def validity_findings(program: Program) -> list[Finding]:
+    """Return the findings of every rule about whether an engine can run a program."""
+    return lint(
+        program, [weights.kernel_dma_out_of_bounds, weights.kernel_dma_empty_lane], strict=True
+    )
 
 
 def default_rules(available: Iterable[Rule], is_strict: bool) -> list[Rule]:

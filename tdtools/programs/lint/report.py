@@ -18,6 +18,7 @@ _MAX_NAMES = 3
 # With no more than these, a large model fits on a screen.
 _MAX_GROUPS = 5
 _MAX_PROCEDURES = 6
+_MAX_FINDINGS = 20
 
 
 def location_text(group: FindingGroup) -> str:
@@ -129,6 +130,19 @@ def _procedures(report: Report, profile: notch.Profile, everything: bool) -> Ite
         for name, each in report.costliest_procedures(None if everything else _MAX_PROCEDURES)
     ]
     yield from table(rows, right=range(1, 5), indent="  ")
+
+
+def findings_text(findings: Sequence[Finding], lines: Sequence[int] = ()) -> Iterator[Line]:
+    """Yield the first findings in a file that was just written. `lines` has its tasks' lines."""
+    for finding in findings[:_MAX_FINDINGS]:
+        place = "the program"
+        if finding.task is not None:
+            line = f" on line {lines[finding.task]}" if lines else ""
+            place = f"task {finding.task}{line}{wording.layers(finding.layers)}"
+        yield [Styled(finding.severity, finding.severity), f" {finding.rule}: {place}"]
+        yield from paragraph(finding.message, indent="  ")
+    if rest := len(findings[_MAX_FINDINGS:]):
+        yield f"and {rest:,} more; `tdtools lint --strict --all` lists them"
 
 
 def lint_json(run: LintRun) -> dict[str, Any]:

@@ -50,6 +50,11 @@ class Finding:
     layers: tuple[str, ...] = ()
 
 
+def any_harmful(findings: Iterable[Finding]) -> bool:
+    """Return whether there is an error or a warning among some findings."""
+    return any(finding.severity != "note" for finding in findings)
+
+
 Check = Callable[[Any], Iterable[str | Problem] | None]
 
 

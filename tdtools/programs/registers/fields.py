@@ -48,7 +48,7 @@ class Field:
     aliases: tuple[str, ...] = ()
     view: bool = False
 
-    @property
+    @cached_property
     def lsb(self) -> int:
         return (self.mask & -self.mask).bit_length() - 1
 
@@ -60,7 +60,7 @@ class Field:
     def signed(self) -> bool:
         return self.unit == "signed"
 
-    @property
+    @cached_property
     def values(self) -> range:
         """Every value that the field can hold."""
         lowest = -(1 << self.width - 1) if self.signed else 0
@@ -176,22 +176,16 @@ class Register:
 
         return read
 
-    def encode(self, values: Mapping[Field, int]) -> int:
-        """Return the word with these values. Other fields take their default, or else 0."""
-        plain = {field.name: number for field, number in values.items() if not field.view}
-        word = int.from_bytes(self.struct.build(plain), "little")
-        for field, number in values.items():
-            word = word & ~field.mask | number << field.lsb if field.view else word
-        if any(self.reader(field)(word) != number for field, number in values.items()):
-            names = ", ".join(field.name for field in values)
-            raise BuildError(f"{self.full_name}: {names} give the same bits different values")
-        return word
+    @cached_property
+    def blank(self) -> int:
+        """The word in which each field has its default, or else 0."""
+        return int.from_bytes(self.struct.build({}), "little")
 
     def default(self, field: Field) -> int | None:
         """Return what `field` holds in a task that does not write this register, or None."""
         if field.view:
             defaults = [self.default(each) for each in self.fields if each.mask & field.mask]
-            return None if None in defaults else self.reader(field)(self.encode({}))
+            return None if None in defaults else self.reader(field)(self.blank)
         if field.default is None and self.default_word is not None:
             return self.reader(field)(self.default_word)
         return field.default
@@ -328,5 +322,6 @@ class FieldRef:
 
     def replace(self, word: int, number: int) -> int:
         """Return the register's word with another number in this field."""
-        mask = self.field.mask
-        return word & ~mask | self.word.register.encode({self.field: number}) & mask
+        field = self.field
+        bits = number if field.name == UNNAMED else number // field.scale << field.lsb
+        return word & ~field.mask | bits & field.mask

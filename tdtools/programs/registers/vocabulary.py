@@ -1,4 +1,4 @@
-"""The names and values that users write, the same for `set`, `build_task` and `task[…]`."""
+"""The names and values that users write: in `set`, `build_task`, `task[…]` and assembly text."""
 
 import math
 import re
@@ -7,13 +7,16 @@ from contextlib import suppress
 from functools import lru_cache
 
 from tdtools.errors import BuildError
-from tdtools.programs.registers.fields import FLOAT_FORMATS, Field, FieldRef
+from tdtools.programs.registers.fields import FLOAT_FORMATS, UNNAMED, Field, FieldRef
 from tdtools.programs.registers.maps import INDEX_RANGE, RegisterMap, expand_range
 
 # An integer, an enum's name, a float for a float field, or any of them as text.
 Given = int | float | str
 
+_FLOAT_DIGITS = 10
 _PREFIXED_INTEGER = re.compile(r"0[xob]", re.IGNORECASE)
+# Lanes with equal steps, as `dump` prints them: i*0x800, or 0x40+i*0x800.
+_FORMULA = re.compile(r"(?:(-?\w+)([+-]))?i\*(\w+)", re.IGNORECASE)
 
 
 @lru_cache(1 << 12)
@@ -38,6 +41,11 @@ def fields_named(schema: RegisterMap, name: str) -> tuple[FieldRef, ...]:
     raise BuildError(schema.no_such_name(name))
 
 
+def has_name(schema: RegisterMap, name: str) -> bool:
+    """Return whether a name stands for anything in a generation, be it ambiguous."""
+    return all(_matches(schema, each) for each in expand_range(name) or [name])
+
+
 def _matches(schema: RegisterMap, name: str) -> tuple[FieldRef, ...]:
     if ref := schema.find(name):
         return (ref,)
@@ -46,10 +54,11 @@ def _matches(schema: RegisterMap, name: str) -> tuple[FieldRef, ...]:
     return tuple([ref for ref in found if ref is not ref.word.whole] or found)
 
 
-def number_for(field: Field, given: Given) -> int:
+def number_for(ref: FieldRef, given: Given) -> int:
     """Return the number that a field holds for a value. Raises BuildError unless it fits."""
+    field = ref.field
     if isinstance(given, str) and given not in field.enum:
-        given = _parse(field, given.strip())
+        given = _parse(field, given.strip(), ref.word.index)
     if not isinstance(given, float):
         return field.number(given)
     if field.unit not in FLOAT_FORMATS:
@@ -61,10 +70,13 @@ def number_for(field: Field, given: Given) -> int:
     raise BuildError(f"{given} does not fit {field.name}, which holds an {field.unit} number")
 
 
-def _parse(field: Field, text: str) -> Given:
+def _parse(field: Field, text: str, index: int | None) -> Given:
+    if index is not None and (formula := _FORMULA.fullmatch(text)):
+        with suppress(ValueError):
+            return int(formula[1] or "0", 0) + index * int((formula[2] or "") + formula[3], 0)
     if field.unit not in FLOAT_FORMATS or _PREFIXED_INTEGER.match(text):
         with suppress(ValueError):
-            return int(text, 0)
+            return int(text, 10 if text.isdecimal() else 0)
         return next((name for name in field.enum if name.lower() == text.lower()), text)
     if text.isdecimal() and text.strip("0"):
         raise BuildError(f"{field.name} is a float: write {text}.0, or give its bits in hex")
@@ -75,3 +87,19 @@ def _parse(field: Field, text: str) -> Given:
     if math.isinf(number) and "inf" not in text.lower():
         raise BuildError(f"{text} does not fit {field.name}")
     return number
+
+
+def text_for(field: Field, number: int) -> str:
+    """Return the shortest natural text that `number_for` turns back into this number."""
+    value = field.as_float(number)
+    if value is None or math.isnan(value):
+        is_bits = (
+            field.unit == "bytes" or field.name == UNNAMED or (not field.unit and field.width > 8)
+        )
+        return field.label(number) or (f"{number:#x}" if is_bits and number > 9 else str(number))
+    code = FLOAT_FORMATS[field.unit]
+    for digits in range(1, _FLOAT_DIGITS):
+        with suppress(OverflowError):
+            if struct.pack(code, short := float(f"{value:.{digits}g}")) == struct.pack(code, value):
+                return repr(short)
+    return repr(value)

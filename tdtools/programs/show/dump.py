@@ -13,7 +13,8 @@ from tdtools.programs.descriptors.packets import Layout
 from tdtools.programs.program import Program, Task, buffers_of, descriptor_of
 from tdtools.programs.registers.fields import WORD_BYTES, FieldRef, Word
 from tdtools.programs.registers.report import value_text
-from tdtools.programs.show.values import Run, fold, head_text, offsets_text, work_text
+from tdtools.programs.registers.runs import Run, fold
+from tdtools.programs.show.values import head_text, offsets_text, work_text
 
 Wanted = Callable[[FieldRef], bool]
 Buffers = Mapping[int, Buffer]

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tdtools
-from fixtures.build import dense, relu, tensors
+from fixtures.build import dense, relu, tensors, write_container
 from fuzz.exercise import anec_of, exercise
-from tdtools.programs.containers.hwx.write import StreamPlan, write_container
+from tdtools.programs.containers.image import StreamPlan
 from tdtools.programs.descriptors.descriptor import depends_on
 from tdtools.programs.load import load_partial
 from tdtools.programs.program import buffers_of, descriptor_of

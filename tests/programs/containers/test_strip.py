@@ -5,8 +5,8 @@ import sys
 import pytest
 
 import tdtools
-from fixtures.build import dense
-from tdtools.programs.containers.hwx.write import StreamPlan, write_container
+from fixtures.build import dense, write_container
+from tdtools.programs.containers.image import StreamPlan
 
 WEIGHTS = b"weights!" * 1024
 

@@ -14,8 +14,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import tdtools
-from fixtures.build import dense, relu
-from tdtools.programs.containers.hwx.write import StreamPlan, write_container
+from fixtures.build import dense, relu, write_container
+from tdtools.programs.containers.image import StreamPlan
 from tdtools.testing.recipes import Data, Recipe
 
 # Two layers of 16 lanes, with 64 / 16 × 32 × 2 bytes in each.

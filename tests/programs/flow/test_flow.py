@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tdtools
-from fixtures.build import residual_block
+from fixtures.build import residual_block, write_container
 from tdtools import testing
-from tdtools.programs.containers.hwx.write import StreamPlan, write_container
+from tdtools.programs.containers.image import StreamPlan
 from tdtools.programs.flow.ports import Footprint, StridedAxis
 from tdtools.programs.flow.trace import Memory
 from tdtools.testing.recipes import Data, Recipe

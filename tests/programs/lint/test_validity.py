@@ -11,9 +11,9 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import tdtools
-from fixtures.build import residual_block
+from fixtures.build import residual_block, write_container
 from tdtools import testing
-from tdtools.programs.containers.hwx.write import StreamPlan, write_container
+from tdtools.programs.containers.image import StreamPlan
 from tdtools.programs.descriptors import framing
 from tdtools.programs.lint import rules as builtin
 from tdtools.programs.lint.rules import VALIDITY_RULES, partly_checked

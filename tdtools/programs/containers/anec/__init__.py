@@ -10,21 +10,27 @@ from tdtools.errors import FormatError
 from tdtools.files import Input
 from tdtools.programs.containers.anec.header import (
     EARLY_BODY,
-    FIRST_TENSOR_SLOT,
     HEADER,
     LATE_BODY,
     SLOT_COUNT,
-    TASK_SLOT,
     TILE_SIZES,
-    WEIGHT_SLOT,
     Anec,
     tile_bytes_of,
     tiles_for,
     weight_offset,
 )
 from tdtools.programs.containers.anec.tasks import read_tasks
-from tdtools.programs.containers.contents import MAX_TASK_BYTES, Contents
+from tdtools.programs.containers.anec.write import write
+from tdtools.programs.containers.contents import (
+    FIRST_TENSOR_SLOT,
+    MAX_TASK_BYTES,
+    TASK_SLOT,
+    WEIGHT_SLOT,
+    Contents,
+)
 from tdtools.programs.registers.catalog import Catalog
+
+__all__ = ["SUFFIXES", "copy_without_weights", "read", "recognises", "write"]
 
 SUFFIXES: tuple[str, ...] = (".anec", ".ane")
 

@@ -6,8 +6,10 @@ from typing import Any
 
 from construct import Int32ul, Int64ul, Struct
 
+from tdtools.programs.containers.contents import TASK_SLOT
+
 SLOT_COUNT = 32
-TASK_SLOT, WEIGHT_SLOT, SCRATCH_SLOTS, FIRST_TENSOR_SLOT = 0, 1, (2, 3), 4
+SCRATCH_SLOTS = (2, 3)
 # The units that slots are counted in: anecc's, and then that of hwxv2-to-anec.py.
 TILE_SIZES = (0x4000, 0x200)
 EARLY_BODY, LATE_BODY = 0x800, 0x1000

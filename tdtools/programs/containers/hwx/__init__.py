@@ -12,11 +12,11 @@ from tdtools.programs.containers.hwx.read import (
 )
 from tdtools.programs.containers.hwx.structs import read_commands
 from tdtools.programs.containers.hwx.symbols import check_symbol_table, read_layers
-from tdtools.programs.containers.hwx.write import copy_without_weights
+from tdtools.programs.containers.hwx.write import copy_without_weights, write
 from tdtools.programs.descriptors.generations import schema_in
 from tdtools.programs.registers.catalog import Catalog
 
-__all__ = ["SUFFIXES", "copy_without_weights", "read", "recognises"]
+__all__ = ["SUFFIXES", "copy_without_weights", "read", "recognises", "write"]
 
 SUFFIXES: tuple[str, ...] = (".hwx",)
 

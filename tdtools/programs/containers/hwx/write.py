@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import IO, Any, NamedTuple
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import IO, Any
 
 from construct import Construct
 
@@ -39,17 +40,15 @@ from tdtools.programs.containers.hwx.structs import (
     read_commands,
 )
 from tdtools.programs.containers.hwx.symbols import DEBUG_SECTION, TaskLayers, encode_layers
+from tdtools.programs.containers.image import Content, Image, StreamPlan
 from tdtools.programs.descriptors.framing import (
     FRAME_WORDS,
     LINK_ALIGNMENT,
-    join_linked,
-    join_packed,
 )
 from tdtools.programs.descriptors.generations import Schema
 from tdtools.programs.registers.fields import WORD_BYTES
 
 BUILDER = "built by tdtools, not by Apple's compiler"
-WEIGHT_SLOT, SCRATCH_SLOT, FIRST_TENSOR_SLOT = 1, 3, 4
 
 _BASE_ADDRESS = 0x30000000
 _PAGE = 0x4000
@@ -57,77 +56,45 @@ _FILE_ALIGNMENT = 0x100
 _DEFINED_SYMBOL = 0xF
 
 
-class StreamPlan(NamedTuple):
-    """The encoded tasks of one stream, its procedure's name, and the segment to put it in."""
-
-    name: str
-    tasks: Sequence[bytes]
-    segment: str = "__TEXT"
-
-
 @dataclass
-class _Region:
+class _Section:
     segment: str
     name: str
     size: int = 0
-    data: bytes = b""
+    content: Content | None = None
     address: int = 0
     offset: int = 0
 
 
-def write_container(
-    schema: Schema,
-    streams: Sequence[StreamPlan],
-    tensors: Sequence[Tensor] = (),
-    weight_bytes: int = 0,
-    *,
-    weights_follow: bool = False,
-    weight_section: tuple[str, str] = SECTION_NAMES["weights"],
-    scratch_bytes: int = 0,
-    layers: Mapping[str, TaskLayers] | None = None,
-) -> bytes:
-    """Return a file, up to its weights. With `weights_follow`, it says that they come right after.
-
-    Slot 1 is the weights and slot 3 the scratch memory. A procedure's tensors are in slots 4, 5
-    and so on, in the order given. `layers` becomes debug info: it maps a procedure's name to the
-    layer names of its tasks, by their number in the procedure.
-    """
-    tensor_commands = [_tensor(tensor) for tensor in tensors]
-    texts = {stream.segment: _Region(stream.segment, "__text") for stream in streams}
+def write(image: Image, output: IO[bytes]) -> None:
+    """Write a file. Its weights come last, and those with no content get no bytes in it."""
+    schema, streams = image.schema, image.streams
+    texts = {stream.segment: bytearray() for stream in streams}
     placed = [(stream, *_append(schema, texts[stream.segment], stream)) for stream in streams]
-    weights = _Region(*weight_section, weight_bytes)
-    scratch = _Region(*SECTION_NAMES["scratch"], scratch_bytes)
-    bound = [(tensor, _tensor_region(tensor)) for tensor in tensors]
-    stored = list(texts.values())
-    if layers:
-        records = encode_layers(layers)
-        stored.append(_Region(*DEBUG_SECTION, len(records), records))
-    regions = [
-        *stored,
-        weights,
-        *([scratch] if scratch_bytes else []),
-        *(region for _, region in bound),
-    ]
+    stored = {segment: _stored(segment, "__text", data) for segment, data in texts.items()}
+    sections = list(stored.values())
+    if layers := _layers_by_procedure(streams):
+        sections.append(_stored(*DEBUG_SECTION, encode_layers(layers)))
+    bound = {
+        each: _Section(*(each.names or SECTION_NAMES[each.place]), each.size, each.content)
+        for each in image.regions
+    }
+    sections += bound.values()
     address = _BASE_ADDRESS
-    for region in regions:
-        region.address = address
-        address += _round_up(region.size + 1, _PAGE)
-    starts = [(stream, texts[stream.segment].address + at, size) for stream, at, size in placed]
+    for section in sections:
+        section.address = address
+        address += _round_up(section.size + 1, _PAGE)
+    starts = [(stream, stored[stream.segment].address + at, size) for stream, at, size in placed]
     named = [] if schema.procedure_commands else starts
-    procedures = {stream.name for stream in streams}
+    tensors = {b.tensor: bound[b.region].address + b.offset for b in image.bindings if b.tensor}
 
-    def slots_of(stream: StreamPlan) -> dict[int, int]:
-        # A tensor that names none of the procedures belongs to them all.
-        others = procedures - {stream.name}
-        own = (region.address for tensor, region in bound if tensor.procedure not in others)
-        slots = {WEIGHT_SLOT: weights.address, SCRATCH_SLOT: scratch.address}
-        return slots | dict(enumerate(own, FIRST_TENSOR_SLOT))
-
-    fixed = [_binding(tensor, region.address) for tensor, region in bound]
-    if schema.procedure_commands:
-        fixed += [_procedure(schema, s, start, size, slots_of(s)) for s, start, size in starts]
-    fixed += tensor_commands
-    fixed.append(_command(LC_IDENT, f"ANEC v1\n{BUILDER}\n\t-t {schema.target}\n\0".encode()))
+    fixed = [_binding(tensor, address) for tensor, address in tensors.items()]
+    for stream, start, size in starts if schema.procedure_commands else ():
+        slots = {each.slot: bound[each.region].address + each.offset for each in stream.bindings}
+        fixed.append(_procedure(schema, stream, start, size, slots))
+    fixed += map(_tensor, tensors)
+    lines = [*image.compiler, BUILDER] if image.compiler else [BUILDER, f"\t-t {schema.target}"]
+    fixed.append(_command(LC_IDENT, "\n".join(["ANEC v1", *lines, "\0"]).encode(errors="replace")))
     symbols, strings = _symbols({STREAM_SYMBOL + s.name: start for s, start, _ in named})
 
     def head(symbols_at: int) -> bytes:
@@ -137,45 +104,63 @@ def write_container(
             "strings_offset": symbols_at + len(symbols),
             "strings_size": len(strings),
         }
-        commands = [*map(_segment, regions), *fixed]
+        commands = [*map(_segment, sections), *fixed]
         commands.append(_command(LC_SYMTAB, SYMBOL_TABLE.build(table)))
         counts = {"command_count": len(commands), "command_bytes": sum(map(len, commands))}
         return MACH_HEADER.build({"subtype": schema.subtype, **counts}) + b"".join(commands)
 
     # Offsets do not change the commands' length, so a first pass tells where the rest begins.
     symbols_at = len(head(0))
-    body = bytearray(symbols + strings)
-    for region in [*stored, weights] if weights_follow else stored:
-        body += bytes(-(symbols_at + len(body)) % _FILE_ALIGNMENT)
-        region.offset = symbols_at + len(body)
-        body += region.data
-    return head(symbols_at) + body
+    end = symbols_at + len(symbols + strings)
+    for section in sections:
+        if section.content:
+            section.offset = _round_up(end, _FILE_ALIGNMENT)
+            end = section.offset + section.size
+    output.write(head(symbols_at) + symbols + strings)
+    for section in sections:
+        if section.content:
+            output.write(bytes(section.offset - output.tell()))
+            output.writelines(section.content())
 
 
-def _append(schema: Schema, region: _Region, stream: StreamPlan) -> tuple[int, int]:
+def _stored(segment: str, name: str, data: bytes | bytearray) -> _Section:
+    return _Section(segment, name, len(data), lambda: [bytes(data)])
+
+
+def _append(schema: Schema, section: bytearray, stream: StreamPlan) -> tuple[int, int]:
     """Add a stream to its section, and return its start and its size."""
-    if not stream.tasks:
-        raise BuildError(f"procedure {stream.name} has no tasks")
-    is_linked = schema.framing == "linked"
-    data = join_linked(schema, stream.tasks) if is_linked else join_packed(stream.tasks)
-    start = _round_up(region.size, LINK_ALIGNMENT if schema.procedure_commands else _PAGE)
-    region.data = region.data.ljust(start, b"\0") + data
-    region.size = len(region.data)
-    return start, len(data)
+    data = replace(stream, opener=None).joined(schema)
+    section += bytes(-len(section) % (LINK_ALIGNMENT if schema.procedure_commands else _PAGE))
+    section += data
+    return len(section) - len(data), len(data)
 
 
-def _segment(region: _Region) -> bytes:
+def _layers_by_procedure(streams: Sequence[StreamPlan]) -> dict[str, TaskLayers]:
+    """Return layer names as debug info has them: by procedure, and by a task's number in it."""
+    named: dict[str, dict[int, tuple[str, ...]]] = {}
+    counts = Counter[str]()
+    for stream in streams:
+        for position, names in stream.layers.items():
+            named.setdefault(stream.name, {})[counts[stream.name] + position] = names
+        counts[stream.name] += len(stream.tasks)
+    return dict(named)
+
+
+def _segment(region: _Section) -> bytes:
     names = [name.encode().ljust(NAME_BYTES, b"\0") for name in (region.segment, region.name)]
     place = {"address": region.address, "size": region.size, "offset": region.offset}
     stored = region.size if region.offset else 0
     segment = SEGMENT.build(place | {"name": names[0], "file_size": stored, "section_count": 1})
+    place["offset"] &= 0xFFFFFFFF  # past 4 GiB, only the segment has the whole offset
     section = SECTION.build(place | {"segment": names[0], "name": names[1]})
     return _command(LC_SEGMENT, segment + section)
 
 
 def _procedure(
-    schema: Schema, stream: StreamPlan, address: int, size: int, slots: dict[int, int]
+    schema: Schema, stream: StreamPlan, address: int, size: int, slots: dict[int | None, int]
 ) -> bytes:
+    if (last := max(slot or 0 for slot in [0, *slots])) >= SLOT_COUNTS[schema.framing]:
+        raise BuildError(f"{schema.target} has no slot {last}")
     flavor, struct = PROCEDURES[schema.framing]
     fields = {
         "slots": [address, *(slots.get(i, 0) for i in range(1, SLOT_COUNTS[schema.framing]))],
@@ -186,12 +171,6 @@ def _procedure(
         "stream_words": size // WORD_BYTES,
     }
     return _thread(flavor, struct, fields, {"name_offset": stream.name})
-
-
-def _tensor_region(tensor: Tensor) -> _Region:
-    names = SECTION_NAMES["input" if tensor.direction == "input" else "output"]
-    size = max(count * stride for count, stride in zip(tensor.shape, tensor.strides, strict=True))
-    return _Region(*names, size)
 
 
 def _binding(tensor: Tensor, address: int) -> bytes:

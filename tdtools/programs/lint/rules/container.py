@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from tdtools import wording
-from tdtools.programs.containers.anec.header import FIRST_TENSOR_SLOT, TASK_SLOT, Anec
-from tdtools.programs.containers.contents import Buffer
+from tdtools.programs.containers.anec.header import Anec
+from tdtools.programs.containers.contents import FIRST_TENSOR_SLOT, TASK_SLOT, Buffer
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
 from tdtools.programs.flow.ports import PORTS, dma_field
 from tdtools.programs.flow.slots import span_of, stray_row

@@ -16,7 +16,14 @@ from tdtools.programs.flow.ports import (
     unknown_geometry,
 )
 from tdtools.programs.flow.trace import Access
-from tdtools.programs.lanes import KERNEL_FIELDS, kernel_of, lane_cores, looks_up, table_source
+from tdtools.programs.lanes import (
+    KERNEL_FIELDS,
+    TABLE_BASES,
+    kernel_of,
+    lane_cores,
+    looks_up,
+    table_source,
+)
 from tdtools.programs.program import Procedure, Program, Task, descriptor_of
 
 _SUBJECTS = {"weights": "the lanes read", "table": "the look-up table reads", "dst": "dst writes"}
@@ -82,7 +89,7 @@ def partly_checked(program: Program) -> dict[str, list[int]]:
     return dict(found)
 
 
-@depends_on([*GEOMETRY_FIELDS, *KERNEL_FIELDS, "kernel_dma.coeff_enable", "kernel_dma.lut_base"])
+@depends_on([*GEOMETRY_FIELDS, *KERNEL_FIELDS, "kernel_dma.coeff_enable", *TABLE_BASES])
 def _unknown_operation(task: Descriptor) -> str | None:
     kernel = kernel_of(task)
     if field := unknown_geometry(task):

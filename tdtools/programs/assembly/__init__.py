@@ -1,0 +1,1 @@
+"""Programs as text: the disassembler and the assembler."""

@@ -1,0 +1,287 @@
+"""Reads assembly text, and writes the program that it describes."""
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import lru_cache
+from itertools import count
+from pathlib import Path
+from typing import cast
+
+from tdtools import wording
+from tdtools.errors import BuildError, Error, FormatError
+from tdtools.files import STDIN, Input, Source, is_within, reading
+from tdtools.programs import containers
+from tdtools.programs.assembly.conventions import (
+    ELEMENT_BYTES,
+    FORMAT_VERSION,
+    LABEL,
+    OWN_ID,
+    usual_strides,
+)
+from tdtools.programs.assembly.save import Written, save
+from tdtools.programs.assembly.syntax import (
+    DIRECTIVES,
+    MAX_GAP_BYTES,
+    Directive,
+    items_of,
+    lines_of,
+    read_directive,
+)
+from tdtools.programs.assembly.tasks import TaskText, Values, read_packets, read_values
+from tdtools.programs.containers.contents import (
+    FIRST_TENSOR_SLOT,
+    MAX_TASK_BYTES,
+    SCRATCH_SLOT,
+    UNNAMED_STREAM,
+    WEIGHT_SLOT,
+    BufferPlace,
+    Tensor,
+)
+from tdtools.programs.containers.image import Binding, Image, Region, StreamPlan, extent_of
+from tdtools.programs.descriptors.framing import OPENER
+from tdtools.programs.descriptors.generations import Schema, schema
+from tdtools.programs.parts import Stored
+from tdtools.programs.registers.catalog import Overlays, overlay_paths
+
+_NO_VERSION = f"assembly text begins with the line `format_version {FORMAT_VERSION}`"
+_NEEDS = {"input": "a name, or ", "output": "a name, or ", "weights": "a file, or ", "scratch": ""}
+_OPENERS = {"0": bytes(len(OPENER)), "1": OPENER, "none": b""}
+
+
+def assemble(source: Source, output: str | os.PathLike[str], *, schema: Overlays = ()) -> Written:
+    """Write the program of an assembly text, and return it with its validity findings.
+
+    `source` is the text, or a file of it. The suffix of `output` chooses an .anec, a .hwx or a
+    bare stream. Raises FormatError, which names the line, and then writes nothing.
+    """
+    if isinstance(source, str) and "\n" in source:
+        source = source.encode()
+    overlays = overlay_paths(schema)
+    with ExitStack() as stack:
+        reader = Assembler(stack, overlays)
+        with reading(source) as file:
+            image = reader.read(file)
+            try:
+                written = save(image, Path(output), [file, *reader.files.values()], overlays)
+            except BuildError as error:
+                raise FormatError(str(error)) from None
+    return replace(written, lines=reader.lines)
+
+
+class Assembler:
+    """Turns text into an image. `files` are those that it names, and `lines` are its tasks'."""
+
+    def __init__(self, stack: ExitStack, overlays: Overlays = ()) -> None:
+        self._stack, self._overlays = stack, overlays
+        self.files: dict[Path, Input] = {}
+        self.lines: list[int] = []
+        self._folder = Path()
+        self._line = self._size = 0
+        self._has_version = False
+        self._image: Image | None = None
+        self._streams: list[StreamPlan] = []
+        self._inherits = False
+        self._regions: dict[object, Region] = {}
+        self._task: TaskText | None = None
+        self._tasks: list[bytes] = []
+        self._ids: dict[str, int] = {}
+
+    def read(self, file: Input) -> Image:
+        """Return the image that a text describes. Raises FormatError."""
+        if containers.recognise(file):
+            raise FormatError("this is a program; asm takes the text that `tdtools disasm` writes")
+        self._folder = Path() if file.name in (STDIN, "<bytes>") else Path(file.name).parent
+        parse: Callable[[bytes], Values | Directive | None] = lru_cache(1 << 14)(self._parse)
+        try:
+            for self._line, line in enumerate(lines_of(file), 1):
+                found = parse(line)
+                if type(found) is Values:
+                    task = self._task or self._current_task()
+                    task.draft.update(found.draft)
+                    task.references += found.references
+                elif isinstance(found, Directive):
+                    self._obey(found)
+            if not self._streams:
+                raise BuildError(
+                    "the text ends without a task" if self._has_version else _NO_VERSION
+                )
+            self._end_stream()
+        except Error as error:
+            raise FormatError(f"line {self._line}: {error}") from None
+        return self.image
+
+    @property
+    def image(self) -> Image:
+        if self._image is None:
+            raise BuildError("a line such as `target h13` must come before this one")
+        return self._image
+
+    @property
+    def _schema(self) -> Schema:
+        return self.image.schema
+
+    def _parse(self, line: bytes) -> Values | Directive | None:
+        if not (items := items_of(line)):
+            return None
+        name, is_value, _ = items[0].lower().partition("=")
+        if not self._has_version and name != "format_version":
+            raise BuildError(_NO_VERSION)
+        return (
+            read_values(self._schema, items)
+            if is_value and name not in DIRECTIVES
+            else read_directive(items)
+        )
+
+    def _obey(self, line: Directive) -> None:
+        match line.keyword:
+            case "format_version":
+                if line.words[0] != str(FORMAT_VERSION):
+                    raise BuildError(f"format_version {line.words[0]} needs a later tdtools")
+                self._has_version = True
+            case "target":
+                chosen = schema(line.words[0], self._overlays)
+                self._image = self._image or Image(chosen, self._streams)
+                if chosen is not self._schema:
+                    raise BuildError(f"the target is {self._schema.target} already")
+            case "compiler":
+                self.image.compiler = line.words
+            case "layout":
+                self.image.layout = {
+                    **self.image.layout,
+                    **{key: line.number(key, most=MAX_GAP_BYTES << 4) for key, _ in line.pairs},
+                }
+            case "procedure":
+                self._start_stream(line)
+            case "task":
+                self._start_task(line)
+            case "packets":
+                self._current_task().packets = read_packets(tuple(line.words))
+            case _:
+                self._declare(line)
+
+    def _start_stream(self, line: Directive) -> None:
+        if self._streams:
+            self._end_stream()
+        earlier = (
+            each.bindings for each in reversed(self.image.streams) if each.name == line.words[0]
+        )
+        self._tasks, self._ids, self._inherits = [], {}, True
+        self._streams.append(
+            StreamPlan(
+                line.words[0],
+                self._tasks,
+                line.text("segment", "__TEXT"),
+                next(earlier, []),
+                opener=line.choice("opener", _OPENERS, None),
+                gap=line.gap() or 0,
+            )
+        )
+
+    def _current_stream(self) -> StreamPlan:
+        if not self._streams:
+            self._start_stream(Directive("procedure", [UNNAMED_STREAM], []))
+        return self._streams[-1]
+
+    def _end_stream(self) -> None:
+        if not self._task:
+            raise BuildError(f"procedure {self._streams[-1].name} has no task")
+        self._end_task(ends=True)
+
+    def _start_task(self, line: Directive) -> None:
+        stream, label = self._current_stream(), "".join(line.words).lower().removesuffix(":")
+        self._end_task(ends=False)
+        if label == OWN_ID or not (LABEL.fullmatch(label) or label.isdecimal() or not label):
+            raise BuildError(f"a label is a word other than {OWN_ID}, not {label}")
+        if layers := tuple(value for key, value in line.pairs if key == "layer"):
+            stream.layers[len(self._tasks)] = layers
+        if (gap := line.gap()) is not None:
+            stream.gaps[len(self._tasks)] = gap
+            self._size += gap
+        self._task = TaskText(
+            self._line, label, line.choice("last", {"yes": True, "no": False}, True)
+        )
+        self.lines.append(self._line)
+
+    def _current_task(self) -> TaskText:
+        if not self._task:
+            raise BuildError("a line that says `task` must come before this one")
+        return self._task
+
+    def _end_task(self, ends: bool) -> None:
+        if task := self._task:
+            line, self._line = self._line, task.line
+            self._tasks.append(task.encode(self._schema, len(self._tasks), ends, self._ids))
+            self._size += len(self._tasks[-1])
+            if self._size > MAX_TASK_BYTES:
+                raise BuildError(
+                    f"the tasks take over {wording.byte_size(MAX_TASK_BYTES)}, the limit"
+                )
+            self._task, self._line = None, line
+
+    def _declare(self, line: Directive) -> None:
+        """Bind a slot of the current stream to an input, an output, scratch memory or weights."""
+        stream, place = self._current_stream(), line.keyword
+        # A procedure's later stream has the slots of its earlier one, unless it declares any.
+        earlier, self._inherits = [] if self._inherits else stream.bindings, False
+        taken = {binding.slot for binding in earlier}
+        free = next(slot for slot in count(FIRST_TENSOR_SLOT) if slot not in taken)
+        usual = {"scratch": SCRATCH_SLOT, "weights": WEIGHT_SLOT}.get(place, free)
+        slot = None if line.text("slot", "").lower() == "none" else line.number("slot", usual, 0xFF)
+        if slot == 0 or (slot and slot in taken):
+            raise BuildError(f"slot {slot} is taken already" + ("" if slot else ", by the tasks"))
+        tensor = _tensor(line, stream.name) if place in ("input", "output") and line.words else None
+        if tensor and any(
+            each.tensor
+            and each.tensor != tensor
+            and each.tensor.name == tensor.name
+            and each.tensor.direction == place
+            for each in earlier
+        ):
+            raise BuildError(f"there is another {place} named {tensor.name}")
+        content = self._content(line) if place == "weights" and line.words else None
+        size = content.size if content else line.number("size", tensor and extent_of(tensor))
+        if size is None:
+            raise BuildError(f"{place} needs {_NEEDS[place]}size=BYTES")
+        names = line.text("section")
+        if names and not re.fullmatch(r"[!-+\--~]{1,16},[!-+\--~]{1,16}", names):
+            raise BuildError(
+                f"section must be SEGMENT,SECTION, as in __KERN_0,__kern_0, not {names}"
+            )
+        region = Region(cast(BufferPlace, place), size, content, names and tuple(names.split(",")))
+        # Procedures share a buffer by declaring it alike, and so do slots that point into weights.
+        key = place, size, names, content or tensor or (names and place == "weights") or slot
+        region = self._regions.setdefault(key, region)
+        stream.bindings = [*earlier, Binding(slot, region, line.number("offset", 0, size), tensor)]
+
+    def _content(self, line: Directive) -> Stored:
+        """Open the weights that a line names. A stranger's text must not pull in private files."""
+        path, digest = self._folder / line.words[0], line.text("sha256", "").lower()
+        if not (digest or is_within(path, self._folder)):
+            raise BuildError(
+                f"{line.words[0]} is outside the text's folder; move it there, or give its sha256"
+            )
+        if os.path.exists(path) and not path.is_file():  # noqa: PTH110 (never raises)
+            raise BuildError(f"{path} is not a regular file")
+        if path not in self.files:
+            self.files[path] = self._stack.enter_context(reading(path.absolute()))
+        file, start = self.files[path], line.number("start", 0)
+        content = Stored(file, start, line.number("size", max(file.size() - start, 0)))
+        if start + content.size > file.size():
+            raise BuildError(f"{path} has only {file.size():#x} bytes")
+        if digest and content.sha256() != digest:
+            raise BuildError(
+                f"these bytes of {path} do not have that sha256; has the file changed?"
+            )
+        return content
+
+
+def _tensor(line: Directive, procedure: str) -> Tensor:
+    element_type = line.choice("type", {name: name for name in ELEMENT_BYTES}, "float16")
+    if not (shape := line.four("shape", "x")):
+        raise BuildError(f"{line.keyword} needs shape=NxCxHxW")
+    strides = line.four("strides", ",") or usual_strides(shape, element_type)
+    owner = line.text("procedure", procedure)
+    return Tensor(line.words[0], owner, line.keyword, element_type, shape, strides)

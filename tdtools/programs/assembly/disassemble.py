@@ -1,0 +1,189 @@
+"""Writes a program as assembly text."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import NamedTuple
+
+from tdtools import wording
+from tdtools.errors import UsageError
+from tdtools.files import STDIN, Input, Source, writing
+from tdtools.programs import containers
+from tdtools.programs.assembly.conventions import (
+    FORMAT_VERSION,
+    quoted,
+    usual_strides,
+)
+from tdtools.programs.assembly.printer import TaskPrinter
+from tdtools.programs.containers.anec.header import Anec, tiles_for
+from tdtools.programs.containers.anec.write import layout_of
+from tdtools.programs.containers.image import Binding, Image, Region, StreamPlan, extent_of
+from tdtools.programs.descriptors.framing import OPENER
+from tdtools.programs.load import opened
+from tdtools.programs.parts import Stored, take_apart
+from tdtools.programs.program import Program, Task
+from tdtools.programs.registers.catalog import Overlays, overlay_paths
+
+
+class Disassembly(NamedTuple):
+    """A program and its text, a task at a time. `files` has the constants that are to be saved."""
+
+    program: Program
+    text: Iterator[str]
+    files: Mapping[Path, Region]
+    warnings: Sequence[str]
+
+
+def disassemble(
+    source: Source | Program,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    raw: str | None = None,
+    target: str | None = None,
+    schema: Overlays = (),
+) -> str:
+    """Return a program's assembly text, and save it as `output` with its constants beside it.
+
+    Without `output`, the text refers to the constants inside the program's own file.
+    """
+    path = None if output is None else Path(output)
+    with disassembling(source, path, raw=raw, target=target, schema=schema) as result:
+        return "".join(result.text)
+
+
+@contextmanager
+def disassembling(
+    source: Source | Program, output: Path | None, *, schema: Overlays = (), **options: str | None
+) -> Iterator[Disassembly]:
+    """Yield a disassembly. The files of an `output` appear once all the text is taken."""
+    overlays = overlay_paths(schema)
+    with opened(source, schema=overlays, **options) as (program, file), ExitStack() as stack:
+        image, members = take_apart(program, file)
+        warnings = [*program.warnings, *_losses(program, file, image, members)]
+        stored = [region for region in image.regions if region.content]
+        if output is None:
+            places = {region: _place_in_source(region, file) for region in stored}
+            warnings += ["its constants were not saved; pass -o"] * (None in places.values())
+            yield Disassembly(program, _text(image, members, places), {}, warnings)
+            return
+        if containers.named(output):
+            raise UsageError(
+                f"{output}: this is the name of a program; call the text {output.stem}.tds"
+            )
+        numbers = ("", *(str(number) for number in range(1, len(stored))))
+        files = {
+            output.with_suffix(f".weights{n}.bin"): each
+            for n, each in zip(numbers, stored, strict=False)
+        }
+        # The text is entered first so that it appears last, and never names a missing file.
+        draft = stack.enter_context(writing(output, [file, *overlays]))
+        for path, region in files.items():
+            assert region.content
+            stack.enter_context(writing(path, [file, *overlays])).writelines(region.content())
+
+        def saved(pieces: Iterable[str]) -> Iterator[str]:
+            for piece in pieces:
+                draft.write(piece.encode())
+                yield piece
+
+        places = {region: quoted(path.name) for path, region in files.items()}
+        yield Disassembly(program, saved(_text(image, members, places)), files, warnings)
+
+
+def _losses(
+    program: Program, file: Input, image: Image, members: list[list[Task]]
+) -> Iterator[str]:
+    """Yield what the text of an image cannot keep of its file."""
+    if unknown := sorted(
+        {slot for tasks in members for slot, known in tasks[0].slots.items() if not known}
+    ):
+        yield f"the text leaves out slots {wording.ranges(unknown)}, of no known kind"
+    if program.anec:
+        _keep_habits(program.anec, file, image, members[0])
+        whole = replace(image.streams[0], tasks=[task.raw for task in members[0]])
+        with TemporaryFile() as copy:
+            containers.write(replace(image, streams=[whole]), containers.anec, copy)
+            ours = Input("", copy, None)
+            if Stored(ours, 0, ours.size()).sha256() != Stored(file, 0, file.size()).sha256():
+                yield "the text leaves out bytes that are no part of its header, tasks or weights"
+
+
+def _keep_habits(anec: Anec, file: Input, image: Image, tasks: Sequence[Task]) -> None:
+    """Give the image of an .anec the habits of the converter that wrote it."""
+    for _, region, _, tensor in image.bindings:
+        if region.content:
+            region.content = Stored(file, anec.stored_weights, region.size)
+        elif (
+            tensor
+            and tiles_for(extent_of(tensor), anec.tile_bytes) * anec.tile_bytes == region.size
+        ):
+            region.size = extent_of(tensor)
+    whole = replace(image.streams[0], tasks=[task.raw for task in tasks])
+    image.layout = layout_of(anec, replace(image, streams=[whole]))
+
+
+def _place_in_source(region: Region, file: Input) -> str | None:
+    """Return where weights lie in the program's own file, if that has a name to find it by."""
+    assert isinstance(region.content, Stored)
+    if file.name == STDIN or not file.is_at(Path(file.name)) or not Path(file.name).is_file():
+        return None
+    span = f"start={region.content.start:#x} size={region.size:#x}"
+    return f"{quoted(file.name)} {span} sha256={region.content.sha256()}"
+
+
+def _text(
+    image: Image, members: Sequence[Sequence[Task]], places: Mapping[Region, str | None]
+) -> Iterator[str]:
+    yield f"format_version {FORMAT_VERSION}\ntarget {image.schema.target}\n"
+    printer = TaskPrinter(image.schema)
+    declared: dict[str, Sequence[Binding]] = {}
+    for stream, tasks in zip(image.streams, members, strict=True):
+        lines = ["", " ".join(_procedure_items(stream))]
+        if declared.get(stream.name) != stream.bindings:
+            lines += (
+                _declaration(each, stream, places.get(each.region)) for each in stream.bindings
+            )
+        if not declared and image.layout:
+            lines.append(" ".join(["layout", *(f"{k}={v:#x}" for k, v in image.layout.items())]))
+        if not declared and image.compiler:
+            lines.append(" ".join(["compiler", *map(quoted, image.compiler)]))
+        declared[stream.name] = stream.bindings
+        yield "\n".join(lines) + "\n"
+        yield from printer.stream(stream, tasks)
+
+
+def _procedure_items(stream: StreamPlan) -> Iterator[str]:
+    yield f"procedure {quoted(stream.name)}"
+    if stream.segment != "__TEXT":
+        yield f"segment={quoted(stream.segment)}"
+    if stream.opener is not None:
+        yield f"opener={int(stream.opener == OPENER) if stream.opener else 'none'}"
+    if stream.gap:
+        yield f"gap={stream.gap:#x}"
+
+
+def _declaration(binding: Binding, stream: StreamPlan, place: str | None) -> str:
+    slot, region, offset, tensor = binding
+    items = [region.place, f"slot={'none' if slot is None else slot}"]
+    if tensor:
+        items.insert(1, quoted(tensor.name))
+        items += [
+            f"type={quoted(tensor.element_type)}",
+            f"shape={'x'.join(map(str, tensor.shape))}",
+        ]
+        if tensor.strides != usual_strides(tensor.shape, tensor.element_type):
+            items.append(f"strides={','.join(map(str, tensor.strides))}")
+        if tensor.procedure != stream.name:
+            items.append(f"procedure={quoted(tensor.procedure)}")
+    if place:
+        items.insert(1, place)
+    elif not tensor or region.size != extent_of(tensor):
+        items.append(f"size={region.size:#x}")
+    items += [f"offset={offset:#x}"] if offset else []
+    items += [f"section={quoted(','.join(region.names))}"] if region.names else []
+    if region.content and not place:
+        items.append(" # they were not saved, since the text went to no file")
+    return " ".join(items)

@@ -1,0 +1,127 @@
+"""Reads the lines of one task in assembly text, and encodes the task."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from tdtools.errors import BuildError, did_you_mean
+from tdtools.programs.assembly.conventions import (
+    LABEL,
+    OWN_ID,
+    last_flag,
+    usual_layout,
+    with_high_words,
+)
+from tdtools.programs.descriptors.encoding import HeadValues, TaskDraft, checked_layout
+from tdtools.programs.descriptors.generations import Schema
+from tdtools.programs.descriptors.packets import Layout
+from tdtools.programs.registers.fields import WORD_MASK, FieldRef, Word
+from tdtools.programs.registers.vocabulary import fields_named
+
+_REFERENCE = re.compile(rf"({LABEL.pattern})([+-]\d{{1,5}})?", re.ASCII)
+
+
+class Reference(NamedTuple):
+    """A field whose value is the id of a labelled task, or of its own task, plus `offset`."""
+
+    ref: FieldRef
+    label: str
+    offset: int
+
+
+class Values(NamedTuple):
+    """What one line of `name=value` items gives."""
+
+    draft: TaskDraft
+    references: tuple[Reference, ...]
+
+
+class Packets(NamedTuple):
+    """The head words of a `packets` line, and the words that it gives for overwritten registers."""
+
+    heads: tuple[int, ...]
+    overwritten: tuple[int, ...]
+
+
+def read_values(schema: Schema, items: Iterable[str]) -> Values:
+    """Return a line's values. A short name is first looked for in the block of the one before."""
+    draft, references, block = TaskDraft(), list[Reference](), ""
+    for item in items:
+        name, _, text = item.lower().partition("=")
+        if not name or not text:
+            raise BuildError(f"{item}: write NAME=VALUE, as in pe.operation=mul")
+        if schema.find(f"{block}.{name.partition('[')[0]}{'[0]' * ('[' in name)}"):
+            name = f"{block}.{name}"
+        refs = fields_named(schema, name)
+        block, field = refs[0].word.register.block, refs[0].field
+        if field.positional and field.unit != "bytes" and (match := _REFERENCE.fullmatch(text)):
+            references += (Reference(ref, match[1], int(match[2] or 0)) for ref in refs)
+        else:
+            draft.assign(schema, name, text)
+    return Values(draft, tuple(references))
+
+
+@lru_cache(1 << 10)
+def read_packets(items: tuple[str, ...]) -> Packets:
+    """Return a `packets` line, whose items are HEAD or HEAD=WORD,WORD…."""
+
+    def word(text: str) -> int:
+        if not re.fullmatch(r"0x[0-9a-f]{1,8}|0", text, re.IGNORECASE):
+            raise BuildError(f"packets: {text} is not a word such as {WORD_MASK:#x}")
+        return int(text, 0)
+
+    parts = [item.partition("=") for item in items]
+    overwritten = (word(text) for _, _, words in parts if words for text in words.split(","))
+    return Packets(tuple(word(head) for head, _, _ in parts), tuple(overwritten))
+
+
+class TaskText:
+    """A task whose lines are being read. It may be kept from ending its stream's network."""
+
+    __slots__ = ("draft", "is_last", "label", "line", "packets", "references")
+
+    def __init__(self, line: int, label: str | None, is_last: bool) -> None:
+        self.line, self.label, self.is_last = line, label, is_last
+        self.draft = TaskDraft()
+        self.references: list[Reference] = []
+        self.packets: Packets | None = None
+
+    def encode(self, schema: Schema, position: int, ends: bool, ids: dict[str, int]) -> bytes:
+        """Return the task's bytes, and add its label to `ids`."""
+        draft, identity = self.draft, schema.values["header.task_id"]
+        draft.imply(identity, position % len(identity.field.values))
+        ids[OWN_ID] = identity.read(draft.words[identity.word])
+        for ref, label, offset in self.references:
+            if label not in ids:
+                hint = did_you_mean(label, ids)
+                raise BuildError(f"{ref.name}: no earlier task has the label {label}{hint}")
+            draft.set(ref, (ids[label] + offset) % len(ref.field.values))
+        if self.label:
+            ids[self.label] = ids[OWN_ID]
+        if ends and self.is_last and (flag := last_flag(schema)):
+            draft.imply(flag, 1)
+        named = schema, draft.settle_header(schema), frozenset(draft.words)
+        heads = tuple(draft.heads.items())
+        if self.packets is None:
+            return draft.encode(usual_layout(*named, heads))
+        return draft.encode(*_listed_layout(*named, heads, self.packets))
+
+
+@lru_cache(1 << 10)
+def _listed_layout(
+    schema: Schema, header_words: int, words: frozenset[Word], heads: HeadValues, packets: Packets
+) -> tuple[Layout, Mapping[int, int]]:
+    """Return the listed packets if they fit the values, or else new ones with their registers."""
+    layout = checked_layout(schema, header_words, packets.heads)
+    stale = layout.overwritten
+    if len(stale) != len(packets.overwritten):
+        raise BuildError(
+            f"its packets overwrite {len(stale)} words, but give {len(packets.overwritten)};"
+            " leave the line out to have the registers packed anew"
+        )
+    listed = set(layout.head_values.items())
+    fits = set(heads) <= listed <= set(with_high_words(schema, heads))
+    if fits and words <= layout.positions.keys():
+        return layout, dict(zip(stale, packets.overwritten, strict=True))
+    return usual_layout(schema, header_words, words.union(layout.positions), heads, fills=False), {}
