@@ -77,28 +77,21 @@ def _matches(names: Collection[str], globs: Iterable[str]) -> bool:
     return any(fnmatchcase(name, glob) for glob in globs for name in names)
 
 
-LayerVerdict = Literal["clear", "split", "unsplittable", "off engine"]
+LayerVerdict = Literal["clear", "split", "unsplittable"]
 
 # From this many rows, Apple's compiler is reported to cut a layer into small tasks by itself.
 MANY_ROWS = 256
-# Core ML is reported to keep small layers on the CPU in any case. This is a lane of 1 MiB in all.
-_SMALL_LANE_BYTES = (1 << 20) // notch.CORES
-_FP32 = (
-    "it computes in fp32, and the Neural Engine runs only fp16; convert the model with"
-    " compute_precision=FLOAT16"
-)
 
 
 @dataclass(frozen=True)
 class Advice:
     """A layer's shape, where its lanes stand, and what to do about it.
 
-    With the verdict "split" it has `pieces` along `axis`, and with "unsplittable" a `reason`. An
-    fp32 layer that has neither is "off engine".
+    With the verdict "split" it has `pieces` along `axis`, and with "unsplittable" a `reason`.
     `time_us` and `split_us` are the estimated times to read its weights now and once the advice is
     followed, and are None for a layer that leaves the Neural Engine. `notes` say why it is left
     alone, or which limit it is past. Unless it `is_certain`, it is in the notch in only some of the
-    forms that it may take.
+    forms that it may take. One that `is_fp32` is judged as it will be once it is converted to fp16.
     """
 
     in_channels: int
@@ -119,6 +112,7 @@ class Advice:
     reason: str | None
     notes: tuple[str, ...]
     is_certain: bool
+    is_fp32: bool
 
 
 @dataclass(frozen=True)
@@ -150,8 +144,6 @@ class Usage(NamedTuple):
     source: Literal["coreml", "unconverted", "shape"]
     step: int = 1
     obstacle: str | None = None
-    is_fp32: bool = False
-    is_recurrent: bool = False
 
 
 @lru_cache(1 << 10)
@@ -160,37 +152,28 @@ def advise(layer: Layer, options: Options, usage: Usage) -> Advice:
     profile, axis = options.profile, options.axis
     standing = notch.standing(layer.lane_bytes, profile)
     has_many_rows = (usage.rows or 1) >= MANY_ROWS
-    is_too_wide = layer.in_channels > profile.most_in_channels and not usage.is_convolution
-    leaves_engine = is_too_wide or usage.is_fp32
+    leaves_engine = layer.in_channels > profile.most_in_channels and not usage.is_convolution
     # Only in a Core ML model is it known that no converter will turn the layer into a convolution.
-    must_be_cut = is_too_wide and usage.source == "coreml"
+    must_be_cut = leaves_engine and usage.source == "coreml"
     doubt = _palette_doubt(layer, profile)
     is_hit = bool(doubt) or _has_loss(layer.lane_bytes, profile)
     risk = None if is_hit else _risk(layer, profile)
     exemption = _exemption(has_many_rows, profile)
-    limits = list(_limits(layer, profile, is_too_wide))
-    # Before iOS 17, even an fp16 conversion leaves recurrent layers in fp32.
-    must_be_fp16 = (
-        usage.is_fp32 and not usage.is_recurrent and layer.lane_bytes >= _SMALL_LANE_BYTES
-    )
+    limits = list(_limits(layer, profile, leaves_engine))
 
     severity = "warning" if doubt else standing.severity
     if severity and exemption:
         severity = "note"
     if not severity and usage.source != "unconverted" and (limits or (risk and not exemption)):
         severity = "note"
-    needs_cut = (is_hit and not exemption) or must_be_cut or (is_too_wide and axis == "in")
-    if must_be_cut or usage.is_fp32:
-        severity = "warning" if needs_cut or must_be_fp16 else "note"
+    if must_be_cut:
+        severity = "warning"
 
     pieces = reason = None
+    needs_cut = (is_hit and not exemption) or must_be_cut or (leaves_engine and axis == "in")
     if needs_cut or (options.only and (is_hit or risk)):
-        pieces, reason = _cut(layer, options, usage, is_too_wide)
-    elif must_be_fp16:
-        reason = "no cut brings it onto the engine"
+        pieces, reason = _cut(layer, options, usage, leaves_engine)
     notes = [doubt] if doubt else []
-    if usage.is_fp32:
-        notes.append(_FP32 + (", for iOS 17 or later" if usage.is_recurrent else ""))
     notes += [] if pieces else limits
     if not (pieces or reason) and (remark := exemption if is_hit else not exemption and risk):
         notes.append(f"{remark}; name it with `only` to cut it all the same")
@@ -199,7 +182,6 @@ def advise(layer: Layer, options: Options, usage: Usage) -> Advice:
         lane = notch.standing(each.lane_bytes, profile)
         return lane.floor_us if has_many_rows else lane.time_us
 
-    left_alone: LayerVerdict = "off engine" if usage.is_fp32 else "clear"
     parts = [layer.piece(axis, size) for size in pieces or ()] or [layer]
     return Advice(
         in_channels=layer.in_channels,
@@ -214,12 +196,13 @@ def advise(layer: Layer, options: Options, usage: Usage) -> Advice:
         lost_us=0 if has_many_rows or leaves_engine else standing.lost_us,
         time_us=None if leaves_engine else time_us(layer),
         split_us=None if leaves_engine else sum(map(time_us, parts)),
-        verdict="split" if pieces else "unsplittable" if reason else left_alone,
+        verdict="split" if pieces else "unsplittable" if reason else "clear",
         axis=axis,
         pieces=pieces,
         reason=reason,
         notes=tuple(notes),
         is_certain=not doubt,
+        is_fp32=False,
     )
 
 
@@ -269,14 +252,14 @@ def _risk(layer: Layer, profile: notch.Profile) -> str | None:
 
 
 def _cut(
-    layer: Layer, options: Options, usage: Usage, is_too_wide: bool
+    layer: Layer, options: Options, usage: Usage, leaves_engine: bool
 ) -> tuple[tuple[int, ...] | None, str | None]:
     """Return a layer's pieces, or else the reason why it has none."""
     profile, axis = options.profile, options.axis
     other: Axis = "in" if axis == "out" else "out"
     if usage.obstacle:
         return None, usage.obstacle
-    if is_too_wide if other == "in" else layer.out_channels > profile.most_out_channels:
+    if leaves_engine if other == "in" else layer.out_channels > profile.most_out_channels:
         limit = max_channels(other, profile)
         reason = f"its pieces would still have more than {limit:,} {other}put channels"
     elif pieces := split_layer(layer, axis, usage.step, profile):
@@ -290,8 +273,8 @@ def _cut(
     return None, reason
 
 
-def _limits(layer: Layer, profile: notch.Profile, is_too_wide: bool) -> Iterator[str]:
-    if is_too_wide:
+def _limits(layer: Layer, profile: notch.Profile, leaves_engine: bool) -> Iterator[str]:
+    if leaves_engine:
         yield (
             f"with more than {profile.most_in_channels:,} inputs, a linear or a matmul is reported"
             " to leave this chip's Neural Engine, so it has no estimated time; `axis='in'` cuts"

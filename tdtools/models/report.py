@@ -112,6 +112,8 @@ def pieces_text(layer: Advice) -> str:
 
 
 def _standing(layer: Advice, profile: notch.Profile) -> Span:
+    if not layer.severity and layer.is_fp32:
+        return "fp32: leaves the engine"
     if not layer.severity:
         return "clear" if layer.time_us is not None else "may leave the engine"
     if layer.time_us is None:

@@ -245,7 +245,7 @@ def _rewrite(operations: Sequence[AdvisedOperation], path: str, axis: Axis) -> I
     cuts = {each.layer: pieces for each in operations if (pieces := each.advice.pieces)}
     piece_names = rewrite(cuts, axis)
     for _, stage, layer, advice, is_copied in operations:
-        if advice.pieces or advice.reason:
+        if advice.verdict != "clear":
             yield SplitLayer(
                 **vars(replace(advice, rows=rows_of(layer, advice.rows))),
                 name=layer.name,

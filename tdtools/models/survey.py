@@ -14,7 +14,7 @@ from tdtools import notch, wording
 from tdtools.errors import FormatError, UsageError
 from tdtools.models.advice import MANY_ROWS, Advice, LayerGroup, Options, Usage, advise
 from tdtools.models.coreml import constants
-from tdtools.models.coreml.layers import RECURRENT, LayerOperation, ProgramLayers, UnsizedOperation
+from tdtools.models.coreml.layers import LayerOperation, ProgramLayers, UnsizedOperation
 from tdtools.models.coreml.load import CoreMLModel, ProgramFile, interpreting
 from tdtools.models.coreml.rewrite import smallest_step
 from tdtools.models.layers import Model, NamedLayer
@@ -136,6 +136,11 @@ class Survey:
             self.left_out, self._unsized[unsized:] = left_out, []
             return
         self.groups += _grouped(operations, path)
+        if any(each.layer.is_fp32 for each in operations):
+            self.notes.append(
+                f"{path} has layers that compute in fp32. The Neural Engine runs only fp16, so they"
+                " meet the notch only once they are converted with compute_precision=FLOAT16."
+            )
 
     def _advised(
         self, path: str, file: ProgramFile, stage: str, found: ProgramLayers
@@ -275,7 +280,9 @@ def _advise_sharers(
                 " split with `copy_shared` to allow that"
             )
             advice[layer] = advise(layer.shape, options, usages[layer]._replace(obstacle=obstacle))
-        noted = replace(advice[layer], notes=(*advice[layer].notes, *layer.assumptions))
+        noted = replace(
+            advice[layer], notes=(*advice[layer].notes, *layer.assumptions), is_fp32=layer.is_fp32
+        )
         yield layer, noted, bool(reader and noted.pieces)
 
 
@@ -286,7 +293,6 @@ def rows_of(layer: LayerOperation, otherwise: int | None) -> int | None:
 
 def _usage(layer: LayerOperation, rows: int | None, options: Options) -> Usage:
     usage = Usage(rows, layer.op.type.startswith("conv"), "coreml")
-    usage = usage._replace(is_fp32=layer.is_fp32, is_recurrent=layer.op.type in RECURRENT)
     try:
         return usage._replace(step=smallest_step(layer, options.axis))
     except constants.UncuttableError as error:

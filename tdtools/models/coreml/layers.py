@@ -15,9 +15,9 @@ from tdtools.models.coreml.taint import TaintAnalysis
 from tdtools.notch import CORES
 from tdtools.notch.splits import Axis, Layer
 
-RECURRENT = ("gru", "lstm", "rnn")
+_RECURRENT = ("gru", "lstm", "rnn")
 _DENSE = ("einsum", "linear", "matmul")
-_WEIGHTED = ("conv", "conv_quantized", "conv_transpose", *_DENSE, *RECURRENT)
+_WEIGHTED = ("conv", "conv_quantized", "conv_transpose", *_DENSE, *_RECURRENT)
 
 
 class Operands(NamedTuple):
@@ -92,7 +92,7 @@ class LayerOperation:
     @property
     def assumptions(self) -> Iterator[str]:
         """Yield what the layer's size rests on, besides the shape of its weight."""
-        if self.op.type in ("einsum", *RECURRENT):
+        if self.op.type in ("einsum", *_RECURRENT):
             yield f"the weights of {self.op.type} are assumed to be laid out as a dense layer's"
         if constants.is_expanded(self.operands.weight):
             yield (
@@ -245,7 +245,7 @@ class _Search:
         """Return the dimensions whose product is a layer's rows."""
         if len(source.type.shape) <= 1:
             return []
-        if op.type in RECURRENT:  # each step reads the weights again, for one batch
+        if op.type in _RECURRENT:  # each step reads the weights again, for one batch
             return [self._shapes.smallest[source.name][1]]
         counted = source if op.type == "conv_transpose" else op.outputs[0]
         sizes = list(self._shapes.smallest[counted.name])
@@ -263,7 +263,7 @@ class _Search:
 
 
 def _operands(op: Operation, known: Mapping[str, Constant]) -> list[Operands | None]:
-    if op.type in RECURRENT:
+    if op.type in _RECURRENT:
         return [_recurrent(op, key, known) for key in op.inputs if key.startswith("weight")]
     if op.type == "conv_quantized":
         return []

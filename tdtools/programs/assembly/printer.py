@@ -95,7 +95,9 @@ class TaskPrinter:
     def _labels(self, tasks: Sequence[Task]) -> dict[int, str]:
         """Return a label for each task that a later one waits for, by its position."""
         positions, labels = dict[int | None, int](), {}
-        if all(descriptor_of(task).layout.header_words == self._schema.header_words for task in tasks):
+        if all(
+            descriptor_of(task).layout.header_words == self._schema.header_words for task in tasks
+        ):
             return {}
         for position, descriptor in enumerate(map(descriptor_of, tasks)):
             if (awaited := positions.get(descriptor.read(self._dependency))) is not None:

@@ -272,31 +272,11 @@ def test_many_clear_rows_are_folded(cli, tmp_path):
     assert whole.count("64 → ") == 21
 
 
-@pytest.mark.parametrize(
-    ("shape", "severity", "verdict", "statuses"),
-    [
-        ((64, 64), "note", "off engine", (0, 0)),
-        ((768, 768), "warning", "unsplittable", (1, 1)),
-        ((2048, 4096), "warning", "split", (1, 0)),
-    ],
-)
-def test_an_fp32_layer_leaves_the_engine(cli, model, shape, severity, verdict, statuses):
-    path = model(dense(*shape, element="fp32"))
-    (layer,) = plan(path).layers
-    assert (layer.severity, layer.verdict, layer.lost_us) == (severity, verdict, 0)
-    results = cli("plan", path), cli("split", path, "--dry-run")
-    assert tuple(each.status for each in results) == statuses
-    assert all("only fp16" in " ".join(each.out.split()) for each in results)
-    assert f"{severity}: leaves the engine" in results[0].out
-
-
-def test_the_fp32_lstm_of_an_fp16_speech_model_is_a_note(corpus, model):
-    result = plan(corpus / "coreml/silero_fp16.mlmodelc")
-    assert not result.fails and result.counts["note"] == 2
-    lines = [const(name, (2560, 640), element="fp32") for name in ("ih", "hh")]
-    lines.append(f"{tensor((9, 1, 640), 'fp32')} y = lstm(weight_hh = hh, weight_ih = ih, x = x);")
-    result = plan(model(function(f"{tensor((9, 1, 640), 'fp32')} x", lines)))
-    assert set(result.counts) == {"note"} and any("iOS 17" in note for note in result.notes)
+def test_fp32_gets_a_note_and_is_not_shown_as_clear(cli, model):
+    path = model(dense(64, 64, element="fp32"))
+    (note,) = plan(path).notes
+    assert "runs only fp16" in note
+    assert "fp32: leaves the engine" in cli("plan", path).out
 
 
 def test_a_layer_that_cannot_be_sized_can_be_ignored(cli, model):
