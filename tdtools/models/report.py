@@ -74,7 +74,7 @@ def _section(
 
 
 def _is_clear(layer: Advice) -> bool:
-    return not layer.severity and layer.time_us is not None and not layer.notes
+    return layer.time_us is not None and not (layer.severity or layer.notes or layer.is_fp32)
 
 
 def notes_text(notes: Sequence[str], indent: str = "") -> Iterator[Line]:

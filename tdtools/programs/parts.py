@@ -20,6 +20,8 @@ from tdtools.programs.containers.image import Binding, Image, Region, StreamPlan
 from tdtools.programs.descriptors.framing import LINK_ALIGNMENT, OPENER
 from tdtools.programs.program import Program, Task, stream_of
 
+_TENSORS = ("input", "output")
+
 
 @dataclass(frozen=True)
 class Stored:
@@ -82,7 +84,12 @@ def _segment(program: Program, task: Task) -> str:
 def _bindings(program: Program, stream: Stream, regions: dict[Section, Region]) -> list[Binding]:
     """Return a stream's tensors in the file's order, and then its other buffers."""
     bound = [
-        Binding(slot, regions[buffer.section], buffer.offset, buffer.tensor)
+        Binding(
+            slot,
+            regions[buffer.section],
+            buffer.offset,
+            buffer.tensor if buffer.place in _TENSORS else None,
+        )
         for slot, buffer in stream.buffers.items()
         if buffer.place != "tasks"
     ]

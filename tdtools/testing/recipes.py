@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from tdtools.programs.build import build_file, build_task
-from tdtools.programs.containers.contents import Tensor
-from tdtools.programs.containers.contents import WEIGHT_SLOT
+from tdtools.programs.containers.contents import WEIGHT_SLOT, Tensor
 from tdtools.programs.descriptors.framing import TaskSection
 from tdtools.programs.descriptors.generations import Schema, schema
 from tdtools.programs.flow.ports import (

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from hypothesis import strategies as st
 
-from tdtools.programs.containers.contents import FIRST_TENSOR_SLOT
-from tdtools.programs.containers.contents import SCRATCH_SLOT
+from tdtools.programs.containers.contents import FIRST_TENSOR_SLOT, SCRATCH_SLOT
 from tdtools.programs.descriptors.generations import Schema, schema
 from tdtools.programs.flow.ports import PORTS, dma_field, l2_field
 from tdtools.programs.registers.catalog import catalog

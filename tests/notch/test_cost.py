@@ -70,7 +70,7 @@ def test_a_much_larger_clear_lane_hides_the_loss():
 
 
 def test_a_small_lane_and_an_idle_lane_are_clear():
-    values = {"kernel_dma.coeff_enable[0]": 1, "kernel_dma.coeff_size[0]": 0}
+    values = {"kernel_dma.coeff_enable[0]": 1, "kernel_dma.coeff_size[0]": 64}
     values["kernel_dma.coeff_size[1]"] = MIB
     assert tdtools.lint(tdtools.load(tdtools.build_file("h15", [values]))) == []
 

@@ -18,7 +18,7 @@ def first_task(target, **options):
     ("name", "meant"),
     [
         ("common.in_chanels", "common.in_channels"),
-        ("in_channels", "common.in_channels"),
+        ("l2.in_channels", "common.in_channels"),
         ("kernel_dma.coeff_size", "kernel_dma.coeff_size[0]"),
         ("header.next_ponter", "header.next_pointer"),
     ],

@@ -38,7 +38,9 @@ from tdtools.programs.containers.contents import (
     UNNAMED_STREAM,
     WEIGHT_SLOT,
     BufferPlace,
+    Section,
     Tensor,
+    place_of,
 )
 from tdtools.programs.containers.image import Binding, Image, Region, StreamPlan, extent_of
 from tdtools.programs.descriptors.framing import OPENER
@@ -245,12 +247,8 @@ class Assembler:
         size = content.size if content else line.number("size", tensor and extent_of(tensor))
         if size is None:
             raise BuildError(f"{place} needs {_NEEDS[place]}size=BYTES")
-        names = line.text("section")
-        if names and not re.fullmatch(r"[!-+\--~]{1,16},[!-+\--~]{1,16}", names):
-            raise BuildError(
-                f"section must be SEGMENT,SECTION, as in __KERN_0,__kern_0, not {names}"
-            )
-        region = Region(cast(BufferPlace, place), size, content, names and tuple(names.split(",")))
+        names = _section_names(line)
+        region = Region(cast(BufferPlace, place), size, content, names)
         # Procedures share a buffer by declaring it alike, and so do slots that point into weights.
         key = place, size, names, content or tensor or (names and place == "weights") or slot
         region = self._regions.setdefault(key, region)
@@ -285,3 +283,15 @@ def _tensor(line: Directive, procedure: str) -> Tensor:
     strides = line.four("strides", ",") or usual_strides(shape, element_type)
     owner = line.text("procedure", procedure)
     return Tensor(line.words[0], owner, line.keyword, element_type, shape, strides)
+
+
+def _section_names(line: Directive) -> tuple[str, str] | None:
+    if (text := line.text("section")) is None:
+        return None
+    segment, _, name = text.partition(",")
+    fits = re.fullmatch(r"\w{1,16},\w{1,16}", text, re.ASCII)
+    if not fits or place_of(Section(segment, name, 0, 0, 0)) != line.keyword:
+        raise BuildError(
+            f"{text} is no section for {line.keyword}, as __KERN_0,__kern_0 is for weights"
+        )
+    return segment, name

@@ -107,11 +107,14 @@ def items_of(line: bytes) -> list[str]:
 
 def _unquoted(text: str) -> str:
     try:
-        return str(json.loads(text)) if text.startswith('"') else text
+        word = str(json.loads(text)) if text.startswith('"') else text
     except ValueError:
         raise BuildError(
             f"{text} is no string: write a backslash as two, and quote all of it"
         ) from None
+    if re.search("[\0\ud800-\udfff]", word):
+        raise BuildError(f"{word!a} has a character that no name or path can have")
+    return word
 
 
 def read_directive(items: Sequence[str]) -> Directive:
