@@ -26,6 +26,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.flow
 	$(BIN)/python -m benchmarks.assembly
+	$(BIN)/python -m benchmarks.run
 	$(BIN)/pip install --quiet -e '.[coreml]'
 	$(BIN)/python -m benchmarks.plan
 

@@ -3,6 +3,7 @@ from .errors import BuildError as BuildError
 from .errors import Error as Error
 from .errors import FormatError as FormatError
 from .errors import RuleError as RuleError
+from .errors import RunError as RunError
 from .errors import SchemaError as SchemaError
 from .errors import UsageError as UsageError
 from .models.plan import Plan as Plan
@@ -34,3 +35,5 @@ from .programs.program import IncompleteError as IncompleteError
 from .programs.program import Procedure as Procedure
 from .programs.program import Program as Program
 from .programs.program import Task as Task
+from .programs.simulator import run as run
+from .programs.simulator import weights as weights

@@ -33,6 +33,10 @@ class BuildError(Error, ValueError):
     """A name or value cannot be encoded."""
 
 
+class RunError(Error):
+    """A program, or its weights, cannot be computed as far as tdtools understands the engine."""
+
+
 class RuleError(Error):
     """A lint rule raised an exception, which is this one's `__cause__`."""
 

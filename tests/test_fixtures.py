@@ -22,7 +22,9 @@ PUBLISHED = [
 
 
 def test_the_fixtures_are_current():
-    on_disk = {path.name: path.read_bytes() for path in FOLDER.glob("*.hwx")}
+    on_disk = {
+        path.name: path.read_bytes() for path in [*FOLDER.glob("*.hwx"), *FOLDER.glob("*.npy")]
+    }
     assert on_disk == build.all_fixtures(), "run `make fixtures`"
 
 
@@ -30,7 +32,8 @@ def test_the_fixtures_are_current():
 def test_a_fixture_says_who_built_it_and_has_no_weights(path):
     program = tdtools.load(path)
     assert "not by Apple" in program.compiler
-    assert [section.offset for section in program.sections if section.holds_weights] == [0]
+    stored = [bool(section.offset) for section in program.sections if section.holds_weights]
+    assert stored == [path.stem == "xor"]
 
 
 def test_the_published_words_lie_at_their_offsets():

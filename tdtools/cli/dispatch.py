@@ -27,6 +27,8 @@ _SECTIONS = {
         "disasm",
         "asm",
         "convert",
+        "run",
+        "weights",
     ),
     "With a model (Core ML, a checkpoint or a config)": ("plan", "split"),
     "With a Mac, or timings from one": ("bench", "fit", "recover"),

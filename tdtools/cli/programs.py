@@ -37,6 +37,9 @@ FieldOption = Annotated[
     list[str] | None,
     typer.Option("--field", metavar="GLOB", help="Only these values, such as 'kernel_dma.*'."),
 ]
+ArraysOption = Annotated[
+    Path | None, typer.Option("-o", "--output", metavar="OUT.npz", help="Save the arrays.")
+]
 PluginOption = Annotated[
     list[str] | None,
     typer.Option(

@@ -7,12 +7,10 @@ from dataclasses import replace
 from tdtools.errors import BuildError, FormatError
 from tdtools.programs import containers
 from tdtools.programs.containers.contents import (
-    FIRST_TENSOR_SLOT,
-    SCRATCH_SLOT,
     WEIGHT_SLOT,
     Tensor,
 )
-from tdtools.programs.containers.image import Binding, Image, Region, StreamPlan, extent_of
+from tdtools.programs.containers.image import Binding, Image, Region, StreamPlan, with_usual_slots
 from tdtools.programs.descriptors.encoding import FieldValues, encode_task
 from tdtools.programs.descriptors.framing import TaskSection
 from tdtools.programs.descriptors.generations import Schema, schema
@@ -77,20 +75,17 @@ def hwx_of(
     scratch_bytes: int = 0,
 ) -> bytes:
     """Return a .hwx of these streams, with the slots that `build_file` describes."""
-    shared = [Binding(WEIGHT_SLOT, weights or Region("weights", 0))]
-    shared += [Binding(SCRATCH_SLOT, Region("scratch", scratch_bytes))] if scratch_bytes else []
     regions = [
-        Region("input" if t.direction == "input" else "output", extent_of(t)) for t in tensors
+        weights or Region("weights", 0),
+        *[Region("scratch", scratch_bytes)] * bool(scratch_bytes),
     ]
+    bindings = [*(Binding(None, region) for region in regions), *map(Binding.unbound, tensors)]
 
     def bound(stream: StreamPlan) -> StreamPlan:
         # A tensor that names none of the procedures belongs to them all.
         others = {each.name for each in streams} - {stream.name}
-        own = (
-            pair for pair in zip(tensors, regions, strict=True) if pair[0].procedure not in others
-        )
-        slots = enumerate(own, FIRST_TENSOR_SLOT)
-        return replace(stream, bindings=[*shared, *(Binding(n, r, 0, t) for n, (t, r) in slots)])
+        own = (each for each in bindings if not each.tensor or each.tensor.procedure not in others)
+        return replace(stream, bindings=with_usual_slots(own))
 
     output = io.BytesIO()
     containers.write(Image(generation, list(map(bound, streams))), containers.hwx, output)

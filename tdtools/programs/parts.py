@@ -11,12 +11,18 @@ from tdtools.programs.containers.bare import CONSTANT_ALIGNMENT
 from tdtools.programs.containers.contents import (
     SECTION_NAMES,
     WEIGHT_SLOT,
-    BufferPlace,
     Section,
     Stream,
     place_of,
 )
-from tdtools.programs.containers.image import Binding, Image, Region, StreamPlan, extent_of
+from tdtools.programs.containers.hwx.write import BUILDER
+from tdtools.programs.containers.image import (
+    Binding,
+    Image,
+    Region,
+    StreamPlan,
+    with_usual_slots,
+)
 from tdtools.programs.descriptors.framing import LINK_ALIGNMENT, OPENER
 from tdtools.programs.program import Program, Task, stream_of
 
@@ -63,6 +69,12 @@ def take_apart(program: Program, file: Input) -> tuple[Image, list[list[Task]]]:
         image.compiler = (program.compiler or "", *program.flags)
         unbound = (r for r in regions.values() if r.place == "weights" and r not in image.regions)
         plans[0].bindings = [*plans[0].bindings, *(Binding(None, region) for region in unbound)]
+        # An h19 file has no table of slots, but one that tdtools built has the usual ones.
+        if program.compiler == BUILDER and not program.tasks[0].slots and len(plans) == 1:
+            scratch = (Binding(None, r) for r in regions.values() if r.place == "scratch")
+            bindings = with_usual_slots([*plans[0].bindings, *scratch])
+            if len({each.slot for each in bindings}) == len(bindings):
+                plans[0].bindings = bindings
     return image, members
 
 
@@ -96,9 +108,7 @@ def _bindings(program: Program, stream: Stream, regions: dict[Section, Region]) 
     others = {procedure.name for procedure in program.procedures} - {stream.name}
     tensors = []
     for tensor in (each for each in program.tensors if each.procedure not in others):
-        place: BufferPlace = "input" if tensor.direction == "input" else "output"
-        unbound = Binding(None, Region(place, extent_of(tensor)), 0, tensor)
-        tensors += [binding for binding in bound if binding.tensor == tensor] or [unbound]
+        tensors += [each for each in bound if each.tensor == tensor] or [Binding.unbound(tensor)]
     return tensors + [binding for binding in bound if binding not in tensors]
 
 

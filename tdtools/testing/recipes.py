@@ -3,6 +3,8 @@
 This module serves `valid_programs`, the fixtures and the benchmarks, and is not public.
 """
 
+import math
+import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -34,6 +36,11 @@ AXES = ("channels", "height", "width")
 _FP16_BYTES = 2
 # A port that uses DMA passes through a buffer in L2, a part of a row at a time.
 _STAGED_CHANNEL_BYTES, _STAGED_ROW_BYTES = 1 << 10, 1 << 17
+
+# A look-up table: limits, the results beyond them, 33 knots, two lines, a shift and the mode.
+_KNOTS = [math.tanh(knot / 4 - 4) for knot in range(33)]
+TANH = struct.pack("<41e2h", -4, 4, -1, 1, *_KNOTS, 0, 0, 0, 0, 2, 0x01).ljust(TABLE_BYTES, b"\0")
+_SOME_WEIGHTS = struct.pack("<251e", *(math.sin(n * n) / 8 for n in range(251)))
 
 _BYPASS: TaskValues = {
     "ne.op_mode": "bypass",
@@ -128,6 +135,7 @@ class Recipe:
     weight_bytes: int = 0
     scratch_bytes: int = 0
     layers: Mapping[int, Sequence[str]] = field(default_factory=dict)
+    weights: bytearray | None = None  # if not None, tasks add a table and made-up weights to it
     _residents: list[tuple[int, int]] = field(default_factory=list, init=False, repr=False)
 
     def add(
@@ -146,6 +154,9 @@ class Recipe:
         if sizes := _lane_sizes(generation, values):
             values |= _known(generation, _lane_values(generation, sizes, self.weight_bytes))
             self.weight_bytes += sum(sizes)
+            if self.weights is not None:
+                table = TANH if values.get("ne.nonlinear_mode") == "lut" else b""
+                self.weights += b"".join(_filled(size, table) for size in sizes)
         self.tasks.append(values)
 
     def build(self) -> bytes:
@@ -154,6 +165,9 @@ class Recipe:
             self.target,
             self.tasks,
             tensors=self.tensors,
+            weights=None
+            if self.weights is None
+            else bytes(self.weights).ljust(self.weight_bytes, b"\0"),
             weight_bytes=self.weight_bytes,
             scratch_bytes=self.scratch_bytes,
             layers=self.layers,
@@ -271,6 +285,10 @@ def _lane_sizes(generation: Schema, values: TaskValues) -> list[int]:
     )
     sizes = (table + (kernel.groups * kernel.group_bytes(core) if kernel else 0) for core in cores)
     return list(filter(None, sizes))
+
+
+def _filled(size: int, table: bytes) -> bytes:
+    return (table + _SOME_WEIGHTS * (size // len(_SOME_WEIGHTS) + 1))[:size]
 
 
 def _lane_values(generation: Schema, sizes: Sequence[int], offset: int) -> TaskValues:

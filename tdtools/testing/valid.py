@@ -90,7 +90,7 @@ class _Step(NamedTuple):
 @st.composite
 def valid_recipes(draw: st.DrawFn, target: str | None = None, max_tasks: int = 6) -> Recipe:
     """Draw the values of a valid program, so that a test can break it before loading it."""
-    recipe = Recipe(target or draw(st.sampled_from(list(catalog().targets))))
+    recipe = Recipe(target or draw(st.sampled_from(list(catalog().targets))), weights=bytearray())
     generation = schema(recipe.target)
     groups = (
         draw(st.sampled_from([1, 1, 1, 2, 16])) if generation.find("l2.src1_group_stride") else 1

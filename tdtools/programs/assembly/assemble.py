@@ -8,10 +8,12 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import count
 from pathlib import Path
-from typing import cast
+from tempfile import TemporaryFile
+from typing import IO, cast
 
 from tdtools import wording
 from tdtools.errors import BuildError, Error, FormatError
+from tdtools.extras import needing_extra
 from tdtools.files import STDIN, Input, Source, is_within, reading
 from tdtools.programs import containers
 from tdtools.programs.assembly.conventions import (
@@ -45,6 +47,7 @@ from tdtools.programs.containers.contents import (
 from tdtools.programs.containers.image import Binding, Image, Region, StreamPlan, extent_of
 from tdtools.programs.descriptors.framing import OPENER
 from tdtools.programs.descriptors.generations import Schema, schema
+from tdtools.programs.lanes import weight_source
 from tdtools.programs.parts import Stored
 from tdtools.programs.registers.catalog import Overlays, overlay_paths
 
@@ -90,6 +93,7 @@ class Assembler:
         self._task: TaskText | None = None
         self._tasks: list[bytes] = []
         self._ids: dict[str, int] = {}
+        self._spool: IO[bytes] | None = None
 
     def read(self, file: Input) -> Image:
         """Return the image that a text describes. Raises FormatError."""
@@ -159,6 +163,11 @@ class Assembler:
                 self._start_stream(line)
             case "task":
                 self._start_task(line)
+            case "kernel":
+                names = {"kernel": line.words[0], **{key: line.text(key) for key, _ in line.pairs}}
+                if self._current_task().kernel:
+                    raise BuildError("this task has a kernel already")
+                self._current_task().kernel = {key: self._open(name) for key, name in names.items()}
             case "packets":
                 self._current_task().packets = read_packets(tuple(line.words))
             case _:
@@ -215,13 +224,32 @@ class Assembler:
     def _end_task(self, ends: bool) -> None:
         if task := self._task:
             line, self._line = self._line, task.line
-            self._tasks.append(task.encode(self._schema, len(self._tasks), ends, self._ids))
+            task.settle(self._schema, len(self._tasks), ends, self._ids)
+            if task.kernel:
+                self._pack_kernel(task)
+            self._tasks.append(task.encode(self._schema))
             self._size += len(self._tasks[-1])
             if self._size > MAX_TASK_BYTES:
                 raise BuildError(
                     f"the tasks take over {wording.byte_size(MAX_TASK_BYTES)}, the limit"
                 )
             self._task, self._line = None, line
+
+    def _pack_kernel(self, task: TaskText) -> None:
+        """Add a task's arrays to the weights that it names, or else to the procedure's first."""
+        with needing_extra("run", "a kernel line"):
+            from tdtools.programs.assembly.kernels import add_kernel
+
+        task.choose_cores(self._schema)
+        stream, decoded = self._streams[-1], task.decoded(self._schema)
+        if not any(each.region.place == "weights" and each.slot for each in stream.bindings):
+            self._inherits = False
+            self._declare(Directive("weights", [], [("size", "0")]))
+        slot, _ = weight_source(decoded) or (None, 0)
+        bound = [each for each in stream.bindings if each.region.place == "weights" and each.slot]
+        self._spool = self._spool or self._stack.enter_context(TemporaryFile())  # noqa: SIM115
+        weights = next((each for each in bound if each.slot == slot), bound[0])
+        add_kernel(decoded, task.draft, task.kernel, weights, self._spool)
 
     def _declare(self, line: Directive) -> None:
         """Bind a slot of the current stream to an input, an output, scratch memory or weights."""
@@ -254,17 +282,21 @@ class Assembler:
         region = self._regions.setdefault(key, region)
         stream.bindings = [*earlier, Binding(slot, region, line.number("offset", 0, size), tensor)]
 
-    def _content(self, line: Directive) -> Stored:
-        """Open the weights that a line names. A stranger's text must not pull in private files."""
-        path, digest = self._folder / line.words[0], line.text("sha256", "").lower()
-        if not (digest or is_within(path, self._folder)):
-            raise BuildError(
-                f"{line.words[0]} is outside the text's folder; move it there, or give its sha256"
-            )
+    def _open(self, name: str, is_vouched_for: bool = False) -> Path:
+        """Open a file that the text names. A stranger's text must not pull in private files."""
+        path = self._folder / name
+        if not (is_vouched_for or is_within(path, self._folder)):
+            raise BuildError(f"{name} is outside the text's folder; move it there")
         if os.path.exists(path) and not path.is_file():  # noqa: PTH110 (never raises)
             raise BuildError(f"{path} is not a regular file")
         if path not in self.files:
             self.files[path] = self._stack.enter_context(reading(path.absolute()))
+        return path
+
+    def _content(self, line: Directive) -> Stored:
+        """Return the bytes that a `weights` line names. Who knows their hash has them anyway."""
+        digest = line.text("sha256", "").lower()
+        path = self._open(line.words[0], bool(digest))
         file, start = self.files[path], line.number("start", 0)
         content = Stored(file, start, line.number("size", max(file.size() - start, 0)))
         if start + content.size > file.size():

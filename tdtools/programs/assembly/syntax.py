@@ -34,6 +34,7 @@ DIRECTIVES: Mapping[str, tuple[int, int, Sequence[str]]] = {
     "scratch": (0, 0, _REGION_KEYS),
     "weights": (0, 1, ("start", "sha256", *_REGION_KEYS)),
     "task": (0, 1, ("layer", "gap", "last")),
+    "kernel": (1, 1, ("bias", "table")),
     "packets": (0, MAX_LINE_BYTES, ()),
 }
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 from tdtools.errors import BuildError, did_you_mean
@@ -13,7 +14,9 @@ from tdtools.programs.assembly.conventions import (
     usual_layout,
     with_high_words,
 )
+from tdtools.programs.descriptors.descriptor import Descriptor
 from tdtools.programs.descriptors.encoding import HeadValues, TaskDraft, checked_layout
+from tdtools.programs.descriptors.framing import TaskSection
 from tdtools.programs.descriptors.generations import Schema
 from tdtools.programs.descriptors.packets import Layout
 from tdtools.programs.registers.fields import WORD_MASK, FieldRef, Word
@@ -79,16 +82,17 @@ def read_packets(items: tuple[str, ...]) -> Packets:
 class TaskText:
     """A task whose lines are being read. It may be kept from ending its stream's network."""
 
-    __slots__ = ("draft", "is_last", "label", "line", "packets", "references")
+    __slots__ = ("draft", "is_last", "kernel", "label", "line", "packets", "references")
 
     def __init__(self, line: int, label: str | None, is_last: bool) -> None:
         self.line, self.label, self.is_last = line, label, is_last
         self.draft = TaskDraft()
         self.references: list[Reference] = []
         self.packets: Packets | None = None
+        self.kernel: dict[str, Path] = {}
 
-    def encode(self, schema: Schema, position: int, ends: bool, ids: dict[str, int]) -> bytes:
-        """Return the task's bytes, and add its label to `ids`."""
+    def settle(self, schema: Schema, position: int, ends: bool, ids: dict[str, int]) -> None:
+        """Fill in what follows from the task's position, and add its label to `ids`."""
         draft, identity = self.draft, schema.values["header.task_id"]
         draft.imply(identity, position % len(identity.field.values))
         ids[OWN_ID] = identity.read(draft.words[identity.word])
@@ -101,6 +105,23 @@ class TaskText:
             ids[self.label] = ids[OWN_ID]
         if ends and self.is_last and (flag := last_flag(schema)):
             draft.imply(flag, 1)
+
+    def choose_cores(self, schema: Schema) -> None:
+        """Use a core for each output channel, as far as there are any, unless the text says."""
+        draft, cores = self.draft, schema.values["common.active_cores"]
+        outputs = self.decoded(schema).get("common.out_channels") or 1
+        draft.imply(cores, (min(outputs, schema.lane_count) - 1).bit_length())
+        if enable := schema.find("header.core_enable"):
+            draft.imply(enable, cores.read(draft.words[cores.word]) + 1)
+
+    def decoded(self, schema: Schema) -> Descriptor:
+        """Return the task as it stands."""
+        section = TaskSection(schema, self.encode(schema), 0)
+        return section.task(0, len(section.words), len(section.words))
+
+    def encode(self, schema: Schema) -> bytes:
+        """Return the task's bytes."""
+        draft = self.draft
         named = schema, draft.settle_header(schema), frozenset(draft.words)
         heads = tuple(draft.heads.items())
         if self.packets is None:

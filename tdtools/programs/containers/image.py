@@ -2,10 +2,17 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from typing import NamedTuple
 
 from tdtools.errors import BuildError
-from tdtools.programs.containers.contents import BufferPlace, Tensor
+from tdtools.programs.containers.contents import (
+    FIRST_TENSOR_SLOT,
+    SCRATCH_SLOT,
+    WEIGHT_SLOT,
+    BufferPlace,
+    Tensor,
+)
 from tdtools.programs.descriptors.framing import OPENER, join_linked, join_packed
 from tdtools.programs.descriptors.generations import Schema
 
@@ -32,6 +39,12 @@ class Binding(NamedTuple):
     region: Region
     offset: int = 0
     tensor: Tensor | None = None
+
+    @classmethod
+    def unbound(cls, tensor: Tensor) -> "Binding":
+        """Return a tensor in a region of its own, with no slot yet."""
+        place: BufferPlace = "input" if tensor.direction == "input" else "output"
+        return cls(None, Region(place, extent_of(tensor)), 0, tensor)
 
 
 @dataclass
@@ -84,6 +97,12 @@ class Image:
         return list(dict.fromkeys(binding.region for binding in self.bindings))
 
 
+def with_usual_slots(bindings: Iterable[Binding]) -> list[Binding]:
+    """Return the bindings with the slots of a built file: 1, 3, and then the tensors in order."""
+    tensors, fixed = count(FIRST_TENSOR_SLOT), {"weights": WEIGHT_SLOT, "scratch": SCRATCH_SLOT}
+    return [each._replace(slot=fixed.get(each.region.place) or next(tensors)) for each in bindings]
+
+
 def extent_of(tensor: Tensor) -> int:
     """Return the bytes that a tensor takes, with the padding after its last row."""
-    return max(count * stride for count, stride in zip(tensor.shape, tensor.strides, strict=True))
+    return max(length * stride for length, stride in zip(tensor.shape, tensor.strides, strict=True))

@@ -55,6 +55,13 @@ class TaskDraft:
         if not self.masks.get(ref.word, 0) & ref.field.mask:
             self.set(ref, number)
 
+    def replace(self, ref: FieldRef, number: int) -> None:
+        """Give a field a number, in place of any that it has been given."""
+        self.heads.pop(ref, None)
+        if ref.word in self.masks and not ref.in_head:
+            self.masks[ref.word] &= ~ref.field.mask
+        self.set(ref, number)
+
     def update(self, other: "TaskDraft") -> None:
         """Add the values of another draft."""
         if self.words.keys().isdisjoint(other.words):

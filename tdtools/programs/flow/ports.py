@@ -15,6 +15,8 @@ Route = Literal["dma", "dma_alt", "l2", "l2_chain"]
 PORTS: tuple[PortName, ...] = get_args(PortName)
 DMA_ROUTES = ("dma", "dma_alt")
 DRAM_LINE_BYTES, L2_LINE_BYTES = 64, 16
+# The M1's. Later chips may have more.
+L2_BYTES = 2 << 20
 # The maps have no labels for a port's mem_format.
 MEM_FORMAT_16_BITS = 2
 GEOMETRY_FIELDS = ("common.task_type", "ne.op_mode", "ne.max_pool_enable")

@@ -114,7 +114,8 @@ class RegisterMap:
 
 def name_hint(name: str, known: Collection[str]) -> str:
     """Return a clause that suggests the full names that may be meant, or "" if none is close."""
-    same_field = [n for n in known if n.partition(".")[2] == name or n == f"{name}[0]"]
+    short = name.split(".", 1)[-1]
+    same_field = [n for n in known if n.partition(".")[2] == short or n == f"{name}[0]"]
     return f"; did you mean {' or '.join(same_field)}?" if same_field else did_you_mean(name, known)
 
 

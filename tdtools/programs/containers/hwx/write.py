@@ -86,7 +86,9 @@ def write(image: Image, output: IO[bytes]) -> None:
         address += _round_up(section.size + 1, _PAGE)
     starts = [(stream, stored[stream.segment].address + at, size) for stream, at, size in placed]
     named = [] if schema.procedure_commands else starts
-    tensors = {b.tensor: bound[b.region].address + b.offset for b in image.bindings if b.tensor}
+    # Without a table of slots, only the tensors' order tells which is which.
+    listed = sorted(image.bindings, key=lambda each: (each.slot or 0) if named else 0)
+    tensors = {b.tensor: bound[b.region].address + b.offset for b in listed if b.tensor}
 
     fixed = [_binding(tensor, address) for tensor, address in tensors.items()]
     for stream, start, size in starts if schema.procedure_commands else ():

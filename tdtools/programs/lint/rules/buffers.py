@@ -5,9 +5,16 @@ from functools import lru_cache
 from itertools import permutations
 from typing import NamedTuple
 
-from tdtools.programs.containers.contents import Buffer
+from tdtools.programs.containers.contents import SCRATCH_SLOT, Buffer
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
-from tdtools.programs.flow.ports import DRAM_LINE_BYTES, PORTS, Footprint, dma_field, l2_field
+from tdtools.programs.flow.ports import (
+    DRAM_LINE_BYTES,
+    L2_BYTES,
+    PORTS,
+    Footprint,
+    dma_field,
+    l2_field,
+)
 from tdtools.programs.flow.trace import Access
 from tdtools.programs.lanes import convolves, lane_span
 from tdtools.programs.lint.rule import Problem, rule
@@ -22,8 +29,6 @@ from tdtools.programs.lint.rules.evidence import (
 )
 from tdtools.programs.program import Program, Task, descriptor_of
 
-_M1_L2_BYTES = 2 << 20
-_BARE_SCRATCH_SLOT = 3
 _L2_BASES = tuple(l2_field(port, "base") for port in PORTS)
 _WINDOW = ("common.kernel_width", "common.kernel_height", "common.stride_x", "common.stride_y")
 # A task can name a slot in these too, for data that its sources do not show.
@@ -63,7 +68,7 @@ def buffer_out_of_bounds(program: Program) -> Iterator[Problem]:
     Fix: Check the port's base, strides and shape against `tdtools tasks --flow`, or make the
     buffer larger.
     """
-    l2_bytes = _M1_L2_BYTES if program.target == "h13" else None
+    l2_bytes = L2_BYTES if program.target == "h13" else None
     state = state_tensors(program)
     for task in program.tasks:
         slots = task.slots
@@ -114,7 +119,7 @@ def unwritten_read(program: Program) -> Iterator[Problem]:
     """
     if program.errors or not has_independent_procedures(program):
         return
-    scratch_slot = _BARE_SCRATCH_SLOT if program.container == "bare" else -1
+    scratch_slot = SCRATCH_SLOT if program.container == "bare" else -1
     state = state_tensors(program)
     # A result that went to a bad slot is probably the data that is missing.
     is_misdirected = uses_scratch = False

@@ -1,0 +1,50 @@
+"""Runs a program's tasks with NumPy, and reads their weights."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from tdtools.extras import needing_extra
+from tdtools.files import Source
+from tdtools.programs.load import opened
+from tdtools.programs.program import Program
+
+if TYPE_CHECKING:
+    from tdtools.programs.simulator.memory import Array
+
+
+def run(
+    program: Program | Source,
+    inputs: Mapping[str, Any],
+    *,
+    procedure: str | None = None,
+    trace: bool = False,
+) -> dict[str, "Array"]:
+    """Return the outputs that a program computes from arrays for its inputs, both by name.
+
+    `trace` adds each task's result as "taskN". Raises RunError for what cannot be computed.
+    """
+    with needing_extra("run", "run"):
+        from tdtools.programs.simulator.machine import Machine
+
+    with opened(program) as (loaded, file):
+        machine = Machine(loaded, file, procedure)
+        if trace:
+            machine.check_trace_fits()
+        return dict(machine.run(inputs, trace=trace))
+
+
+def weights(program: Program | Source) -> dict[str, "Array"]:
+    """Return the arrays that a file stores: "taskN.weight", "taskN.bias" and "taskN.table".
+
+    Raises RunError if any are in a format that is not known, or are missing from the file.
+    """
+    with needing_extra("run", "weights"):
+        from tdtools.programs.simulator.stored import stored_weights
+
+    arrays: dict[str, Array] = {}
+    with opened(program) as (loaded, file):
+        for each in stored_weights(loaded, file, loaded.tasks):
+            if each.error:
+                raise each.error
+            arrays |= each.arrays
+    return arrays
