@@ -1,7 +1,6 @@
 """Times `lint --strict` and `tasks --flow` against the baseline of speed.py.
 
-The models are valid h15 programs in which every task reads, from scratch memory, what the task
-before it wrote.
+The models are valid h15 programs whose tasks pass their data through scratch memory.
 """
 
 import struct
@@ -19,14 +18,13 @@ from tdtools.programs.containers.contents import FIRST_TENSOR_SLOT, SCRATCH_SLOT
 from tdtools.programs.containers.image import StreamPlan
 from tdtools.testing.recipes import Data, Recipe
 
-COMMANDS = ["lint --strict", "tasks --flow", "tasks --flow --format=json"]
-TIMES_BASELINE, MEBIBYTES, TIMES_A_TENTH = 8, 200, 12
+LINT, TEXT, JSON = "lint --strict", "tasks --flow", "tasks --flow --format=json"
+MEBIBYTES, TIMES_A_TENTH = 200, 12
 
 # Operation and output channels. Each layer is clear of the notch, so that lint finds nothing.
 BLOCK = [("conv", 96), ("relu", 96), ("add", 96), ("conv", 64), ("lut", 64), ("add", 64)]
 ENDS = [Data(64, 1, 32, slot) for slot in (FIRST_TENSOR_SLOT, FIRST_TENSOR_SLOT + 1)]
 STEP = 0x2000
-UNLIKE = "no two tasks alike"
 SOURCE_BASES = ("tile_dma_src.src1_base", "tile_dma_src.src2_base")
 CHANNELS = ("common.in_channels", "common.out_channels")
 
@@ -38,18 +36,13 @@ PLACEMENTS = {
 
 
 def write(path, count, place):
-    """Write a model of `count` tasks, and return its path."""
+    """Write a model in which each task reads what the one before wrote, and return its path."""
     tasks, earlier = [], [ENDS[0]]
     for index in range(count):
         operation, channels = BLOCK[index % len(BLOCK)] if index < count - 1 else ("conv", 64)
         result = Data(channels, 1, 32, SCRATCH_SLOT, place(index, count))
         result = result if index < count - 1 else ENDS[1]
-        ports = [*earlier[: 2 if operation == "add" else 1], result]
-        names = (*SOURCE_BASES[: len(ports) - 1], "tile_dma_dst.dst_base")
-        unplaced = (data._replace(offset=0) for data in ports)
-        template, positions = _template(operation, *unplaced, names=names)
-        offsets = (data.offset for data in ports)
-        tasks.append(_filled(template, index, dict(zip(positions, offsets, strict=True))))
+        tasks.append(_task(index, operation, *earlier[: 2 if operation == "add" else 1], result))
         earlier = [result, earlier[0]]
     return _save(path, tasks, *ENDS, (count + 8) * STEP)
 
@@ -63,6 +56,30 @@ def write_unlike(path, count):
         template, positions = _template("relu", *ports, names=CHANNELS)
         tasks.append(_filled(template, index, dict.fromkeys(positions, count - index)))
     return _save(path, tasks, first, last, hidden.size)
+
+
+def write_wide(path, count, spans):
+    """Write a model in which half the tasks fill some spans, and the others each add two."""
+    channels = count // 2 // spans
+    first, last = Data(1, 1, 32, FIRST_TENSOR_SLOT), Data(channels, 1, 32, FIRST_TENSOR_SLOT + 1)
+    *wide, spare = (Data(channels, 1, 32, SCRATCH_SLOT, n * last.size) for n in range(spans + 1))
+    tasks = [
+        _task(index, "relu", first, Data(1, 1, 32, SCRATCH_SLOT, index * first.size))
+        for index in range(spans * channels)
+    ]
+    for index in range(len(tasks), count):
+        sources = wide[index % spans], wide[(index + 1) % spans]
+        tasks.append(_task(index, "add", *sources, spare if index < count - 1 else last))
+    return _save(path, tasks, first, last, spare.offset + spare.size)
+
+
+def _task(index, operation, *ports):
+    """Return a task with these sources and this result."""
+    names = (*SOURCE_BASES[: len(ports) - 1], "tile_dma_dst.dst_base")
+    unplaced = (data._replace(offset=0) for data in ports)
+    template, positions = _template(operation, *unplaced, names=names)
+    offsets = (data.offset for data in ports)
+    return _filled(template, index, dict(zip(positions, offsets, strict=True)))
 
 
 def _filled(template, index, words):
@@ -94,20 +111,29 @@ def _template(operation, *ports, names):
     return task.raw, [positions[values[name].word.address] for name in names]
 
 
+# Each model's writer, its commands, and their target as a multiple of the baseline. JSON lists
+# every producer of every read, so with wide spans the output itself is quadratic.
+MODELS = {
+    **{
+        kind: (partial(write, place=place), (LINT, TEXT, JSON), 8)
+        for kind, place in PLACEMENTS.items()
+    },
+    **{f"{n} wide spans": (partial(write_wide, spans=n), (LINT, TEXT), 8) for n in (2, 50)},
+    "no two tasks alike": (write_unlike, (LINT, TEXT, JSON), 10),
+}
+
+
 def measurements(folder):
     """Yield rows of what was done, its cost, and a figure with its unit and target."""
-    writers = {kind: partial(write, place=place) for kind, place in PLACEMENTS.items()}
-    for kind, writer in (writers | {UNLIKE: write_unlike}).items():
+    for kind, (writer, lines, times) in MODELS.items():
         large, small = (writer(folder / f"{n}.hwx", n) for n in (TASKS, TASKS // 10))
         assert tdtools.lint(tdtools.load(small), strict=True) == []
         bare = baseline(large)
-        # No real model is like the last, which has only to grow linearly.
-        times, mebibytes = (None, None) if kind == UNLIKE else (TIMES_BASELINE, MEBIBYTES)
-        for line in COMMANDS:
+        for line in lines:
             name, work = f"{line}, {kind}", command(*line.split(), large)
             cost, ratio = compare(work, bare, 3)
             yield name, cost, ratio, "× baseline", times
-            yield name, cost, cost.mebibytes, " MiB", mebibytes
+            yield name, cost, cost.mebibytes, " MiB", MEBIBYTES
             tenth = command(*line.split(), small)
             growth = cost.seconds / median(tenth().seconds for _ in range(5))
             yield name, cost, growth, "× a tenth of the tasks", TIMES_A_TENTH

@@ -42,8 +42,9 @@ def ranges(numbers: Iterable[int], at_most: int = 4) -> str:
 
 def tasks(indices: Sequence[int]) -> str:
     """Return a name for these tasks, such as "task 3" or "48 tasks (3, 7, ...)"."""
-    runs = ranges(indices)
-    return f"task {runs}" if len(indices) == 1 else f"{len(indices):,} tasks ({runs})"
+    if len(indices) == 1:
+        return f"task {indices[0]}"
+    return f"{len(indices):,} tasks ({ranges(indices)})"
 
 
 def pieces(sizes: Sequence[int]) -> str:

@@ -32,12 +32,14 @@ _KERNEL_COUNTS = (
     "common.kernel_width",
     "common.num_groups",
 )
+CONVOLUTION_FIELDS = ("common.task_type", "ne.op_mode", "ne.kernel_mode")
 TABLE_FIELDS = ("common.task_type", "ne.nonlinear_mode", "kernel_dma.lut_enable")
 TABLE_BASES = ("kernel_dma.lut_base", "kernel_dma.lut_base_hi")
 KERNEL_FIELDS = (
     *_UNSEEN_FEATURES,
     *_UNSEEN_ABOVE_1,
     *_KERNEL_COUNTS,
+    *CONVOLUTION_FIELDS,
     *TABLE_FIELDS,
     "common.active_cores",
     "common.fill_lower_cores",
@@ -45,8 +47,6 @@ KERNEL_FIELDS = (
     "common.stride_x",
     "common.stride_y",
     "common.unicast_enable",
-    "ne.op_mode",
-    "ne.kernel_mode",
     "ne.kernel_format",
     "ne.bias_enable",
     "ne.sparse_enable",
@@ -123,7 +123,7 @@ class Kernel(NamedTuple):
 
 
 def convolves(task: Descriptor) -> bool:
-    """Return whether a task multiplies by weights. It reads KERNEL_FIELDS."""
+    """Return whether a task multiplies by weights. It reads CONVOLUTION_FIELDS."""
     on_cores = not task.get("common.task_type")
     return on_cores and task.label("ne.op_mode") == "conv" and not task.get("ne.kernel_mode")
 

@@ -51,8 +51,11 @@ class Shape(NamedTuple):
     width: int | None
 
     def __str__(self) -> str:
-        sizes = self if self.depth != 1 else (self.channels, self.height, self.width)
-        return "x".join("?" if size is None else str(size) for size in sizes)
+        channels, depth, height, width = self
+        text = (
+            f"{channels}x{height}x{width}" if depth == 1 else f"{channels}x{depth}x{height}x{width}"
+        )
+        return text.replace("None", "?")
 
 
 class Signature(NamedTuple):
@@ -84,10 +87,12 @@ def task_shapes(task: Descriptor) -> tuple[Shape, Shape]:
     source = _shape(task, "in")
     if reduces(task):  # whatever its output's registers say
         return source, Shape(source.channels, 1, 1, 1)
-    channels, depth, height, width = _shape(task, "out")
-    height = height and height * (task.get("common.upsample_y") or 1)
-    width = width and width * (task.get("common.upsample_x") or 1)
-    return source, Shape(channels, depth, height, width)
+    result = _shape(task, "out")
+    across, down = task.get("common.upsample_x") or 1, task.get("common.upsample_y") or 1
+    if across == down == 1:
+        return source, result
+    channels, depth, height, width = result
+    return source, Shape(channels, depth, height and height * down, width and width * across)
 
 
 def reduces(task: Descriptor) -> bool:
@@ -101,9 +106,9 @@ def upsamples(task: Descriptor) -> bool:
 
 
 def _shape(task: Descriptor, side: str) -> Shape:
-    shape = Shape(*map(task.get, _SIZES[side]))
-    has_depth = f"common.{side}_depth" in task.layout.schema.values
-    return shape if has_depth else shape._replace(depth=1)
+    shape = Shape._make(map(task.get, _SIZES[side]))
+    lacks_depth = shape.depth is None and f"common.{side}_depth" not in task.layout.schema.values
+    return shape._replace(depth=1) if lacks_depth else shape
 
 
 def _enum_name(task: Descriptor, name: str) -> str | None:

@@ -1,7 +1,8 @@
 """How a task's sources and result are laid out in memory, as far as the task alone says."""
 
 from collections.abc import Callable
-from operator import attrgetter
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal, NamedTuple, cast, get_args
 
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
@@ -93,7 +94,8 @@ class Port(NamedTuple):
     unknown: str | None
 
 
-class _Packing(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Packing:
     """How one memory holds a port's elements. Rows are padded to a multiple of `alignment`."""
 
     element_bytes: int
@@ -105,24 +107,69 @@ class _Packing(NamedTuple):
         """Return the footprint, or else the stride that it needs and the task does not write."""
         channels, depth, height, width = cast("tuple[int, ...]", shape)
         row_bytes = width * self.element_bytes * self.interleave
-        size = row_bytes = row_bytes + -row_bytes % self.alignment
-        lengths, axes = (height, -(-channels // self.interleave), depth, groups), []
-        for name, length, field in zip(_STRIDED_AXES, lengths, self.strides, strict=True):
+        axes = []
+        for index, length in enumerate((height, -(-channels // self.interleave), depth, groups)):
             if length != 1:
-                if (stride := task.get(field)) is None:
-                    return field
-                axes.append(StridedAxis(name, length, stride))
-                size += (length - 1) * stride
-        return Footprint(row_bytes, tuple(sorted(axes, key=attrgetter("stride"))), size)
+                if (stride := task.get(self.strides[index])) is None:
+                    return self.strides[index]
+                axes.append((stride, index, length))
+        return _footprint(row_bytes + -row_bytes % self.alignment, *axes)
 
 
-class _Mode(NamedTuple):
-    """A port's settings apart from its shape. `fixed` has the lengths that override the shape."""
+@lru_cache(1 << 12)
+def _footprint(row_bytes: int, *axes: tuple[int, int, int]) -> Footprint:
+    """Return a footprint from each axis's stride, index and length. Equal ports share one."""
+    size, named = row_bytes, []
+    for stride, index, length in sorted(axes):
+        named.append(StridedAxis(_STRIDED_AXES[index], length, stride))
+        size += (length - 1) * stride
+    return Footprint(row_bytes, tuple(named), size)
 
-    port: Port
-    fixed: dict[str, int]
+
+@dataclass(frozen=True, slots=True)
+class _Mode:
+    """A port apart from its shape. `fixed` has the lengths that override the shape."""
+
+    name: PortName
+    route: Route
+    slot: int | None
     dram: _Packing | None
     l2: _Packing | None
+    dram_bases: tuple[FieldRef, ...]
+    l2_base: FieldRef
+    fixed: dict[str, int]
+    element_type: str | None
+    interleave: int
+    is_transposed: bool
+    unknown: str | None
+
+    def port(self, task: Descriptor, shape: Shape, groups: int) -> Port:
+        """Return the port for the shape of a task's input or output."""
+        if self.fixed:
+            shape = shape._replace(**self.fixed)
+        if self.is_transposed:
+            shape = Shape(shape.width, shape.depth, shape.height, shape.channels)
+        unknown = self.unknown or (None if groups and all(shape) else _missing_count(task))
+        dram = self.dram.footprint(task, shape, groups) if self.dram and not unknown else None
+        l2 = self.l2.footprint(task, shape, groups) if self.l2 and not unknown else None
+        if isinstance(dram, str):
+            dram, unknown = None, dram
+        if isinstance(l2, str):
+            l2, unknown = None, l2
+        return Port(
+            self.name,
+            self.route,
+            self.slot,
+            dram,
+            l2,
+            self.dram_bases,
+            self.l2_base,
+            shape,
+            self.element_type,
+            self.interleave,
+            self.is_transposed,
+            unknown,
+        )
 
 
 def dma_field(port: str, name: str) -> str:
@@ -210,21 +257,8 @@ def routes_of(task: Descriptor) -> dict[PortName, Route]:
 def ports_of(task: Descriptor) -> tuple[Port, ...]:
     """Return a task's sources, and then its result."""
     (source, result), groups = task_shapes(task), task.get("common.num_groups") or 0
-    ports = []
-    for port, fixed, in_dram, in_l2 in _modes(task):
-        shape = result if port.name == "dst" else source
-        shape = shape._replace(**fixed) if fixed else shape
-        if port.is_transposed:
-            shape = Shape(shape.width, shape.depth, shape.height, shape.channels)
-        unknown = port.unknown or (None if groups and all(shape) else _missing_count(task))
-        footprints: list[Footprint | None] = []
-        for packing in (None, None) if unknown else (in_dram, in_l2):
-            found = packing and packing.footprint(task, shape, groups)
-            footprints.append(None if isinstance(found, str) else found)
-            unknown = found if isinstance(found, str) else unknown
-        dram, l2 = footprints
-        ports.append(port._replace(dram=dram, l2=l2, shape=shape, unknown=unknown))
-    return tuple(ports)
+    *sources, dst = _modes(task)
+    return (*[mode.port(task, source, groups) for mode in sources], dst.port(task, result, groups))
 
 
 def _missing_count(task: Descriptor) -> str:
@@ -257,29 +291,23 @@ def _mode(task: Descriptor, name: PortName, route: Route) -> _Mode:
         by_dma and _conversion(task, name),
         route == "l2" and (task.get(field := l2_field(name, "interleave")) or 1) > 1 and field,
     ]
-    port = Port(
+    size = ELEMENT_BYTES.get(element_type or "", 0)
+    in_dram = _Packing(size, interleave, 1, _stride_fields(dma_field, name))
+    in_l2 = _Packing(size, 1, L2_LINE_BYTES, _stride_fields(l2_field, name))
+    is_plain_in_l2 = stays_in_l2 and (task.get(l2_field(name, "interleave")) or 1) == 1
+    return _Mode(
         name,
         route,
         _slot(task, name, bases[0]) if by_dma else None,
-        None,
-        None,
+        in_dram if by_dma else None,
+        in_l2 if is_plain_in_l2 else None,
         bases,
         values[l2_field(name, "base")],
-        Shape(None, None, None, None),
+        _fixed_lengths(task, name),
         element_type,
         interleave if by_dma else 1,
         bool(task.get(transpose)),
         next((field for field in unknown if field), None),
-    )
-    size = ELEMENT_BYTES.get(element_type or "", 0)
-    is_plain_in_l2 = stays_in_l2 and (task.get(l2_field(name, "interleave")) or 1) == 1
-    return _Mode(
-        port,
-        _fixed_lengths(task, name),
-        _Packing(size, interleave, 1, _stride_fields(dma_field, name)) if by_dma else None,
-        _Packing(size, 1, L2_LINE_BYTES, _stride_fields(l2_field, name))
-        if is_plain_in_l2
-        else None,
     )
 
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from sortedcontainers import SortedList  # type: ignore[import-untyped]
 
 from tdtools.programs.containers.contents import Section, Stream
-from tdtools.programs.descriptors.descriptor import Descriptor
+from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
 from tdtools.programs.flow.ports import (
     DRAM_LINE_BYTES,
     L2_LINE_BYTES,
@@ -30,6 +30,8 @@ from tdtools.programs.lanes import (
 )
 
 _END_OF_MEMORY = 1 << 64
+# A read with more spans and producers than this is quicker to look up than to work out again.
+_WIDE = 16
 
 
 Place = Literal["input", "output", "scratch", "weights", "l2", "unknown"]
@@ -42,7 +44,8 @@ class Access(NamedTuple):
     there to the last byte. For a source, `producers` has the indices of the tasks that last wrote
     that span, and `known_producers` those of them that are certain even where it is None. `gaps`
     has the parts of the span that no earlier task of the procedure wrote, apart from padding.
-    Inputs and weights have none, since they are filled before the program runs.
+    Inputs and weights have none, since they are filled before the program runs. Reads of the same
+    bytes by many producers share one tuple of them, until the bytes are written again.
     """
 
     port: Literal[PortName, "weights", "table"]
@@ -78,6 +81,39 @@ _NEVER_WRITTEN = History(())
 
 # A span's last writer is a task's index, a group of interleaved writes, or None if it is unknown.
 Writer: TypeAlias = "int | _Interleaved | None"
+# The arguments of Memory.read.
+_Read: TypeAlias = tuple[int, Footprint, int]
+
+
+class _WideReads:
+    """The histories of reads that span many writes, which later reads of the same bytes share.
+
+    A history holds until a write overlaps it. The writes that overlap a range are those that start
+    before its end, less those that end by its start, so two searches count them.
+    """
+
+    __slots__ = ("_ends", "_histories", "_starts")
+
+    def __init__(self) -> None:
+        self._starts, self._ends = SortedList(), SortedList()
+        self._histories: dict[_Read, tuple[int, History]] = {}
+
+    def note_write(self, start: int, end: int) -> None:
+        self._starts.add(start)
+        self._ends.add(end)
+
+    def get(self, read: _Read) -> History | None:
+        found = self._histories.get(read)
+        return found[1] if found and found[0] == self._writes_to(read) else None
+
+    def put(self, read: _Read, history: History) -> None:
+        self._histories[read] = self._writes_to(read), history
+
+    def _writes_to(self, read: _Read) -> int:
+        start, footprint, _ = read
+        return int(
+            self._starts.bisect_left(start + footprint.size) - self._ends.bisect_right(start)
+        )
 
 
 class Memory:
@@ -86,15 +122,14 @@ class Memory:
     Bases are multiples of `line_bytes`, so a shorter gap is only padding and is not reported.
     """
 
-    __slots__ = ("_bounds", "_line_bytes", "_spans", "_starts", "_wide_read")
+    __slots__ = ("_bounds", "_line_bytes", "_spans", "_starts", "_wide_reads")
 
     def __init__(self, line_bytes: int) -> None:
         self._line_bytes = line_bytes
         self._starts = SortedList()
         self._spans: dict[int, tuple[int, Writer]] = {}
         self._bounds = _END_OF_MEMORY, 0
-        # Many tasks may read one tensor that many tasks wrote, and they can share the answer.
-        self._wide_read: tuple[int, Footprint, History] | None = None
+        self._wide_reads: _WideReads | None = None
 
     @property
     def is_empty(self) -> bool:
@@ -114,41 +149,38 @@ class Memory:
         else:
             self._assign(start, end, task)
 
-    def read(self, start: int, footprint: Footprint | None) -> History:
-        """Return the history of the bytes that a read touches."""
+    def read(self, start: int, footprint: Footprint | None, origin: int = 0) -> History:
+        """Return the history of the bytes that a read touches. Its gaps count from `origin`."""
         if footprint is None:
             return self._read_unknown_size(start)
         end = start + footprint.size
         last, writer = self._spans.get(start, (0, None))
-        if last >= end:
-            return _history(writer, start, footprint)
-        if self._wide_read and self._wide_read[:2] == (start, footprint):
-            return self._wide_read[2]
-        found, gaps, position = set(), [], start
+        if last >= end and not isinstance(writer, _Interleaved):
+            return _UNKNOWN if writer is None else History((writer,))
+        if self._wide_reads and (history := self._wide_reads.get((start, footprint, origin))):
+            return history
+        writers, gaps, position = set(), [], start
         overlapping = self._overlapping(start, end)
         for first in overlapping:
             if first - position >= self._line_bytes:
-                gaps.append(range(position, first))
+                gaps.append(range(position - origin, first - origin))
             position, writer = self._spans[first]
-            found.add(writer)
+            writers.add(writer)
         if end - position >= self._line_bytes:
-            gaps.append(range(position, end))
-        producers: set[int] = set()
-        for writer in found:
-            history = _history(writer, start, footprint)
-            if history.producers is None:
-                return _UNKNOWN
-            producers.update(history.producers)
-        history = History(tuple(sorted(producers)), tuple(gaps))
-        if len(overlapping) > 2:
-            self._wide_read = start, footprint, history
+            gaps.append(range(position - origin, end - origin))
+        parts = [_producers(writer, start, footprint) for writer in writers]
+        producers = tuple(sorted({task for part in parts for task in part or ()}))
+        history = _UNKNOWN if None in parts else History(producers, tuple(gaps))
+        if len(overlapping) + len(producers) > _WIDE:
+            self._wide_reads = self._wide_reads or _WideReads()
+            self._wide_reads.put((start, footprint, origin), history)
         return history
 
     def writers_at(self, position: int) -> tuple[int, ...]:
         """Return the task that last wrote one byte, if there is one and it is known."""
         found = self._overlapping(position, position + 1)
         writer = self._spans[found[0]][1] if found else None
-        return _history(writer, position, Footprint.dense(1)).producers or ()
+        return _producers(writer, position, Footprint.dense(1)) or ()
 
     def _read_unknown_size(self, start: int) -> History:
         """Return the history that a read from `start` has, if it is the same for every size."""
@@ -168,6 +200,8 @@ class Memory:
 
     def _overlapping(self, start: int, end: int) -> list[int]:
         """Return the starts of the spans that reach into a range, in ascending order."""
+        if (span := self._spans.get(start)) and span[0] >= end:
+            return [start]
         found = []
         if start < self._bounds[1] and end > self._bounds[0]:
             for first in self._starts.irange(maximum=end - 1, reverse=True):
@@ -177,8 +211,8 @@ class Memory:
         return found[::-1]
 
     def _assign(self, start: int, end: int, writer: Writer) -> None:
-        if (wide := self._wide_read) and start < wide[0] + wide[1].size and wide[0] < end:
-            self._wide_read = None
+        if self._wide_reads:
+            self._wide_reads.note_write(start, end)
         span = self._spans.get(start)
         if not span or span[0] != end:
             for first in self._overlapping(start, end):
@@ -198,11 +232,11 @@ class Memory:
         self._spans[start] = end, writer
 
 
-def _history(writer: Writer, start: int, footprint: Footprint) -> History:
-    """Return the history of a read, as far as it lies in one writer's span."""
+def _producers(writer: Writer, start: int, footprint: Footprint) -> tuple[int, ...] | None:
+    """Return the producers of a read, as far as it lies in one writer's span."""
     if isinstance(writer, int):
-        return History((writer,))
-    return writer.read(start, footprint) if writer else _UNKNOWN
+        return (writer,)
+    return writer.read(start, footprint) if writer else None
 
 
 class _Interleaved:
@@ -227,12 +261,12 @@ class _Interleaved:
     def write(self, task: int, start: int, item_bytes: int) -> None:
         self._pending.append((task, start, item_bytes))
 
-    def read(self, start: int, footprint: Footprint) -> History:
+    def read(self, start: int, footprint: Footprint) -> tuple[int, ...] | None:
         """Return who wrote the part of each step that a read touches."""
         in_step = bool(footprint.axes) and footprint.axes[-1].stride == self._axis.stride
         size = footprint.item_bytes if in_step else footprint.size
         if self._pending and self._pending[-1][1:] == (start, size):
-            return History(self._pending[-1][:1])
+            return self._pending[-1][:1]
         self._step = step = self._step or Memory(1)
         for task, *place in self._pending:
             for part in self._within_step(*place):
@@ -241,7 +275,7 @@ class _Interleaved:
         parts = (step.read(*part).producers for part in self._within_step(start, size))
         producers = {task for part in parts for task in part or ()}
         # What lay between the group's writes before they came is not remembered.
-        return History(tuple(sorted(producers))) if producers else _UNKNOWN
+        return tuple(sorted(producers)) or None
 
     def _within_step(self, start: int, size: int) -> Iterator[tuple[int, Footprint]]:
         """Yield a range modulo the stride, in two parts if it wraps round."""
@@ -281,14 +315,10 @@ class _Binding(NamedTuple):
         place, _, memory, start = self
         if self is _UNBOUND:
             return None, (), ()
-        producers, gaps = memory.read(start + offset, footprint)
+        producers, gaps = memory.read(start + offset, footprint, start)
         if producers is None:
             return None, memory.writers_at(start + offset), ()
-        if place in ("input", "weights"):
-            gaps = ()
-        elif start and gaps:
-            gaps = tuple(range(gap.start - start, gap.stop - start) for gap in gaps)
-        return producers, producers, gaps
+        return producers, producers, () if place in ("input", "weights") else gaps
 
 
 # The binding of a port that uses DMA and names no slot.
@@ -328,7 +358,7 @@ class _Tracer:
                 if port.route == "dma_alt":
                     self._l2.memory.write(index, task.read(port.l2_base) or 0, port.l2)
             # No real task has a second result, so its size is not known.
-            if (second_result := task.get("l2.result2_base")) is not None:
+            if (second_result := _second_result(task)) is not None:
                 self._l2.memory.write(index, second_result, None)
             flow.sources.append(tuple(sources))
             flow.results.append(self._access(index, task, ports[-1]))
@@ -379,6 +409,11 @@ class _Tracer:
         place, name, _, _ = binding
         producers, known, gaps = binding.read(offset, Footprint.dense(size))
         return Access(port, place, name, slot, offset, size, producers, known, gaps, "dma", None)
+
+
+@depends_on(["l2.result2_base"])
+def _second_result(task: Descriptor) -> int | None:
+    return task.get("l2.result2_base")
 
 
 @lru_cache(1 << 10)

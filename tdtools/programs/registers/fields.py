@@ -165,14 +165,15 @@ class Register:
         """
         if field.view:
             return lambda word: (word & field.mask) >> field.lsb
-        masks = [mask for lsb in range(0, WORD_BITS, 8) if (mask := field.mask & 0xFF << lsb)]
-        parse, name = self._parse, field.name
+        masks = a, b, c, d = [field.mask & 0xFF << lsb for lsb in range(0, WORD_BITS, 8)]
+        parts: dict[int, int] = {}
 
         def read(word: int) -> int:
-            value = 0
-            for mask in masks:
-                value += parse(word & mask)[name]
-            return value
+            try:
+                return parts[word & a] + parts[word & b] + parts[word & c] + parts[word & d]
+            except KeyError:
+                parts.update({word & mask: self._parse(word & mask)[field.name] for mask in masks})
+                return read(word)
 
         return read
 

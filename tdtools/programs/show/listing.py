@@ -47,7 +47,7 @@ class Listing:
 
     def notch_of(self, task: Task | TaskSummary) -> notch.Estimate | None:
         """Return the estimate for a task in the notch, or None for any other."""
-        estimate = notch.estimate(task.lanes, self.profile)
+        estimate = notch.estimate(task.lanes, self.profile) if task.lanes else None
         return estimate if estimate and estimate.severity else None
 
     @cached_property

@@ -2,9 +2,10 @@
 
 import json
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
 from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from tdtools import wording
@@ -12,8 +13,10 @@ from tdtools.notch.report import standing_json
 from tdtools.output.json import RawJson, json_members
 from tdtools.output.terminal import (
     Line,
+    Rendered,
     Span,
     Styled,
+    column_width,
     headings,
     paragraph,
     plain_text,
@@ -26,6 +29,7 @@ from tdtools.programs.program import Task
 from tdtools.programs.show.listing import Listing, TaskSummary
 from tdtools.programs.show.values import errors_json, lanes_text, standing_text
 
+_COLUMNS = "procedure", "operation", "in", "out", "weights", "lanes × bytes", "cycles"
 _LABEL_COLUMNS, _LABEL_LINES = 48, 3
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
 _FILLS = {None: "#f3f4f6", "note": "#f3f4f6", "warning": "#fef3c7", "error": "#fecaca"}
@@ -36,17 +40,19 @@ _ELSEWHERE = 'style="rounded,dashed", color="#6b7280", fontcolor="#6b7280"'
 def tasks_text(listing: Listing, flow: bool) -> Iterator[Line]:
     """Yield the table. With `flow`, each task's sources and result follow its row."""
     tasks = listing.tasks
-    numbers: dict[TaskSummary, int] = {}
-    row_numbers = [numbers.setdefault(each, len(numbers)) for each in listing.summaries()]
-    has_layers = any(task.layers for task in tasks)
-    heading, *rows = _aligned(listing, list(numbers), has_layers)
+    heading, rows = _aligned(listing)
     width = max(len("task"), len(str(tasks[-1].index)) if tasks else 0)
+    has_layers = any(task.layers for task in tasks)
     yield [Styled("task".rjust(width), "heading"), *heading, *headings("layers") * has_layers]
-    for task, number in zip(tasks, row_numbers, strict=True):
-        yield [str(task.index).rjust(width), *rows[number], ", ".join(task.layers)]
+    indent, names = " " * (width + 4), dict[int, str]()
+    for task, row in zip(tasks, rows, strict=True):
+        index, layers = str(task.index).rjust(width), ", ".join(task.layers)
+        yield f"{index}{row}{layers}" if isinstance(row, str) else [index, *row, layers]
         if flow:
+            lines = ""
             for access in (*task.sources, task.result):
-                yield f"{'':{width}}    {_access_text(access)}"
+                lines += f"{indent}{_access_text(access, names)}\n"
+            yield Rendered(lines)
     yield Styled("Shapes are channels x height x width. Cycles are the compiler's estimate.", "dim")
     if flow:
         note = "A size spans from the first byte to the last. A ? could not be worked out."
@@ -55,38 +61,44 @@ def tasks_text(listing: Listing, flow: bool) -> Iterator[Line]:
         yield from paragraph(listing.chip.summary)
 
 
-def _aligned(
-    listing: Listing, rows: Sequence[TaskSummary], has_layers: bool
-) -> Iterator[list[Span]]:
-    """Yield the heading and each distinct row, in as few spans as their styles allow."""
-    procedures = len(listing.program.procedures) > 1
-    names = "operation", "in", "out", "weights", "lanes × bytes", "cycles"
-    cells = [headings("procedure", *names, listing.profile.notch_name)]
-    cells += [_cells(listing, row) for row in rows]
-    # A last cell may overflow, so an empty one stands where the layers will follow.
-    cells = [row[not procedures :] + [""] * has_layers for row in cells]
-    for line in table(cells, right=[names.index("cycles") + procedures], indent="  "):
-        spans: list[Span] = []
-        for span in line[: -2 if has_layers else None]:
-            if spans and isinstance(span, str) and isinstance(spans[-1], str):
-                spans[-1] += plain_text(span)
-            else:
-                spans.append(span)
-        yield spans
+def _aligned(listing: Listing) -> tuple[list[Span], list[str | list[Span]]]:
+    """Return the heading and each task's row, which is one string unless its notch has a style."""
+    numbers: dict[TaskSummary, int] = {}
+    row_numbers = [numbers.setdefault(each, len(numbers)) for each in listing.summaries()]
+    first = 0 if len(listing.program.procedures) > 1 else 1
+    names = (*_COLUMNS[first:], listing.profile.notch_name)
+    notches = [standing_text(found) if found else "" for found in map(listing.notch_of, numbers)]
+    cells = [_cells(row)[first:] for row in numbers]
+    del numbers
+    columns = *(map(itemgetter(n), cells) for n in range(len(names) - 1)), map(plain_text, notches)
+    widths = [
+        column_width([len(printable(name)), *map(len, column)])
+        for name, column in zip(names, columns, strict=True)
+    ]
+    # `table` is too slow for every row, so it lays out only the heading, over a row of full width.
+    full = [" " * width for width in widths]
+    heading = next(
+        table([[*headings(*names), ""], [*full, ""]], right=[len(names) - 2], indent="  ")
+    )
+    *left, right, last = widths
+    template = "  " + "".join(f"%-{width}s  " for width in left) + f"%{right}s  "
+    rows: list[str | list[Span]] = []
+    for row, notch in zip(cells, notches, strict=True):
+        text, padding = template % row, " " * (last - len(plain_text(notch))) + "  "
+        rows.append(text + notch + padding if isinstance(notch, str) else [text, notch, padding])
+    return heading[:-2], [rows[number] for number in row_numbers]
 
 
-def _cells(listing: Listing, row: TaskSummary) -> list[Span]:
-    estimate = listing.notch_of(row)
-    return [
-        row.procedure,
-        row.signature.operation,
+def _cells(row: TaskSummary) -> tuple[str, ...]:
+    return (
+        printable(row.procedure),
+        printable(row.signature.operation),
         str(row.signature.input),
         str(row.signature.output),
-        row.weight_format or "-",
+        printable(row.weight_format or "-"),
         lanes_text(row.lanes),
         str(row.cycles),
-        standing_text(estimate) if estimate else "",
-    ]
+    )
 
 
 def _memory_text(access: Access) -> str:
@@ -95,21 +107,26 @@ def _memory_text(access: Access) -> str:
         return "L2 chain" if access.route == "l2_chain" else "L2"
     if access.place == "unknown":
         return "no slot" if access.slot is None else f"slot {access.slot}"
-    return " ".join(filter(None, [access.place, access.name, f"(slot {access.slot})"]))
+    name = f" {printable(access.name)}" if access.name else ""
+    return f"{access.place}{name} (slot {access.slot})"
 
 
-def _access_text(access: Access) -> str:
+def _access_text(access: Access, names: dict[int, str]) -> str:
+    """Return an escaped line. `names` keeps the words for producers, by the id of their tuple."""
     offset = "?" if access.offset is None else hex(access.offset)
     text = f"{_memory_text(access)} at {offset}"
     if access.route != "l2_chain":
         text += ", ? bytes" if access.size is None else f", {wording.count(access.size, 'byte')}"
     if access.port == "dst":
         return f"dst      → {text}"
-    if access.producers is None:
-        known = access.known_producers
-        text += f", from {wording.tasks(known)} and perhaps others" if known else ", from ?"
-    elif access.producers:
-        text += f", from {wording.tasks(access.producers)}"
+    if known := access.known_producers:
+        # Reads of one wide span share a tuple, which would take long even to hash.
+        name = names.get(id(known)) or wording.tasks(known)
+        if len(known) > 1:
+            names[id(known)] = name
+        text += f", from {name}" if access.producers else f", from {name} and perhaps others"
+    elif access.producers is None:
+        text += ", from ?"
     elif access.place in ("scratch", "l2", "output"):
         text += ", which no earlier task wrote"
     return f"{access.port:8} ← {text}"
@@ -133,42 +150,52 @@ def _task_json(task: Task, summary: str, flow: bool) -> RawJson:
     layers = json.dumps(task.layers) if task.layers else "[]"
     members = f'"index": {task.index}, {summary}, "layers": {layers}'
     if flow:
-        sources = [_access_json(source) | {"from": source.producers} for source in task.sources]
-        members += ", " + json_members({"sources": sources, "result": _access_json(task.result)})
+        sources = ", ".join([_access_json(source) for source in task.sources])
+        members += f', "sources": [{sources}], "result": {_access_json(task.result)}'
     return RawJson(f"{{{members}}}")
 
 
 def _summary_json(listing: Listing, row: TaskSummary) -> str:
-    estimate = listing.notch_of(row)
-    return json_members(
-        {
-            "procedure": row.procedure,
-            "operation": row.signature.operation,
-            "input": _shape_json(row.signature.input),
-            "output": _shape_json(row.signature.output),
-            "groups": row.signature.groups,
-            "weight_format": row.weight_format,
-            "lanes": [{"core": core, "base": base, "size": size} for core, base, size in row.lanes],
-            "exe_cycles": row.cycles,
-            "notch": standing_json(estimate.worst) if estimate else None,
-        }
+    """Return members of a task's object. They are spelt out, as `json.dumps` is slow to call."""
+    signature, estimate = row.signature, listing.notch_of(row)
+    lanes = [
+        f'{{"core": {core}, "base": {base}, "size": {size}}}' for core, base, size in row.lanes
+    ]
+    return (
+        f'"procedure": {_text_json(row.procedure)}, "operation": {_text_json(signature.operation)},'
+        f' "input": {_shape_json(signature.input)}, "output": {_shape_json(signature.output)},'
+        f' "groups": {_number_json(signature.groups)},'
+        f' "weight_format": {_text_json(row.weight_format)}, "lanes": [{", ".join(lanes)}],'
+        f' "exe_cycles": {_number_json(row.cycles)},'
+        f' "notch": {json.dumps(standing_json(estimate.worst)) if estimate else "null"}'
     )
 
 
-def _shape_json(shape: Shape) -> dict[str, int | None]:
-    channels, depth, height, width = shape
-    return {"channels": channels, "depth": depth, "height": height, "width": width}
+def _shape_json(shape: Shape) -> str:
+    channels, depth, height, width = map(_number_json, shape)
+    return f'{{"channels": {channels}, "depth": {depth}, "height": {height}, "width": {width}}}'
 
 
-def _access_json(access: Access) -> dict[str, Any]:
-    return {
-        "port": access.port,
-        "place": access.place,
-        "name": access.name,
-        "slot": access.slot,
-        "offset": access.offset,
-        "size": access.size,
-    }
+def _access_json(access: Access) -> str:
+    offset, size = _number_json(access.offset), _number_json(access.size)
+    members = f'{_memory_json(*access[:4])}, "offset": {offset}, "size": {size}'
+    if access.port != "dst":
+        members += f', "from": {"null" if access.producers is None else list(access.producers)}'
+    return f"{{{members}}}"
+
+
+@lru_cache(1 << 10)
+def _memory_json(port: str, place: str, name: str | None, slot: int | None) -> str:
+    return json_members({"port": port, "place": place, "name": name, "slot": slot})
+
+
+@lru_cache(1 << 10)
+def _text_json(text: str | None) -> str:
+    return json.dumps(text)
+
+
+def _number_json(number: int | None) -> int | str:
+    return "null" if number is None else number
 
 
 def tasks_dot(listing: Listing) -> Iterator[str]:

@@ -10,9 +10,8 @@ import tdtools
 from fixtures.build import dense, relu, tensors, write_container
 from fuzz.exercise import anec_of, exercise
 from tdtools.programs.containers.image import StreamPlan
-from tdtools.programs.descriptors.descriptor import depends_on
 from tdtools.programs.load import load_partial
-from tdtools.programs.program import buffers_of, descriptor_of
+from tdtools.programs.program import buffers_of
 
 ANECS = ["h13_add", "h13_concat", "h13_conv", "h13_sigmoid"]
 
@@ -202,11 +201,3 @@ def test_the_size_of_a_bare_task_can_be_given(cli, save):
     for raw, cause in {"h13:7": "multiple of 4", "h13:x": "in bytes", "h15:64": "own size"}.items():
         with pytest.raises(tdtools.UsageError, match=cause):
             tdtools.load(path, raw=raw)
-
-
-def test_a_cached_function_cannot_read_what_it_has_not_declared():
-    task = descriptor_of(tdtools.load(built()).tasks[0])
-    cached = depends_on(["common.in_channels"])
-    assert cached(lambda task: task.get("common.in_channels"))(task) == 8
-    with pytest.raises(AssertionError, match=r"common\.out_channels"):
-        cached(lambda task: task.get("common.out_channels"))(task)

@@ -167,6 +167,66 @@ def test_memory_agrees_with_a_table_of_bytes(steps):
             assert [at for gap in gaps for at in gap] == [at for at in span if at not in writers]
 
 
+@given(st.lists(st.tuples(st.integers(0, 130), st.integers(1, 5)), max_size=12))
+def test_wide_reads_share_a_history_until_a_write_overlaps_them(writes):
+    memory, writers, last = Memory(1), {}, {}
+    spans = [range(40), range(40, 80), range(20, 60), range(85, 125), range(125)]
+    for task, at in enumerate(at for at in range(130) if at % 7):
+        memory.write(task, at, Footprint.dense(1))
+        writers[at] = task
+    for task, (start, size) in enumerate([(200, 1), *writes], 1000):
+        memory.write(task, start, Footprint.dense(size))
+        writers |= dict.fromkeys(range(start, start + size), task)
+        for span in spans:
+            found, gaps = memory.read(span.start, Footprint.dense(len(span)), origin=-5)
+            assert list(found) == sorted({writers[at] for at in span if at in writers})
+            unwritten = [at + 5 for at in span if at not in writers]
+            assert [at for gap in gaps for at in gap] == unwritten
+            if len(found) > 16 and span in last and task not in found:
+                assert found is last[span]
+            last[span] = found
+
+
+def test_wide_reads_of_interleaved_results_share_a_history():
+    def columns(number):
+        return Footprint(64 * number, (StridedAxis("row", 2, 64 * 40),), 64 * (40 + number))
+
+    memory = Memory(64)
+    for column in range(40):
+        memory.write(column, 64 * column, columns(1))
+    left, right, again = (memory.read(64 * first, columns(20)) for first in (0, 20, 0))
+    assert (left.producers, right.producers) == (tuple(range(20)), tuple(range(20, 40)))
+    assert again is left
+    memory.write(40, 64 * 3, columns(1))
+    assert memory.read(0, columns(20)).producers == (*range(3), *range(4, 20), 40)
+
+
+def test_every_reader_of_a_wide_span_is_listed_and_checked(cli, save):
+    recipe = Recipe("h15", scratch_bytes=0x4000)
+    for row in (row for row in range(40) if row != 25):
+        recipe.add("relu", [Data(1, 1, 32, 4)], Data(1, 1, 32, 3, 64 * row))
+    halves = [Data(20, 1, 32, 3, 64 * row) for row in (0, 20)]
+    for sources in (halves, halves[::-1]):
+        recipe.add("add", sources, Data(20, 1, 32, 3, 0x2000))
+    findings = tdtools.lint(recipe.load(), strict=True)
+    assert [(f.task, f.data) for f in findings if f.rule == "unwritten-read"] == [
+        (task, {"port": port, "slot": 3, "offset": 64 * 25})
+        for task, port in ((39, "src2"), (40, "src1"))
+    ]
+    text = cli("tasks", save(recipe.build()), "--flow").out
+    assert text.count("from 20 tasks (0-19)") == text.count("from 19 tasks (20-38)") == 2
+
+
+def test_the_high_word_of_a_table_s_base_is_followed(cli, save):
+    recipe = Recipe("h15")
+    recipe.add("relu", [Data(8, 1, 32, 4)], Data(8, 1, 32, 5))
+    table = {"enable": 1, "base": 64, "base.slot": 1, "base_hi": 1 << 32}
+    recipe.tasks[0] |= {f"kernel_dma.lut_{name}": value for name, value in table.items()}
+    recipe.tasks[0]["ne.nonlinear_mode"] = "lut"
+    assert recipe.load().tasks[0].sources[-1].offset == (1 << 32) + 64
+    assert cli("lint", "--strict", save(recipe.build())).status in (0, 1)
+
+
 @given(st.permutations(range(4)), st.integers(0, 1000), st.integers(0, 3), st.integers(1, 4))
 def test_interleaved_results_keep_their_own_producers(order, base, first, count):
     def columns(number):

@@ -1,6 +1,6 @@
 """Rules about the bytes that tasks read and write, in DRAM and in L2."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import lru_cache
 from itertools import permutations
 from typing import NamedTuple
@@ -123,6 +123,7 @@ def unwritten_read(program: Program) -> Iterator[Problem]:
     state = state_tensors(program)
     # A result that went to a bad slot is probably the data that is missing.
     is_misdirected = uses_scratch = False
+    offsets: dict[Hashable, int | None] = {}
     for task in program.tasks:
         for source in task.sources:
             if source.producers is None or (source.producers and not source.gaps):
@@ -133,7 +134,11 @@ def unwritten_read(program: Program) -> Iterator[Problem]:
             )
             if source.route != "l2" and (is_misdirected or not is_scratch):
                 continue
-            if (offset := _first_unwritten(program, task, source)) is not None:
+            # Reads of one wide span share their producers, which would take long even to hash.
+            key = id(source.producers), source.offset, source.port == "weights" and task.lanes
+            if key not in offsets:
+                offsets[key] = _first_unwritten(program, task, source)
+            if (offset := offsets[key]) is not None and _has_known_layout(task, source):
                 yield Problem(
                     f"{port_phrase(source)} {_buffer_name(source)} at {offset:#x}, which no earlier"
                     f" task wrote. Check {_base_field(source)}, and the task that should write it.",
@@ -146,17 +151,21 @@ def unwritten_read(program: Program) -> Iterator[Problem]:
 
 
 def _first_unwritten(program: Program, task: Task, source: Access) -> int | None:
-    """Return the first offset that is surely read and was surely not written."""
-    offset = _first_read_in_a_gap(task, source) if source.producers else source.offset
-    if offset is None or not has_known_geometry(task):
+    """Return the first offset that is read and was surely not written."""
+    if not source.producers:
+        return source.offset
+    # The layout in L2 is not known for a source that was kept.
+    reads = (read for index in source.producers for read in program.tasks[index].sources)
+    if source.place == "l2" and any(read.route == "dma_alt" for read in reads):
         return None
-    writers = [program.tasks[index] for index in source.known_producers]
-    if writers and source.place == "l2":
-        # The layout in L2 is known neither for larger windows nor for a source that was kept.
-        was_kept = any(read.route == "dma_alt" for writer in writers for read in writer.sources)
-        if was_kept or any((size or 1) > 1 for size in map(task.get, _WINDOW)):
-            return None
-    return offset
+    return _first_read_in_a_gap(task, source)
+
+
+def _has_known_layout(task: Task, source: Access) -> bool:
+    """Return whether a source surely reads its footprint. In L2, a larger window might not."""
+    is_resident = source.place == "l2" and source.producers
+    has_window = is_resident and any((size or 1) > 1 for size in map(task.get, _WINDOW))
+    return has_known_geometry(task) and not has_window
 
 
 def _first_read_in_a_gap(task: Task, source: Access) -> int | None:

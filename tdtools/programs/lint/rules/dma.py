@@ -1,7 +1,6 @@
 """Rules about how a task reaches DRAM: its switches, slots and strides."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 from tdtools import wording
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
@@ -245,7 +244,6 @@ def _cramped_source(task: Task, index: int, stride: int) -> Iterator[Problem]:
         )
 
 
-@lru_cache(1 << 12)
 def _aliased_axis(footprint: Footprint, uncertain_bytes: int = 0) -> tuple[StridedAxis, int] | None:
     """Return the first axis that steps less far than the extent below it, with that extent."""
     extent = footprint.row_bytes - uncertain_bytes

@@ -17,8 +17,11 @@ from tdtools.programs.flow.ports import (
 )
 from tdtools.programs.flow.trace import Access
 from tdtools.programs.lanes import (
+    CONVOLUTION_FIELDS,
     KERNEL_FIELDS,
     TABLE_BASES,
+    TABLE_FIELDS,
+    convolves,
     kernel_of,
     lane_cores,
     looks_up,
@@ -26,6 +29,8 @@ from tdtools.programs.lanes import (
 )
 from tdtools.programs.program import Procedure, Program, Task, descriptor_of
 
+# What kind of work a task does, whatever its size.
+KIND_FIELDS = (*GEOMETRY_FIELDS, *CONVOLUTION_FIELDS, *TABLE_FIELDS, "ne.passthrough_enable")
 _SUBJECTS = {"weights": "the lanes read", "table": "the look-up table reads", "dst": "dst writes"}
 
 
@@ -89,19 +94,31 @@ def partly_checked(program: Program) -> dict[str, list[int]]:
     return dict(found)
 
 
-@depends_on([*GEOMETRY_FIELDS, *KERNEL_FIELDS, "kernel_dma.coeff_enable", *TABLE_BASES])
 def _unknown_operation(task: Descriptor) -> str | None:
-    kernel = kernel_of(task)
+    reason, has_kernel = _unknown_kind(task)
+    return (has_kernel and _unknown_weights(task)) or reason
+
+
+@depends_on([*KIND_FIELDS, *TABLE_BASES, "kernel_dma.coeff_enable"])
+def _unknown_kind(task: Descriptor) -> tuple[str | None, bool]:
+    """Return what is unknown whatever a task's size, and whether it has a kernel to look at."""
     if field := unknown_geometry(task):
-        return f"{task.describe(field)}, as in no real task seen"
+        return f"{task.describe(field)}, as in no real task seen", False
+    reason = None
+    if looks_up(task) and task.get("kernel_dma.lut_enable") and not table_source(task):
+        reason = "kernel_dma.lut_base names no slot, so the look-up table was not found"
+    elif lane_cores(task) and not (convolves(task) or looks_up(task)):
+        reason = "it has lanes, but neither convolves nor looks up"
+    return reason, convolves(task)
+
+
+@depends_on(KERNEL_FIELDS)
+def _unknown_weights(task: Descriptor) -> str | None:
+    kernel = kernel_of(task)
     if kernel and kernel.unknown:
         return f"the size of its weights is not known, as {task.describe(kernel.unknown)}"
     if kernel and kernel.is_sparse:
         return "the size of sparse weights depends on their values"
-    if looks_up(task) and task.get("kernel_dma.lut_enable") and not table_source(task):
-        return "kernel_dma.lut_base names no slot, so the look-up table was not found"
-    if lane_cores(task) and not (kernel or looks_up(task)):
-        return "it has lanes, but neither convolves nor looks up"
     return None
 
 

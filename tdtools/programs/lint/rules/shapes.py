@@ -16,9 +16,11 @@ _COUNTS = (
     "common.num_groups",
     "common.tile_height",
 )
-_FIELDS = (
-    *_COUNTS,
+_WINDOW_FIELDS = (
+    *(f"common.{name}_{axis}" for name in ("in", "out", "kernel") for axis in ("width", "height")),
     *UPSAMPLE_FIELDS,
+    "common.stride_x",
+    "common.stride_y",
     "common.pad_left",
     "common.pad_top",
     "common.patch_width",
@@ -47,14 +49,19 @@ def bad_shape(task: Task) -> Iterator[Problem]:
     Fix: Give every count a value of 1 or more, and make each output size equal to
     (input + padding - kernel) / stride + 1, rounded down.
     """
-    yield from _shape_problems(descriptor_of(task))
+    yield from _empty_counts(descriptor_of(task)) or _window_problems(descriptor_of(task))
 
 
-@depends_on([*_FIELDS, *GEOMETRY_FIELDS])
-def _shape_problems(task: Descriptor) -> list[Problem]:
+@depends_on(_COUNTS)
+def _empty_counts(task: Descriptor) -> list[Problem]:
     if zeros := [name for name in _COUNTS if task.get(name) == 0]:
         message = f"{wording.listing(zeros)} must be 1 or more, not 0."
         return [Problem(message, data={"fields": zeros})]
+    return []
+
+
+@depends_on([*_WINDOW_FIELDS, *GEOMETRY_FIELDS])
+def _window_problems(task: Descriptor) -> list[Problem]:
     kind = task.label("common.task_type") or "ne"
     if unknown_geometry(task):
         return []

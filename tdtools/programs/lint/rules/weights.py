@@ -18,6 +18,7 @@ from tdtools.programs.lanes import (
     TABLE_BYTES,
     Kernel,
     Lane,
+    convolves,
     kernel_of,
     lane_cores,
     lane_extents,
@@ -25,16 +26,11 @@ from tdtools.programs.lanes import (
     looks_up,
 )
 from tdtools.programs.lint.rule import Problem, rule
+from tdtools.programs.lint.rules.evidence import KIND_FIELDS
 from tdtools.programs.program import Task, descriptor_of
 
 # Real lanes have padding, masks and scales that the layout does not count, but never this much.
 _EXCESS_FACTOR, _EXCESS_BYTES = 4, 1024
-_CORE_FIELDS = (
-    *GEOMETRY_FIELDS,
-    *KERNEL_FIELDS,
-    "header.core_enable",
-    "kernel_dma.coeff_enable",
-)
 
 
 @rule("kernel-dma-out-of-bounds", severity="error")
@@ -113,11 +109,11 @@ def missing_weights(task: Task) -> Iterator[Problem]:
     Fix: Enable a lane per core in kernel_dma.coeff_enable, and give coeff_size the bytes of that
     core's output channels, rounded up to 64.
     """
-    need = _need(descriptor_of(task))
     if not task.lanes:
-        if need.reason:
-            yield Problem(f"{need.reason}, but no lane is active. Set kernel_dma.coeff_enable.")
+        if reason := _why_lanes(descriptor_of(task)):
+            yield Problem(f"{reason}, but no lane is active. Set kernel_dma.coeff_enable.")
         return
+    need = _need(descriptor_of(task))
     held, smallest, _ = _lane_bytes(task.lanes)
     if held < need.least:
         suspect = "kernel_dma.coeff_enable, coeff_size and the channel counts"
@@ -157,33 +153,39 @@ def excess_weights(task: Task) -> Iterator[Problem]:
             )
 
 
-class _Need(NamedTuple):
-    """Why a task needs lanes, and bounds on their bytes, which are 0 where none is known."""
+@depends_on(KIND_FIELDS)
+def _why_lanes(task: Descriptor) -> str | None:
+    """Return why a task needs lanes, if it is known to."""
+    if unknown_geometry(task) or task.get("ne.passthrough_enable"):
+        return None
+    if convolves(task):
+        return "a convolution needs weights"
+    has_table = looks_up(task) and not task.get("kernel_dma.lut_enable")
+    return "the activation needs a look-up table" if has_table else None
 
-    reason: str | None = None
+
+class _Need(NamedTuple):
+    """Bounds on the bytes of a task's lanes, which are 0 where none is known."""
+
     least: int = 0
     most_per_lane: int = 0
 
 
-@depends_on(_CORE_FIELDS)
+@depends_on([*KIND_FIELDS, *KERNEL_FIELDS, "kernel_dma.coeff_enable"])
 def _need(task: Descriptor) -> _Need:
+    """Return the bounds for a task that has lanes."""
     kernel, lanes = kernel_of(task), len(lane_cores(task))
-    has_table = looks_up(task) and not task.get("kernel_dma.lut_enable")
-    if unknown_geometry(task) or task.get("ne.passthrough_enable") or not (kernel or has_table):
+    if not _why_lanes(task) or (kernel and kernel.unknown):
         return _Need()
     if not kernel:
-        most = (
-            TABLE_BYTES if task.get("ne.kernel_mode") or task.label("ne.op_mode") == "bypass" else 0
-        )
-        return _Need("the activation needs a look-up table", lanes * TABLE_BYTES, most)
-    reason, table = "a convolution needs weights", has_table * TABLE_BYTES
-    if kernel.unknown or not lanes:
-        return _Need(reason)
+        has_no_weights = task.get("ne.kernel_mode") or task.label("ne.op_mode") == "bypass"
+        return _Need(lanes * TABLE_BYTES, TABLE_BYTES if has_no_weights else 0)
+    table = kernel.has_table * TABLE_BYTES
     channels = kernel.groups * kernel.outputs
     if kernel.ocg_stride:
         channels = sum(len(next(kernel.tiles(core), ())) for core in range(kernel.cores))
     least = 0 if kernel.is_sparse else lanes * table + channels * kernel.output_bytes
-    return _Need(reason, least, table + _most_bytes(kernel, min(lanes, kernel.cores)))
+    return _Need(least, table + _most_bytes(kernel, min(lanes, kernel.cores)))
 
 
 def _most_bytes(kernel: Kernel, lanes: int) -> int:
@@ -251,31 +253,40 @@ def core_mismatch(task: Task) -> Iterator[Problem]:
     Fix: Set active_cores to the base-2 logarithm of the cores in use, core_enable to one more,
     and enable a lane for each core that has an output channel.
     """
-    yield from _core_problems(descriptor_of(task))
+    yield from _header_problems(descriptor_of(task))
+    if task.lanes:
+        yield from _lane_problems(descriptor_of(task))
 
 
-@depends_on(_CORE_FIELDS)
-def _core_problems(task: Descriptor) -> list[Problem]:
+@depends_on([*GEOMETRY_FIELDS, "common.active_cores", "header.core_enable"])
+def _header_problems(task: Descriptor) -> list[Problem]:
     log2_cores, enabled = task.get("common.active_cores"), task.get("header.core_enable")
-    if log2_cores is None:
+    if log2_cores is None or unknown_geometry(task):
         return []
-    problems = []
     expected = 0 if task.get("common.task_type") else log2_cores + 1
-    if enabled not in (None, expected) and not unknown_geometry(task):
-        cause = f"common.active_cores is {log2_cores}" if expected else "this is no ne task"
-        message = f"header.core_enable is {enabled}, but {cause}. Set it to {expected}."
-        problems.append(Problem(message))
-    cores, count = lane_cores(task), min(1 << log2_cores, task.get("common.out_channels") or 0)
-    if not cores or not count or cores == tuple(range(count)):
-        return problems
-    kernel = kernel_of(task)
+    if enabled in (None, expected):
+        return []
+    cause = f"common.active_cores is {log2_cores}" if expected else "this is no ne task"
+    return [Problem(f"header.core_enable is {enabled}, but {cause}. Set it to {expected}.")]
+
+
+@depends_on([*KERNEL_FIELDS, "kernel_dma.coeff_enable"])
+def _lane_problems(task: Descriptor) -> list[Problem]:
+    kernel, cores = kernel_of(task), lane_cores(task)
+    if (
+        not kernel
+        or kernel.unknown
+        or kernel.keeps_tile_size
+        or task.get("common.active_cores") is None
+    ):
+        return []
+    count = min(kernel.cores, kernel.outputs)
     # Cores might share out groups that have too few channels for them all.
-    is_dealt = kernel and (kernel.groups == 1 or kernel.outputs >= kernel.cores)
-    if kernel and is_dealt and not (kernel.unknown or kernel.keeps_tile_size):
-        message = (
-            f"the task uses {wording.count(count, 'core')} from core 0, but has lanes for"
-            f" core{'s' * (len(cores) > 1)} {wording.ranges(cores)}."
-            " Check kernel_dma.coeff_enable and common.active_cores."
-        )
-        problems.append(Problem(message, data={"lanes": list(cores), "cores": count}))
-    return problems
+    if cores == tuple(range(count)) or (kernel.groups > 1 and count < kernel.cores):
+        return []
+    message = (
+        f"the task uses {wording.count(count, 'core')} from core 0, but has lanes for"
+        f" core{'s' * (len(cores) > 1)} {wording.ranges(cores)}."
+        " Check kernel_dma.coeff_enable and common.active_cores."
+    )
+    return [Problem(message, data={"lanes": list(cores), "cores": count})]
