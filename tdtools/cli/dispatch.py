@@ -14,24 +14,13 @@ from tdtools.cli import commands
 from tdtools.cli.common import TROUBLE, complain
 from tdtools.errors import Error, UsageError
 
-# The help lists the commands by what the user holds. One that is not named here comes last.
+# The help lists the commands by what the user wants. One that is not named here comes last.
 _SECTIONS = {
-    "With a compiled program (.hwx, .anec)": (
-        "lint",
-        "info",
-        "tasks",
-        "dump",
-        "diff",
-        "set",
-        "strip",
-        "disasm",
-        "asm",
-        "convert",
-        "run",
-        "weights",
-    ),
-    "With a model (Core ML, a checkpoint or a config)": ("plan", "split"),
-    "With a Mac, or timings from one": ("bench", "fit", "recover"),
+    "Make a model fast (Core ML, a checkpoint or a config)": ("plan", "split"),
+    "Check a compiled program (.hwx, .anec)": ("lint", "diff"),
+    "Read a program": ("info", "tasks", "dump", "query", "weights"),
+    "Edit and run a program": ("set", "strip", "disasm", "asm", "convert", "run"),
+    "Measure a chip, or read Apple's compiler": ("bench", "fit", "recover"),
 }
 _LAST_SECTION = "Reference"
 

@@ -13,6 +13,9 @@ from tdtools.programs.program import Program
 FileArgument = Annotated[
     str, typer.Argument(metavar="FILE", help="A .hwx or .anec file, or - for standard input.")
 ]
+PathsArgument = Annotated[
+    list[str], typer.Argument(metavar="PATH...", help="Files, or folders to search.")
+]
 RawOption = Annotated[
     str | None,
     typer.Option(

@@ -80,6 +80,14 @@ class Task:
     def __repr__(self) -> str:
         return f"<Task {self.index}: {self.operation}, {self.input_shape} -> {self.output_shape}>"
 
+    def _repr_html_(self) -> str:
+        from tdtools.programs.notebook import task_html
+
+        return task_html(self)
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(dict.fromkeys([*self._descriptor.layout.schema.values, *self.fields]))
+
     def __getitem__(self, name: str) -> Any:
         schema = self._descriptor.layout.schema
         if value := schema.find(name):
@@ -304,6 +312,11 @@ class Program:
 
     def __repr__(self) -> str:
         return f"<Program {self.path!r}: {self.target}, {len(self.tasks)} tasks>"
+
+    def _repr_html_(self) -> str:
+        from tdtools.programs.notebook import program_html
+
+        return program_html(self)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         """Keep Hypothesis from printing every field, as it does for other dataclasses."""

@@ -5,16 +5,14 @@ import typer
 
 from tdtools.cli import common
 from tdtools.cli.common import ChipOption, FailOnOption, ReportFormatOption
-from tdtools.cli.programs import PluginOption, RawOption, SchemaOption, TargetOption
+from tdtools.cli.programs import PathsArgument, PluginOption, RawOption, SchemaOption, TargetOption
 from tdtools.programs.lint.report import lint_json, lint_text
 from tdtools.programs.lint.run import lint_paths
 from tdtools.programs.lint.settings import read_settings
 
 
 def run(
-    paths: Annotated[
-        list[str], typer.Argument(metavar="PATH...", help="Files, or folders to search.")
-    ],
+    paths: PathsArgument,
     chip: ChipOption = None,
     strict: Annotated[
         bool | None,

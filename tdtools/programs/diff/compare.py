@@ -114,6 +114,11 @@ class Diff:
     def __bool__(self) -> bool:
         return bool(self.tasks or self.errors or (self.weights and self.weights.differing))
 
+    def _repr_html_(self) -> str:
+        from tdtools.programs.notebook import diff_html
+
+        return diff_html(self)
+
     def file_of(self, task: Task) -> int:
         """Return the position in `programs` of the one that has this task."""
         own = slice(task.index, task.index + 1)

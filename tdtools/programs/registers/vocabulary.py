@@ -57,8 +57,7 @@ def _matches(schema: RegisterMap, name: str) -> tuple[FieldRef, ...]:
 def number_for(ref: FieldRef, given: Given) -> int:
     """Return the number that a field holds for a value. Raises BuildError unless it fits."""
     field = ref.field
-    if isinstance(given, str) and given not in field.enum:
-        given = _parse(field, given.strip(), ref.word.index)
+    given = parse_value(ref, given) if isinstance(given, str) else given
     if not isinstance(given, float):
         return field.number(given)
     if field.unit not in FLOAT_FORMATS:
@@ -70,7 +69,11 @@ def number_for(ref: FieldRef, given: Given) -> int:
     raise BuildError(f"{given} does not fit {field.name}, which holds an {field.unit} number")
 
 
-def _parse(field: Field, text: str, index: int | None) -> Given:
+def parse_value(ref: FieldRef, text: str) -> Given:
+    """Return the integer, float or enum name that a text stands for, whether or not it fits."""
+    field, index = ref.field, ref.word.index
+    if (text := text.strip()) in field.enum:
+        return text
     if index is not None and (formula := _FORMULA.fullmatch(text)):
         with suppress(ValueError):
             return int(formula[1] or "0", 0) + index * int((formula[2] or "") + formula[3], 0)

@@ -1,0 +1,1 @@
+"""Tabulates the values of the tasks of many files."""

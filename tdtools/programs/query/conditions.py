@@ -1,0 +1,90 @@
+"""The conditions of `--where`."""
+
+import operator
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from tdtools.errors import BuildError, UsageError
+from tdtools.programs.descriptors.descriptor import Descriptor
+from tdtools.programs.descriptors.generations import Schema
+from tdtools.programs.registers.fields import FieldRef
+from tdtools.programs.registers.vocabulary import fields_named, has_name, number_for, parse_value
+
+Predicate = Callable[[Descriptor], bool]
+
+_OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
+    "=": operator.eq,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+class Condition(NamedTuple):
+    """A name, an operator and a value, as they were typed."""
+
+    name: str
+    operator: str
+    value: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Condition":
+        match = re.fullmatch(r"\s*([^\s=!<>]+)\s*([=!<>]+)\s*([^\s=!<>]+)\s*", text)
+        if not match or match[2] not in _OPERATORS:
+            raise UsageError(
+                f"--where {text}: write a name, one of = != < <= > >= and a value, and quote it for"
+                " the shell, as in 'in_channels>=2048'"
+            )
+        return cls(*match.groups())
+
+
+@lru_cache(1 << 8)
+def predicate_for(condition: Condition, schema: Schema) -> Predicate:
+    """Return a condition for one generation. It is false if only others have such a value."""
+    try:
+        return _predicate(condition, schema)
+    except BuildError as error:
+        with suppress(BuildError):
+            if has_name(schema, condition.name):
+                fields_named(schema, condition.name)  # an ambiguous name is an error in any case
+            if any(_is_valid(condition, other) for other in schema.others()):
+                return lambda task: False
+        raise UsageError(f"--where {''.join(condition)}: {error}") from None
+
+
+def _is_valid(condition: Condition, schema: Schema) -> bool:
+    with suppress(BuildError):
+        return bool(_predicate(condition, schema))
+    return False
+
+
+def _predicate(condition: Condition, schema: Schema) -> Predicate:
+    """Return whether every value of the name meets the condition, as no unknown value does."""
+    holds = _OPERATORS[condition.operator]
+    bounds = [(ref, _bound(ref, condition.value)) for ref in fields_named(schema, condition.name)]
+
+    def predicate(task: Descriptor) -> bool:
+        for ref, bound in bounds:
+            if (number := task.read(ref)) is None or not holds(_comparable(ref, number), bound):
+                return False
+        return True
+
+    return predicate
+
+
+def _bound(ref: FieldRef, text: str) -> float:
+    """Return what a value is compared with. An integer need not be one that the field can hold."""
+    value = parse_value(ref, text)
+    is_plain = isinstance(value, int) and ref.field.as_float(0) is None
+    return int(value) if is_plain else _comparable(ref, number_for(ref, value))
+
+
+def _comparable(ref: FieldRef, number: int) -> float:
+    value = ref.field.as_float(number)
+    return number if value is None else value
