@@ -27,6 +27,8 @@ VIEWS = {
     "tasks --format=json": 3,
 }
 
+QUERIES = ["query", "query --format=csv", "query --field=coeff_size --where=in_channels>=2048"]
+
 # For scaling: the layers, and where each side's numbering of distinct tasks begins.
 KINDS = {
     "repeated": (models.repeated, None, None),
@@ -149,6 +151,15 @@ def measurements(folder):
     for name, cost, figure, unit, target in views(distinct, bare, rounds=1):
         # Caches of repeated work help less here, so only memory has a target.
         yield f"{name}, none alike", cost, figure, unit, target if unit == " MiB" else None
+
+    small = folder / "small"
+    small.mkdir()
+    for number in range(500):
+        models.write(small / f"{number}.hwx", models.repeated(8), distinct_from=8 * number)
+    for name, path in {"one model": whole, "none alike": distinct, "500 files": small}.items():
+        for line in QUERIES:
+            cost, ratio = compare(command(*line.split(), path), command("lint", path), 3)
+            yield f"{line}, {name}", cost, ratio, "× lint", 1.5
 
     for kind, (make, ours, theirs) in KINDS.items():
         pairs = [

@@ -44,7 +44,8 @@ def task_html(task: Task) -> str:
         place = " ".join(filter(None, [access.place, access.name]))
         slot = "" if access.slot is None else f" (slot {access.slot})"
         size = "" if access.size is None else f", {access.size:,} bytes"
-        rows.append((access.port, f"{place}{slot} at {access.offset or 0:#x}{size}"))
+        offset = "" if access.offset is None else f" at {access.offset:#x}"
+        rows.append((access.port, f"{place}{slot}{offset}{size}"))
     blocks: dict[str, list[str]] = {}
     for run in fold((r, (n,)) for r, n in descriptor_of(task).written() if n != (r.default or 0)):
         block, _, name = run.name.partition(".")

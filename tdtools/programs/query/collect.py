@@ -23,8 +23,8 @@ from tdtools.programs.descriptors.generations import Schema, checked_catalog, sc
 from tdtools.programs.descriptors.packets import Layout
 from tdtools.programs.load import load_partial
 from tdtools.programs.operations import signature_of
-from tdtools.programs.program import Task, descriptor_of
-from tdtools.programs.query.conditions import Condition, Predicate, predicate_for
+from tdtools.programs.program import descriptor_of
+from tdtools.programs.query.conditions import Condition, predicate_for
 from tdtools.programs.registers.catalog import Catalog
 from tdtools.programs.registers.fields import UNKNOWN, FieldRef, Word
 from tdtools.programs.registers.maps import matcher
@@ -119,7 +119,7 @@ def _matches(query: Query, path: str) -> _Matches:
         return _Matches(path, errors=[error.message])
     target, tasks = program.target, iter(program.tasks)
     for condition in query.conditions:
-        tasks = filter(partial(_passes, predicate_for(condition, program.schema)), tasks)
+        tasks = filter(predicate_for(condition, program.schema), tasks)
     found = _Matches(path, target=target, warnings=program.warnings)
     found.errors = [error.message for error in program.errors]
     keys = cache(lambda layout: (target, layout.header_words, layout.head_words))
@@ -143,10 +143,6 @@ def _matches(query: Query, path: str) -> _Matches:
             in_any, in_all = found.bits.get(key, (0, -1))
             found.bits[key] = reduce(or_, numbers, in_any), reduce(and_, numbers, in_all)
     return found
-
-
-def _passes(predicate: Predicate, task: Task) -> bool:
-    return predicate(descriptor_of(task))
 
 
 def by_layout(rows: Sequence[Row]) -> dict[LayoutKey, list[int]]:

@@ -2,18 +2,18 @@
 
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from tdtools.errors import BuildError, UsageError
-from tdtools.programs.descriptors.descriptor import Descriptor
 from tdtools.programs.descriptors.generations import Schema
+from tdtools.programs.program import Task, descriptor_of
 from tdtools.programs.registers.fields import FieldRef
 from tdtools.programs.registers.vocabulary import fields_named, has_name, number_for, parse_value
 
-Predicate = Callable[[Descriptor], bool]
+Predicate = Callable[[Task], bool]
 
 _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "=": operator.eq,
@@ -35,13 +35,13 @@ class Condition(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Condition":
-        match = re.fullmatch(r"\s*([^\s=!<>]+)\s*([=!<>]+)\s*([^\s=!<>]+)\s*", text)
+        match = re.fullmatch(r"\s*([^\s=!<>]+)\s*([=!<>]+)\s*([^\s=!<>][^=!<>]*)", text)
         if not match or match[2] not in _OPERATORS:
             raise UsageError(
                 f"--where {text}: write a name, one of = != < <= > >= and a value, and quote it for"
                 " the shell, as in 'in_channels>=2048'"
             )
-        return cls(*match.groups())
+        return cls(match[1], match[2], match[3].strip())
 
 
 @lru_cache(1 << 8)
@@ -65,17 +65,34 @@ def _is_valid(condition: Condition, schema: Schema) -> bool:
 
 
 def _predicate(condition: Condition, schema: Schema) -> Predicate:
-    """Return whether every value of the name meets the condition, as no unknown value does."""
+    """Return whether any value of the name meets the condition, as no unknown value does."""
     holds = _OPERATORS[condition.operator]
-    bounds = [(ref, _bound(ref, condition.value)) for ref in fields_named(schema, condition.name)]
+    # The table's own columns outrank short names, or every convolution would be an "add".
+    if condition.name == "task":
+        if not re.fullmatch("[0-9]{1,18}", condition.value):
+            raise BuildError("a task's index is a whole number")
+        return lambda task: holds(task.index, int(condition.value))
+    if condition.name == "operation":
+        if holds not in (operator.eq, operator.ne):
+            raise BuildError("an operation takes only = or !=; the field is pe.operation")
+        words = re.compile(rf"(?<!\w){re.escape(condition.value)}(?!\w)")
+        return lambda task: holds(bool(words.search(task.operation)), True)
+    bounds = [(ref, _bound(ref, condition.value)) for ref in _fields(schema, condition.name)]
 
-    def predicate(task: Descriptor) -> bool:
+    def predicate(task: Task) -> bool:
         for ref, bound in bounds:
-            if (number := task.read(ref)) is None or not holds(_comparable(ref, number), bound):
-                return False
-        return True
+            number = descriptor_of(task).read(ref)
+            if number is not None and holds(_comparable(ref, number), bound):
+                return True
+        return False
 
     return predicate
+
+
+def _fields(schema: Schema, name: str) -> Sequence[FieldRef]:
+    if has_name(schema, first := f"{name}[0]"):
+        name += f"[0-{fields_named(schema, first)[0].word.register.count - 1}]"
+    return fields_named(schema, name)
 
 
 def _bound(ref: FieldRef, text: str) -> float:
