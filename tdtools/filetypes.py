@@ -110,6 +110,9 @@ _TYPES = (
         holds="layers",
     ),
     _FileType(
+        *_wrapper("assembly text", "make a program of it with `tdtools asm`"), names=("*.tds",)
+    ),
+    _FileType(
         "a Core ML package, with no .hwx in it",
         f"{_PLAN}, or make a .hwx on a Mac with {COREMLC} and {MIL_TO_HWX}",
         None,

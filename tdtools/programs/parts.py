@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 
+from tdtools import wording
 from tdtools.errors import FormatError
 from tdtools.files import Input
 from tdtools.programs.containers.bare import CONSTANT_ALIGNMENT
 from tdtools.programs.containers.contents import (
     SECTION_NAMES,
+    TASK_SLOT,
     WEIGHT_SLOT,
     Section,
     Stream,
@@ -23,7 +25,7 @@ from tdtools.programs.containers.image import (
     StreamPlan,
     with_usual_slots,
 )
-from tdtools.programs.descriptors.framing import LINK_ALIGNMENT, OPENER
+from tdtools.programs.descriptors.framing import LINK_ALIGNMENT, OPENER, ZERO_OPENER
 from tdtools.programs.program import Program, Task, stream_of
 
 _TENSORS = ("input", "output")
@@ -49,7 +51,7 @@ class Stored:
 
 def take_apart(program: Program, file: Input) -> tuple[Image, list[list[Task]]]:
     """Return a program's image, and the tasks of each stream. The image's own are left empty."""
-    regions = {each: _region(each, file) for each in program.sections if place_of(each)}
+    regions = {each: _region(program, each, file) for each in program.sections if place_of(each)}
     plans, members = [], []
     for _, group in groupby(program.tasks, key=lambda task: id(stream_of(task))):
         tasks = list(group)
@@ -67,7 +69,8 @@ def take_apart(program: Program, file: Input) -> tuple[Image, list[list[Task]]]:
         plans[0].bindings, image.layout = _tail(program, file, end)
     elif program.container == "hwx":
         image.compiler = (program.compiler or "", *program.flags)
-        unbound = (r for r in regions.values() if r.place == "weights" and r not in image.regions)
+        bound = set(image.regions)
+        unbound = (r for r in regions.values() if r.place == "weights" and r not in bound)
         plans[0].bindings = [*plans[0].bindings, *(Binding(None, region) for region in unbound)]
         # An h19 file has no table of slots, but one that tdtools built has the usual ones.
         if program.compiler == BUILDER and not program.tasks[0].slots and len(plans) == 1:
@@ -78,13 +81,31 @@ def take_apart(program: Program, file: Input) -> tuple[Image, list[list[Task]]]:
     return image, members
 
 
-def _region(section: Section, file: Input) -> Region:
+def losses(program: Program, members: list[list[Task]]) -> Iterator[str]:
+    """Yield the program's own warnings, and what its image leaves out."""
+    yield from program.warnings
+    empty = {section.address for section in program.sections if not section.size}
+    left_out = {
+        slot
+        for first, *_ in members
+        for slot, buffer in first.slots.items()
+        if slot != TASK_SLOT
+        and (buffer.place == "tasks" if buffer else stream_of(first).slots[slot] not in empty)
+    }
+    if left_out:
+        slots = wording.ranges(sorted(left_out))
+        yield f"slots that hold no tensor, weights or scratch memory are left out: {slots}"
+
+
+def _region(program: Program, section: Section, file: Input) -> Region:
     place, names = place_of(section) or "scratch", (section.segment, section.name)
     region = Region(place, section.size, names=None if names == SECTION_NAMES[place] else names)
     if place == "weights" and section.offset and section.size:
-        if file.size() < section.offset + section.size:
+        # Some converters put the weights beside the place where the driver looks for them.
+        start = program.anec.stored_weights if program.anec else section.offset
+        if file.size() < start + section.size:
             raise FormatError("it is cut off before the end of its weights", file.size())
-        region.content = Stored(file, section.offset, section.size)
+        region.content = Stored(file, start, section.size)
     return region
 
 
@@ -130,7 +151,7 @@ def _framed(
                 own, gaps = [], {}
             if not own:
                 opener = found or after[: len(OPENER)]
-                usual = OPENER if program.container == "bare" else bytes(len(OPENER))
+                usual = OPENER if program.container == "bare" else ZERO_OPENER
                 plan = replace(plan, opener=None if opener == usual else opener, gap=len(before))
                 origin, gap = task.offset, gap - len(before + opener)
                 end = origin - gap

@@ -17,7 +17,6 @@ from tdtools.extras import needing_extra
 from tdtools.files import STDIN, Input, Source, is_within, reading
 from tdtools.programs import containers
 from tdtools.programs.assembly.conventions import (
-    ELEMENT_BYTES,
     FORMAT_VERSION,
     LABEL,
     OWN_ID,
@@ -44,16 +43,21 @@ from tdtools.programs.containers.contents import (
     Tensor,
     place_of,
 )
+from tdtools.programs.containers.hwx.structs import ELEMENT_TYPES
 from tdtools.programs.containers.image import Binding, Image, Region, StreamPlan, extent_of
-from tdtools.programs.descriptors.framing import OPENER
+from tdtools.programs.descriptors.framing import OPENER, ZERO_OPENER
 from tdtools.programs.descriptors.generations import Schema, schema
 from tdtools.programs.lanes import weight_source
 from tdtools.programs.parts import Stored
 from tdtools.programs.registers.catalog import Overlays, overlay_paths
+from tdtools.programs.registers.fields import WORD_MASK
 
 _NO_VERSION = f"assembly text begins with the line `format_version {FORMAT_VERSION}`"
 _NEEDS = {"input": "a name, or ", "output": "a name, or ", "weights": "a file, or ", "scratch": ""}
-_OPENERS = {"0": bytes(len(OPENER)), "1": OPENER, "none": b""}
+_OPENERS = {"0": ZERO_OPENER, "1": OPENER, "none": b""}
+_SEGMENTS = {"__text": "__TEXT", "__init": "__INIT"}
+_ZEROS = ("padding", "gap", "tail")
+_TYPES = {name: name for name in ELEMENT_TYPES.values()}
 
 
 def assemble(source: Source, output: str | os.PathLike[str], *, schema: Overlays = ()) -> Written:
@@ -88,6 +92,7 @@ class Assembler:
         self._has_version = False
         self._image: Image | None = None
         self._streams: list[StreamPlan] = []
+        self._latest: dict[str, StreamPlan] = {}
         self._inherits = False
         self._regions: dict[object, Region] = {}
         self._task: TaskText | None = None
@@ -144,8 +149,9 @@ class Assembler:
     def _obey(self, line: Directive) -> None:
         match line.keyword:
             case "format_version":
-                if line.words[0] != str(FORMAT_VERSION):
-                    raise BuildError(f"format_version {line.words[0]} needs a later tdtools")
+                if (version := line.words[0]) != str(FORMAT_VERSION):
+                    later = f"format_version {version} needs a later tdtools"
+                    raise BuildError(later if re.fullmatch(r"[1-9]\d*", version) else _NO_VERSION)
                 self._has_version = True
             case "target":
                 chosen = schema(line.words[0], self._overlays)
@@ -155,10 +161,7 @@ class Assembler:
             case "compiler":
                 self.image.compiler = line.words
             case "layout":
-                self.image.layout = {
-                    **self.image.layout,
-                    **{key: line.number(key, most=MAX_GAP_BYTES << 4) for key, _ in line.pairs},
-                }
+                self.image.layout = {**self.image.layout, **_layout(line)}
             case "procedure":
                 self._start_stream(line)
             case "task":
@@ -176,20 +179,18 @@ class Assembler:
     def _start_stream(self, line: Directive) -> None:
         if self._streams:
             self._end_stream()
-        earlier = (
-            each.bindings for each in reversed(self.image.streams) if each.name == line.words[0]
-        )
+        name, earlier = line.words[0], self._latest.get(line.words[0])
         self._tasks, self._ids, self._inherits = [], {}, True
-        self._streams.append(
-            StreamPlan(
-                line.words[0],
-                self._tasks,
-                line.text("segment", "__TEXT"),
-                next(earlier, []),
-                opener=line.choice("opener", _OPENERS, None),
-                gap=line.gap() or 0,
-            )
+        self._latest[name] = stream = StreamPlan(
+            name,
+            self._tasks,
+            line.choice("segment", _SEGMENTS, "__TEXT"),
+            earlier.bindings if earlier else [],
+            opener=line.choice("opener", _OPENERS, None),
+            gap=line.gap() or 0,
         )
+        self._streams.append(stream)
+        self._size += stream.gap
 
     def _current_stream(self) -> StreamPlan:
         if not self._streams:
@@ -224,7 +225,7 @@ class Assembler:
     def _end_task(self, ends: bool) -> None:
         if task := self._task:
             line, self._line = self._line, task.line
-            task.settle(self._schema, len(self._tasks), ends, self._ids)
+            task.settle(self._schema, ends, self._ids)
             if task.kernel:
                 self._pack_kernel(task)
             self._tasks.append(task.encode(self._schema))
@@ -263,13 +264,8 @@ class Assembler:
         if slot == 0 or (slot and slot in taken):
             raise BuildError(f"slot {slot} is taken already" + ("" if slot else ", by the tasks"))
         tensor = _tensor(line, stream.name) if place in ("input", "output") and line.words else None
-        if tensor and any(
-            each.tensor
-            and each.tensor != tensor
-            and each.tensor.name == tensor.name
-            and each.tensor.direction == place
-            for each in earlier
-        ):
+        others = (each.tensor for each in earlier if each.tensor and each.tensor != tensor)
+        if tensor and any((each.name, each.direction) == (tensor.name, place) for each in others):
             raise BuildError(f"there is another {place} named {tensor.name}")
         content = self._content(line) if place == "weights" and line.words else None
         size = content.size if content else line.number("size", tensor and extent_of(tensor))
@@ -277,8 +273,8 @@ class Assembler:
             raise BuildError(f"{place} needs {_NEEDS[place]}size=BYTES")
         names = _section_names(line)
         region = Region(cast(BufferPlace, place), size, content, names)
-        # Procedures share a buffer by declaring it alike, and so do slots that point into weights.
-        key = place, size, names, content or tensor or (names and place == "weights") or slot
+        # Lines mean one buffer if they name the same bytes, tensor or section, or else one slot.
+        key = place, size, names, content or tensor or names or slot
         region = self._regions.setdefault(key, region)
         stream.bindings = [*earlier, Binding(slot, region, line.number("offset", 0, size), tensor)]
 
@@ -308,8 +304,16 @@ class Assembler:
         return content
 
 
+def _layout(line: Directive) -> dict[str, int]:
+    """Return a `layout` line's settings. Runs of zeros are limited, since they are written out."""
+    return {
+        key: line.number(key, most=MAX_GAP_BYTES << 4 if key in _ZEROS else WORD_MASK)
+        for key, _ in line.pairs
+    }
+
+
 def _tensor(line: Directive, procedure: str) -> Tensor:
-    element_type = line.choice("type", {name: name for name in ELEMENT_BYTES}, "float16")
+    element_type = line.choice("type", _TYPES, "float16")
     if not (shape := line.four("shape", "x")):
         raise BuildError(f"{line.keyword} needs shape=NxCxHxW")
     strides = line.four("strides", ",") or usual_strides(shape, element_type)

@@ -15,7 +15,6 @@ from tdtools.programs.registers.fields import SLOT, FieldRef, Word
 FORMAT_VERSION = 1
 OWN_ID = "id"
 LABEL = re.compile(r"[a-z_]\w*", re.ASCII)
-ELEMENT_BYTES = {"int8": 1, "uint8": 1, "int16": 2, "float16": 2, "float": 4}
 
 # The order in which Apple's compiler writes them, which is that of the data's way.
 _BLOCKS = ("kernel_dma", "common", "tile_dma_src", "l2", "pe", "ne", "tile_dma_dst")
@@ -29,7 +28,7 @@ def quoted(text: str) -> str:
 
 def usual_strides(shape: tuple[int, ...], element_type: str) -> tuple[int, ...]:
     """Return the strides of a tensor whose rows are padded to whole lines, and lie end to end."""
-    element = ELEMENT_BYTES.get(element_type, 1)
+    element = 4 if element_type == "float" else 2 if element_type.endswith("16") else 1
     row = shape[-1] * element + -shape[-1] * element % DRAM_LINE_BYTES
     return row * prod(shape[1:3]), row * shape[2], row, element
 

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from tdtools import wording
 from tdtools.errors import BuildError, UsageError
 from tdtools.files import Source
 from tdtools.programs import containers
@@ -19,7 +21,7 @@ from tdtools.programs.descriptors.packets import SLOT_LSB
 from tdtools.programs.flow.ports import PORTS, dma_field
 from tdtools.programs.lanes import lane_cores
 from tdtools.programs.load import opened
-from tdtools.programs.parts import take_apart
+from tdtools.programs.parts import losses, take_apart
 from tdtools.programs.program import Program, Task, descriptor_of
 from tdtools.programs.registers.catalog import Overlays, overlay_paths
 from tdtools.programs.registers.fields import SLOT, WORD_BITS, WORD_MASK, Word
@@ -54,14 +56,16 @@ def convert(
         try:
             image, members = take_apart(program, file)
             if len(image.streams) > 1:
-                names = ", ".join(stream.name for stream in image.streams)
+                names = wording.first_few([stream.name for stream in image.streams])
                 raise BuildError(f"an .anec holds one procedure in one stream, but it has {names}")
             if not program.tasks[0].slots:
                 raise BuildError("it has no table of slots, so its tensors cannot be bound")
             stream = _renumbered(image.streams[0], members[0])
-            return save(Image(program.schema, [stream]), path, [file], overlays)
+            written = save(Image(program.schema, [stream]), path, [file], overlays)
         except BuildError as error:
             raise BuildError(f"{program.path}: {error}") from None
+    warnings = (f"{program.path}: {each}" for each in losses(program, members))
+    return replace(written, warnings=(*warnings, *written.warnings))
 
 
 def _renumbered(stream: StreamPlan, tasks: Sequence[Task]) -> StreamPlan:
@@ -70,8 +74,6 @@ def _renumbered(stream: StreamPlan, tasks: Sequence[Task]) -> StreamPlan:
     tensors = [
         each for place in ("output", "input") for each in bound if each.region.place == place
     ]
-    if len({each.region for each in tensors}) < len(tensors):
-        raise BuildError("two of its slots share a tensor, which an .anec cannot say")
     moves = {old.slot: _Move(slot) for slot, old in enumerate(tensors, FIRST_TENSOR_SLOT)}
     bindings = [old._replace(slot=moves[old.slot].slot) for old in tensors]
     # Slot 3 is the usual one for scratch memory.

@@ -1,29 +1,25 @@
 """Writes a program as assembly text."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
-from tdtools import wording
 from tdtools.errors import UsageError
 from tdtools.files import STDIN, Input, Source, writing
 from tdtools.programs import containers
-from tdtools.programs.assembly.conventions import (
-    FORMAT_VERSION,
-    quoted,
-    usual_strides,
-)
+from tdtools.programs.assembly.conventions import FORMAT_VERSION, quoted, usual_strides
 from tdtools.programs.assembly.printer import TaskPrinter
 from tdtools.programs.containers.anec.header import Anec, tiles_for
 from tdtools.programs.containers.anec.write import layout_of
+from tdtools.programs.containers.contents import SECTION_NAMES
 from tdtools.programs.containers.image import Binding, Image, Region, StreamPlan, extent_of
 from tdtools.programs.descriptors.framing import OPENER
 from tdtools.programs.load import opened
-from tdtools.programs.parts import Stored, take_apart
+from tdtools.programs.parts import Stored, losses, take_apart
 from tdtools.programs.program import Program, Task
 from tdtools.programs.registers.catalog import Overlays, overlay_paths
 
@@ -62,21 +58,26 @@ def disassembling(
     overlays = overlay_paths(schema)
     with opened(source, schema=overlays, **options) as (program, file), ExitStack() as stack:
         image, members = take_apart(program, file)
-        warnings = [*program.warnings, *_losses(program, file, image, members)]
+        warnings = list(losses(program, members))
+        warnings += (each for stream in image.streams for each in _name_shared_buffers(stream))
+        if program.anec:
+            warnings += _keep_habits(program.anec, file, image, members[0])
         stored = [region for region in image.regions if region.content]
         if output is None:
             places = {region: _place_in_source(region, file) for region in stored}
-            warnings += ["its constants were not saved; pass -o"] * (None in places.values())
+            if None in places.values():
+                warnings.append("its constants were not saved; pass -o")
             yield Disassembly(program, _text(image, members, places), {}, warnings)
             return
         if containers.named(output):
             raise UsageError(
                 f"{output}: this is the name of a program; call the text {output.stem}.tds"
             )
-        numbers = ("", *(str(number) for number in range(1, len(stored))))
+        # Any other suffix stays in the name, or model.h13 and model.h14 would share a file.
+        stem = output.name.removesuffix(".tds")
         files = {
-            output.with_suffix(f".weights{n}.bin"): each
-            for n, each in zip(numbers, stored, strict=False)
+            output.parent / f"{stem}.weights{number or ''}.bin": region
+            for number, region in enumerate(stored)
         }
         # The text is entered first so that it appears last, and never names a missing file.
         draft = stack.enter_context(writing(output, [file, *overlays]))
@@ -93,36 +94,44 @@ def disassembling(
         yield Disassembly(program, saved(_text(image, members, places)), files, warnings)
 
 
-def _losses(
-    program: Program, file: Input, image: Image, members: list[list[Task]]
-) -> Iterator[str]:
-    """Yield what the text of an image cannot keep of its file."""
-    if unknown := sorted(
-        {slot for tasks in members for slot, known in tasks[0].slots.items() if not known}
-    ):
-        yield f"the text leaves out slots {wording.ranges(unknown)}, of no known kind"
-    if program.anec:
-        _keep_habits(program.anec, file, image, members[0])
-        whole = replace(image.streams[0], tasks=[task.raw for task in members[0]])
-        with TemporaryFile() as copy:
-            containers.write(replace(image, streams=[whole]), containers.anec, copy)
-            ours = Input("", copy, None)
-            if Stored(ours, 0, ours.size()).sha256() != Stored(file, 0, file.size()).sha256():
-                yield "the text leaves out bytes that are no part of its header, tasks or weights"
-
-
-def _keep_habits(anec: Anec, file: Input, image: Image, tasks: Sequence[Task]) -> None:
-    """Give the image of an .anec the habits of the converter that wrote it."""
+def _keep_habits(anec: Anec, file: Input, image: Image, tasks: Sequence[Task]) -> list[str]:
+    """Give an .anec's image the habits of its converter. Return a warning unless they suffice."""
     for _, region, _, tensor in image.bindings:
-        if region.content:
-            region.content = Stored(file, anec.stored_weights, region.size)
-        elif (
-            tensor
-            and tiles_for(extent_of(tensor), anec.tile_bytes) * anec.tile_bytes == region.size
-        ):
-            region.size = extent_of(tensor)
-    whole = replace(image.streams[0], tasks=[task.raw for task in tasks])
-    image.layout = layout_of(anec, replace(image, streams=[whole]))
+        extent = extent_of(tensor) if tensor else region.size
+        if tiles_for(extent, anec.tile_bytes) * anec.tile_bytes == region.size:
+            region.size = extent
+    whole = replace(image, streams=[replace(image.streams[0], tasks=[each.raw for each in tasks])])
+    image.layout = whole.layout = layout_of(anec, whole)
+    comparison = _Comparison(file)
+    containers.write(whole, containers.anec, cast(IO[bytes], comparison))
+    if comparison.is_same and comparison.position == file.size():
+        return []
+    return ["the text leaves out bytes that are no part of its header, tasks or weights"]
+
+
+class _Comparison(io.RawIOBase):
+    """An output that stores nothing, and compares what it is given with a file."""
+
+    def __init__(self, file: Input) -> None:
+        self._file, self.position, self.is_same = file, 0, True
+
+    def write(self, data: Any) -> int:
+        self.is_same &= self._file.read(self.position, len(data)) == data
+        self.position += len(data)
+        return len(data)
+
+
+def _name_shared_buffers(stream: StreamPlan) -> Iterator[str]:
+    """Name each section that several slots share, since the text can say so only by that name."""
+    firsts = dict[Region, Binding]()
+    for binding in stream.bindings:
+        region, first = binding.region, firsts.setdefault(binding.region, binding)
+        if first is binding or region.content:
+            continue
+        if region.place in ("scratch", "weights"):
+            region.names = region.names or SECTION_NAMES[region.place]
+        elif not binding.tensor or binding.tensor != first.tensor:
+            yield f"the text cannot say that slots {first.slot} and {binding.slot} share a buffer"
 
 
 def _place_in_source(region: Region, file: Input) -> str | None:

@@ -75,19 +75,24 @@ class TaskPrinter:
     def stream(self, stream: StreamPlan, tasks: Sequence[Task]) -> Iterator[str]:
         """Yield the text of each task of a stream."""
         labels, latest = self._labels(tasks), dict[int, str]()
+        number = -1
         for position, task in enumerate(tasks):
             descriptor = descriptor_of(task)
-            number, is_last = descriptor.read(self._id) or 0, task is tasks[-1]
+            previous, number = number, descriptor.read(self._id) or 0
+            is_last = task is tasks[-1]
             ends = is_last and bool(self._flag and descriptor.read(self._flag))
             items = ["task", labels[position]] if position in labels else ["task"]
             items += (f"layer={quoted(name)}" for name in task.layers)
             items += [f"gap={stream.gaps[position]:#x}"] if position in stream.gaps else []
             items += ["last=no"] if is_last and not ends else []
             text = f"\n{' '.join(items)}  # {task.index}: {_comment(signature_of(descriptor))}\n"
-            if number != position % len(self._id.field.values):
+            if number != (previous + 1) % len(self._id.field.values):
                 text += f"{_INDENT}{self._id.name}={number}\n"
             if (awaited := descriptor.read(self._dependency)) is not None:
                 text += f"{_INDENT}{self._dependency.name}={latest.get(awaited, awaited)}\n"
+            # A chain that was cut short by hand still has the size of the task that followed.
+            if is_last and (size := descriptor.get("header.next_size")):
+                text += f"{_INDENT}header.next_size={size}\n"
             if position in labels:
                 latest[number] = labels[position]
             yield text + self._registers(descriptor, number & _TAG_MASK, ends)

@@ -15,6 +15,7 @@ from tdtools.programs.registers.fields import WORD_BYTES
 
 MAX_LINE_BYTES = 1 << 16
 MAX_GAP_BYTES = 1 << 20
+_MAX_SIZE = (1 << 63) - 1
 
 _STRING = r'"(?:\\.|[^"\\])*"'
 _ITEM = re.compile(rf'\s*(?:#.*|((?:{_STRING}|[^\s#"=]++|\s*+=\s*+)++)|("))')
@@ -53,14 +54,14 @@ class Directive:
             raise BuildError(f"{key} is given twice")
         return values[0] if values else default
 
-    def number(self, key: str, default: Any = None, most: int = (1 << 63) - 1) -> Any:
+    def number(self, key: str, default: Any = None, most: int = _MAX_SIZE) -> Any:
         text = self.text(key)
         return default if text is None else _number(key, text, most)
 
     def choice(self, key: str, choices: Mapping[str, Any], default: Any) -> Any:
         text = self.text(key)
         if text is not None and text.lower() not in choices:
-            raise BuildError(f"{key} must be {' or '.join(choices)}, not {text}")
+            raise BuildError(f"{key} must be {_choices([*choices])}, not {text}")
         return default if text is None else choices[text.lower()]
 
     def four(self, key: str, separator: str) -> tuple[int, ...] | None:
@@ -72,7 +73,7 @@ class Directive:
             raise BuildError(
                 f"{key} must be four numbers, as in {separator.join('NCHW')}, not {text}"
             )
-        return tuple(_number(key, part, (1 << 63) - 1) for part in parts)
+        return tuple(_number(key, part, (1 << 64) - 1) for part in parts)
 
     def gap(self) -> Any:
         gap = self.number("gap", most=MAX_GAP_BYTES)
@@ -81,8 +82,14 @@ class Directive:
         return gap
 
 
+def _choices(names: Sequence[str]) -> str:
+    """Return names as prose. One stands for the many keys that renumber a slot."""
+    *others, last = dict.fromkeys(re.sub(r"^slot\d+", "slotN", name) for name in names)
+    return f"{', '.join(others)} or {last}"
+
+
 def _number(key: str, text: str, most: int) -> int:
-    if re.fullmatch(r"0x[0-9a-f]{1,16}|[0-9]{1,19}", text, re.IGNORECASE):
+    if re.fullmatch(r"0x[0-9a-f]{1,40}|[0-9]{1,40}", text, re.IGNORECASE):
         if (number := int(text, 10 if text.isdecimal() else 16)) <= most:
             return number
         raise BuildError(f"{key} may be at most {most:#x}, not {text}")
@@ -128,7 +135,7 @@ def read_directive(items: Sequence[str]) -> Directive:
     for item in items[1:]:
         if keys and (match := _KEY.fullmatch(item)):
             if (key := match[1].lower()) not in keys:
-                hint = did_you_mean(key, keys) or f"; it takes {wording.listing(keys[:12])}"
+                hint = did_you_mean(key, keys) or f"; it takes {_choices(keys)}"
                 raise BuildError(f"{keyword} has no key {key}{hint}")
             pairs.append((key, _unquoted(match[2])))
         else:
@@ -136,11 +143,7 @@ def read_directive(items: Sequence[str]) -> Directive:
     if len(words) < least:
         raise BuildError(f"{keyword} needs a value after it")
     if len(words) > most:
-        hint = (
-            f"; write KEY=VALUE, as in {keys[keys.count('slot') and keys.index('size')]}=…"
-            if keys
-            else ""
-        )
+        hint = f"; write KEY=VALUE, where KEY is {_choices(keys)}" if keys else ""
         raise BuildError(f"{keyword} does not take {words[most]}{hint}")
     return Directive(keyword, words, pairs)
 

@@ -80,7 +80,7 @@ def read_packets(items: tuple[str, ...]) -> Packets:
 
 
 class TaskText:
-    """A task whose lines are being read. It may be kept from ending its stream's network."""
+    """A task whose lines are being read. `is_last` is False if its text says `last=no`."""
 
     __slots__ = ("draft", "is_last", "kernel", "label", "line", "packets", "references")
 
@@ -91,10 +91,10 @@ class TaskText:
         self.packets: Packets | None = None
         self.kernel: dict[str, Path] = {}
 
-    def settle(self, schema: Schema, position: int, ends: bool, ids: dict[str, int]) -> None:
-        """Fill in what follows from the task's position, and add its label to `ids`."""
+    def settle(self, schema: Schema, ends: bool, ids: dict[str, int]) -> None:
+        """Fill in what follows from the tasks before this one, and add its label to `ids`."""
         draft, identity = self.draft, schema.values["header.task_id"]
-        draft.imply(identity, position % len(identity.field.values))
+        draft.imply(identity, (ids.get(OWN_ID, -1) + 1) % len(identity.field.values))
         ids[OWN_ID] = identity.read(draft.words[identity.word])
         for ref, label, offset in self.references:
             if label not in ids:

@@ -39,7 +39,9 @@ class TaskDraft:
             try:
                 number = number_for(ref, given)
             except BuildError as error:
-                raise BuildError(f"{name}: {error}") from None
+                cause = str(error)
+                is_named = cause.startswith(f"{name} ")
+                raise BuildError(cause if is_named else f"{name}: {cause}") from None
             self.set(ref, number)
 
     def set(self, ref: FieldRef, number: int) -> None:

@@ -18,6 +18,7 @@ from tdtools.programs.registers.fields import WORD_BYTES
 
 FRAME_WORDS = 4
 OPENER: bytes = Int32ul[FRAME_WORDS].build([1, 0, 0, 0])
+ZERO_OPENER = bytes(len(OPENER))
 LINK_ALIGNMENT = 0x100
 
 # The zero bytes before some tasks, by their position, where those are not the usual padding.

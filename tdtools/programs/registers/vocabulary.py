@@ -95,11 +95,13 @@ def parse_value(ref: FieldRef, text: str) -> Given:
 def text_for(field: Field, number: int) -> str:
     """Return the shortest natural text that `number_for` turns back into this number."""
     value = field.as_float(number)
-    if value is None or math.isnan(value):
+    if value is None:
         is_bits = (
             field.unit == "bytes" or field.name == UNNAMED or (not field.unit and field.width > 8)
         )
         return field.label(number) or (f"{number:#x}" if is_bits and number > 9 else str(number))
+    if math.isnan(value):
+        return f"{number:#x}"
     code = FLOAT_FORMATS[field.unit]
     for digits in range(1, _FLOAT_DIGITS):
         with suppress(OverflowError):

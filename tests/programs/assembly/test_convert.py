@@ -108,3 +108,28 @@ def test_a_stripped_file_is_said_to_have_no_weights(cli, save, tmp_path):
     source = tdtools.build_file("h13", recipe.tasks, tensors=recipe.tensors, scratch_bytes=0x4000)
     result = cli("convert", save(source), "-o", tmp_path / "out.anec")
     assert (result.status, "has no weights" in result.err) == (0, True)
+
+
+@pytest.mark.parametrize("gap", [0, 0x100])
+def test_misplaced_weights_move_to_where_the_driver_reads_them(gap, tmp_path):
+    weights, bad = bytes(range(1, 129)) * 32, tmp_path / "bad.anec"
+    source = tdtools.build_file("h13", [dense("h13", 32, 64)], tensors=[TENSOR], weights=weights)
+    text = tdtools.disassemble(source, tmp_path / "in.tds") + f"layout gap={gap}\n"
+    (tmp_path / "in.tds").write_text(text)
+    findings = tdtools.assemble(tmp_path / "in.tds", bad).findings
+    assert "misplaced-weights" in {each.rule for each in findings}
+    (task,) = tdtools.convert(bad, tmp_path / "good.anec").program.tasks
+    assert (tmp_path / "good.anec").read_bytes()[0x1000 + task.size + -task.size % 16 :] == weights
+    tdtools.disassemble(bad, tmp_path / "bad.tds")
+    tdtools.assemble(tmp_path / "bad.tds", tmp_path / "again.anec")
+    assert (tmp_path / "again.anec").read_bytes() == bad.read_bytes()
+
+
+def test_a_slot_that_is_left_out_is_reported(tmp_path):
+    odd = Region("scratch", 64, names=("__ODD", "__odd"))
+    bindings = [Binding(4, Region("input", 2048), 0, TENSOR), Binding(6, odd)]
+    stream = StreamPlan("main", [tdtools.build_task("h15", {"in_width": 1})], bindings=bindings)
+    source = io.BytesIO()
+    containers.write(Image(tdtools.schema("h15"), [stream]), containers.hwx, source)
+    (warning,) = tdtools.convert(source.getvalue(), tmp_path / "out.anec").warnings
+    assert warning.endswith("are left out: 6")

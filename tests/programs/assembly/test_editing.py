@@ -112,13 +112,16 @@ def test_text_as_people_save_it(change, assembled):
         ("", "line 1: assembly text begins with the line `format_version 1`"),
         ("format_version 2\n", "line 1: format_version 2 needs a later tdtools"),
         ("format_version 1\ntask\n", "line 2: a line such as `target h13` must come"),
+        ("format_version 1.0\n", "line 1: assembly text begins with"),
+        (HEAD + "procedure a segment=TEXT\n", "line 3: segment must be __text or __init"),
+        (HEAD + "scratch 64\n", "KEY is slot, size, offset or section"),
         (HEAD + "taks\n", "line 3: taks is no directive; did you mean task?"),
         (HEAD + "pe.scale=1.0\n", "line 3: a line that says `task` must come"),
         (
             HEAD + "task\n\nin_chanels=3\n",
             "line 5: h15 has no value named in_chanels; did you mean",
         ),
-        (HEAD + "task\noperation=mull\n", "line 4: operation: operation must be an integer or add"),
+        (HEAD + "task\noperation=mull\n", "line 4: operation must be an integer or add"),
         (HEAD + "task\nin_width=1\nin_width=2\n", "line 5: common.in_width is given two values"),
         (HEAD + "task\nin_width=99999\n", "line 4: in_width: 99999 does not fit"),
         (HEAD + "task\nunknown.0x1f800=1\n", "line 3: unknown.0x1f800: this address is in no"),
@@ -161,3 +164,17 @@ def test_no_input_is_overwritten(cli, save):
         assert (result.status, "this is the input" in result.err) == (2, True)
     assert [path.read_bytes() for path in (weights, text, program)] == before
     assert not program.with_name("a.tds").exists()
+
+
+@pytest.mark.parametrize("target", ["h13", "h15"])
+def test_ids_that_do_not_start_at_0_follow_an_insertion(target, assembled):
+    text = text_of(target, [relu(target, 8) | {"header.task_id": n} for n in (5, 6, 7)])
+    head, first, second, third = re.split(r"(?m)^(?=task)", text)
+    tasks = assembled(head + first + second + second + third).tasks
+    assert [task["header.task_id"] for task in tasks] == [5, 6, 7, 8]
+
+
+def test_an_anec_refuses_slots_that_share_a_buffer(assembled):
+    text = HEAD + "input x shape=1x1x1x1\n" * 2 + "task\nin_width=1\n"
+    with pytest.raises(tdtools.FormatError, match="two slots share a buffer"):
+        assembled(text, "out.anec")

@@ -1,5 +1,6 @@
 """Unedited text gives back the program that it came from."""
 
+import io
 import struct
 from pathlib import Path
 
@@ -11,6 +12,8 @@ import tdtools
 from fixtures.build import TARGETS, dense, relu
 from fuzz.assembly import exercise_assembly
 from tdtools import testing
+from tdtools.programs import containers
+from tdtools.programs.containers.image import Binding, Image, Region, StreamPlan
 from tdtools.programs.descriptors.framing import OPENER
 
 FIXTURES = Path(__file__).parents[3] / "fixtures"
@@ -161,3 +164,69 @@ def test_mutated_text_is_assembled_or_refused(data, name):
     for place, other in data.draw(st.lists(st.tuples(places, others), max_size=3)):
         words[place] = other
     exercise_assembly(" ".join(words).encode())
+
+
+@pytest.mark.parametrize("values", [{"pe.scale": 0x7E00}, {"ne.post_scale": 0xFE01}])
+def test_a_nan_keeps_its_bits(values, tmp_path):
+    program = tdtools.load(tdtools.build_file("h13", [relu("h13", 8) | values]))
+    assert raws(round_trip(program, tmp_path, ".hwx")) == raws(program)
+
+
+def test_a_rare_element_type(tmp_path):
+    text = "format_version 1\ntarget h15\ninput x type=uint16 shape=1x2x1x40\ntask\nin_width=1\n"
+    again = round_trip(tdtools.assemble(text, tmp_path / "a.hwx").program, tmp_path, ".hwx")
+    assert again.tensors[0].element_type == "uint16"
+    assert again.tensors[0].strides == (256, 128, 128, 2)
+
+
+def test_texts_that_differ_in_their_suffix_keep_their_own_weights(tmp_path):
+    for name in ("h13", "h15"):
+        program = tdtools.build_file(name, [relu(name, 8)], weights=name.encode() * 64)
+        tdtools.disassemble(program, tmp_path / f"model.{name}")
+    tdtools.assemble(tmp_path / "model.h13", tmp_path / "out.hwx")
+    assert (tmp_path / "out.hwx").read_bytes().endswith(b"h13" * 64)
+
+
+def hwx_with(bindings):
+    output = io.BytesIO()
+    stream = StreamPlan("main", [tdtools.build_task("h15", relu("h15", 8))], bindings=bindings)
+    containers.write(Image(tdtools.schema("h15"), [stream]), containers.hwx, output)
+    return output.getvalue()
+
+
+@pytest.mark.parametrize("place", ["scratch", "weights"])
+def test_slots_that_share_a_section_still_do(place, tmp_path):
+    region = Region(place, 0x8000)
+    source = hwx_with([Binding(2, region), Binding(3, region, 0x4000)])
+    slots = round_trip(source, tmp_path, ".hwx").tasks[0].slots
+    assert (slots[2].section, slots[3].offset) == (slots[3].section, 0x4000)
+
+
+def test_what_the_text_cannot_keep_is_said(cli, save, tmp_path):
+    region, odd = Region("input", 128), Region("scratch", 64, names=("__ODD", "__odd"))
+    path = save(hwx_with([Binding(4, region), Binding(5, region, 64), Binding(6, odd)]))
+    warnings = cli("disasm", path).err
+    assert "slots 4 and 5 share a buffer" in warnings
+    assert "are left out: 6" in warnings
+    assert cli("disasm", FIXTURES / "relu.hwx").err == ""
+    tdtools.convert(FIXTURES / "relu.hwx", anec := tmp_path / "relu.anec")
+    assert cli("disasm", anec).err == ""
+    assert "leaves out bytes" in cli("disasm", save(anec.read_bytes() + b"signature")).err
+
+
+def test_wrong_paths_are_explained(cli, save):
+    assert "not a regular file" in cli("disasm", FIXTURES / "relu.hwx", "-o", ".").err
+    assert "`tdtools asm`" in cli("lint", save("format_version 1\n", "relu.tds")).err
+
+
+def test_a_chain_that_was_cut_short_keeps_its_last_link(tmp_path):
+    task = tdtools.build_task("h13", relu("h13", 8) | {"header.next_size": 0x9C})
+    again = round_trip(task, tmp_path, ".bin", raw=f"h13:{len(task)}")
+    assert Path(again.path).read_bytes() == task
+
+
+def test_an_anec_with_a_wild_size_in_its_header(tmp_path):
+    tdtools.convert(FIXTURES / "relu.hwx", tmp_path / "relu.anec")
+    data = bytearray((tmp_path / "relu.anec").read_bytes())
+    data[11] = 0x80  # the high byte of the first task's size
+    assert Path(round_trip(data, tmp_path, ".anec").path).read_bytes() == data

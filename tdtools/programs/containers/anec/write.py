@@ -19,9 +19,8 @@ from tdtools.programs.containers.anec.header import (
 )
 from tdtools.programs.containers.contents import FIRST_TENSOR_SLOT, TASK_SLOT, WEIGHT_SLOT
 from tdtools.programs.containers.image import Binding, Image, Region
-from tdtools.programs.descriptors.framing import OPENER
+from tdtools.programs.descriptors.framing import ZERO_OPENER
 
-ZERO_OPENER = bytes(len(OPENER))
 _COUNTS = ("first_task_bytes", "task_count", "input_count", "output_count")
 # The settings of an image's layout. `slotN` is the header's slot for the tasks' slot N.
 LAYOUT_KEYS = (
@@ -72,7 +71,10 @@ def _header(image: Image, task_bytes: int, weight_bytes: int) -> dict[str, Any]:
     tiles, tensors = [0] * SLOT_COUNT, [_tensor(None)] * SLOT_COUNT
     # The driver refuses tasks that fill their slot exactly.
     tiles[TASK_SLOT] = layout.get("body_tiles", tiles_for(max(body_bytes, task_bytes + 1), tile))
-    for binding in (each for each in stream.bindings if each.region.place != "weights"):
+    buffers = [each for each in stream.bindings if each.region.place != "weights"]
+    if len({each.region for each in buffers}) < len(buffers):
+        raise BuildError("two slots share a buffer, which an .anec cannot say")
+    for binding in buffers:
         slot, place = layout.get(f"slot{binding.slot}", binding.slot), binding.region.place
         allowed = SCRATCH_SLOTS if place == "scratch" else range(FIRST_TENSOR_SLOT, SLOT_COUNT)
         if slot is None or slot not in allowed:

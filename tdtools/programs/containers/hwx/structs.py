@@ -39,7 +39,23 @@ MAX_SECTIONS = 1 << 14
 
 DIRECTIONS = {1: "input", 2: "output"}
 # These are the same in every compiler seen. Later numbers are looked up in the file's symbols.
-ELEMENT_TYPES = {2: "int8", 3: "uint8", 4: "int16", 5: "float16", 6: "float"}
+# As the symbols of real files name them. Older compilers stop at 10.
+ELEMENT_TYPES = {
+    2: "int8",
+    3: "uint8",
+    4: "int16",
+    5: "float16",
+    6: "float",
+    7: "raw10",
+    8: "lut",
+    9: "uint4",
+    10: "uint6",
+    11: "uint1",
+    12: "uint2",
+    13: "packed10",
+    14: "y10",
+    15: "uint16",
+}
 
 _OPTIONAL = Default(Int32ul, 0)
 
