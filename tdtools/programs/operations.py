@@ -28,6 +28,7 @@ _OPERATION_FIELDS = (
     "ne.kernel_format",
     "ne.palette_enable",
     "ne.palette_bits",
+    "ne.post_scale",
     "ne.sparse_enable",
     "pe.pool_mode",
     "pe.operation",
@@ -160,10 +161,24 @@ def _core_operation(task: Descriptor) -> tuple[str, str | None]:
         kind = "depthwise " if task.get("common.unicast_enable") else kind
         mode = f"{kind}conv {task.get('common.kernel_height')}x{task.get('common.kernel_width')}"
     elif mode == "conv":
-        mode = "unity conv"
+        mode = _unity_operation(task)
     elif mode == "max" and task.get("common.unicast_enable"):
         mode = "channel max"
     return (mode, activation) if mode else (UNKNOWN_OPERATION, None)
+
+
+def _unity_operation(task: Descriptor) -> str:
+    """Return what a convolution does whose weights are all one."""
+    inputs, outputs = task.get("common.in_channels") or 0, task.get("common.out_channels") or 1
+    count = inputs // outputs if task.get("common.unicast_enable") else inputs
+    if count <= 1 or any(task.get(f"common.kernel_{side}") != 1 for side in ("height", "width")):
+        return "unity conv"
+    return f"channel {'mean' if _averages(_float(task, 'ne.post_scale', 1), count) else 'sum'}"
+
+
+def _averages(scale: float, count: int) -> bool:
+    """Return whether a scale turns a sum into a mean. Apple's compiler rounds some to fp16."""
+    return count > 1 and isclose(scale * count, 1, rel_tol=1e-3)
 
 
 def _reduction(task: Descriptor) -> str:
@@ -171,8 +186,7 @@ def _reduction(task: Descriptor) -> str:
     mode, steps = _enum_name(task, "pe.pool_mode"), _steps(task)
     count = prod(size or 0 for size in _shape(task, "in")[1:])
     final_scale = _float(task, "pe.final_scale", 1)
-    # Apple's compiler rounds some of these reciprocals to fp16.
-    if mode == "sum" and count > 1 and isclose(final_scale * count, 1, rel_tol=1e-3):
+    if mode == "sum" and _averages(final_scale, count):
         mode, final_scale = "mean", 1
     text = f"{mode} reduce" if mode else "reduce"
     text += f" of {' + '.join(steps)}" if steps else ""
