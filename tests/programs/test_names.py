@@ -53,3 +53,8 @@ def test_the_commands_need_no_other_generation(cli, save, monkeypatch, target):
     for command in (["lint", "--strict"], ["tasks", "--flow"], ["info"], ["dump"]):
         result = cli(*command, f"fixtures/{target}.hwx", "--schema", overlay)
         assert (result.status < 2, result.err) == (True, "")
+
+
+def test_an_address_is_no_name():
+    with pytest.raises(tdtools.BuildError, match="34816 is no name"):
+        tdtools.build_task("h14", {0x8800: 1})

@@ -65,3 +65,13 @@ def test_strided_lanes_read_the_whole_operand(programs):
     """The second operand has 8 batches of 47 tiles, each of 8 × 128 values."""
     task = next(program for entry, program in programs if "bmm" in entry["file"]).tasks[1]
     assert task.sources[-1].size == 8 * 47 * 8 * 128 * 2
+
+
+@pytest.mark.parametrize("name", ["unicast_enable", "unicast_channels"])
+def test_what_h14_leaves_out_is_what_its_h13_twin_writes(corpus, name):
+    old, new = (
+        tdtools.load(corpus / f"streams/{target}_matmul_m1_k2048_n4096.bin", raw=target).tasks[1]
+        for target in ("h13", "h14")
+    )
+    assert f"common.{name}" not in new.fields
+    assert new[name] == old[name]

@@ -88,6 +88,10 @@ class Constants:
         sections = [section for section in program.sections if section.holds_weights]
         if self._is_bare and program.schema.framing == "linked" and not program.errors:
             sections.append(self._behind_tasks())
+        elif (anec := program.anec) and not anec.is_stripped:
+            # The driver loads the whole body, which may go on behind the weights.
+            rest = range(anec.weights.stop, min(anec.body.stop, self.size))
+            sections.append(Section(*SECTION_NAMES["weights"], 0, len(rest), rest.start))
         elif not all(task.slots for task in program.tasks):
             sections += self._unnamed
         self.sections = [section for section in sections if section.size]

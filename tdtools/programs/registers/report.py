@@ -81,8 +81,8 @@ def unit_text(field: Field) -> str:
 
 
 def enum_text(field: Field) -> str:
-    """Return a field's named values, as in "0 = none, 1 = abs"."""
-    return ", ".join(f"{number} = {name}" for name, number in field.enum.items())
+    """Return a field's named values, as in "0 = none, 1 = abs", each by its first name."""
+    return ", ".join(f"{n} = {field.label(n)}" for n in dict.fromkeys(field.enum.values()))
 
 
 def meaning(field: Field, number: int) -> str | None:

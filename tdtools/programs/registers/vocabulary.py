@@ -25,6 +25,8 @@ def fields_named(schema: RegisterMap, name: str) -> tuple[FieldRef, ...]:
 
     The name may leave out its block. Raises BuildError.
     """
+    if not isinstance(name, str):
+        raise BuildError(f"{name!r} is no name; give one such as common.in_width, as dump shows it")
     if match := INDEX_RANGE.fullmatch(name):
         if int(match[2]) > int(match[3]):
             raise BuildError(f"{name}: give the lower index first")

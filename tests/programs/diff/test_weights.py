@@ -458,3 +458,12 @@ def test_an_inserted_layer_as_wide_as_its_neighbours_together_is_no_split():
     )
     result = compare(build(tasks=narrow), build(WEIGHTS + WEIGHTS[::-1], tasks=[wide, *narrow]))
     assert (result.splits, result.weights.same, result.weights.unpaired) == ((), 2, 1)
+
+
+def test_the_body_of_an_anec_behind_its_weights_is_not_passed_over(cli, corpus, save):
+    path = corpus / "built/h13_whole_segment.anec"
+    changed = save(flipped(path.read_bytes(), 0x2000), "changed.anec")
+    assert cli("diff", "--weights", path, corpus / "anec/h13_conv.anec").status == 0
+    assert cli("diff", "--weights", changed, changed).status == 0
+    result = cli("diff", "--weights", path, changed)
+    assert (result.status, "no task was seen to read" in result.err) == (2, True)

@@ -184,3 +184,7 @@ def test_every_field_that_a_real_task_sets_is_described(corpus):
                     set_by_tasks.add(value)
     assert len({value.array for value in set_by_tasks}) > 200
     assert not {value.array for value in set_by_tasks if not value.field.description}
+
+
+def test_a_value_with_two_names_is_listed_once(cli):
+    assert "0 = sum, 1 = avg" in " ".join(cli("explain", "pe.pool_mode").out.split())

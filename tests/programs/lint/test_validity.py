@@ -489,3 +489,21 @@ def test_every_rule_explains_itself_and_is_in_the_docs():
         assert not rule.default
         mark = " †" * ("On an engine:" in rule.description)
         assert f"| `{rule.name}`{mark} |" in page
+
+
+@pytest.mark.parametrize("target", ["h13", "h14"])
+@pytest.mark.parametrize("operation", ["copy", "relu", "lut", "add", "reduce"])
+def test_a_large_lane_is_too_large_for_a_task_without_weights(operation, target):
+    lane = {"kernel_dma.coeff_enable[0]": 1, "kernel_dma.coeff_size[0]": 0x10000}
+    assert ("excess-weights", 0) in found(single_task(operation, lane, target).load())
+
+
+@pytest.mark.parametrize("has_bias", [0, 1])
+def test_a_lane_without_weights_may_hold_biases(has_bias):
+    """Each of 16 lanes has a table, and 1,024 of the 16,384 biases."""
+    lanes = {"kernel_dma.coeff_enable[0-15]": 1, "kernel_dma.coeff_size[0-15]": 128 + 1024 * 2}
+    changes = {"common.out_channels": 16384, "ne.bias_enable": has_bias}
+    task = tdtools.load(single_task("lut", changes).build()).tasks[0]
+    values = {name: value for name, value in task.fields.items() if "coeff" not in name}
+    program = tdtools.load(tdtools.build_file("h13", [values | lanes]))
+    assert bool(tdtools.lint(program, [builtin.weights.excess_weights])) != has_bias

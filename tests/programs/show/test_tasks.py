@@ -48,3 +48,22 @@ def test_the_words_are_the_chips(cli, model, half_mib, output):
 def test_a_missing_profile_is_refused(cli, model):
     status, out, err = cli("tasks", model, "--chip", "nowhere.toml")
     assert (status, out) == (2, "") and "nowhere.toml: cannot read it" in err
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({}, "channel sum"),
+        ({"ne.nonlinear_mode": "lut"}, "channel sum + lut"),
+        ({"ne.post_scale": 1 / 12}, "channel mean"),
+        (
+            {"common.unicast_enable": 1, "common.out_channels": 3, "ne.post_scale": 0.25},
+            "channel mean",
+        ),
+        ({"common.unicast_enable": 1, "common.out_channels": 12}, "unity conv"),
+        ({"common.kernel_width": 3}, "unity conv"),
+    ],
+)
+def test_weights_of_one_add_channels_up(changes, words):
+    values = {"common.in_channels": 12, "common.out_channels": 1, "ne.kernel_mode": "unity"}
+    assert tdtools.load(tdtools.build_file("h14", [values | changes])).tasks[0].operation == words

@@ -58,7 +58,7 @@ def buffer_out_of_bounds(program: Program) -> Iterator[Problem]:
     M1's 2 MiB of L2 is a warning; later chips may have more.
 
     On an engine: allbilly/ane reports that an M1 hung on a result with more channels than its
-    buffer holds. omarchy-ane's libane refuses a stride that reaches past its slot.
+    buffer holds.
 
     Evidence: In every real task whose buffers are known, each extent lies within its buffer,
     run-time weights included. All resident buffers seen end within 2 MiB.

@@ -31,6 +31,7 @@ from tdtools.programs.program import Task, descriptor_of
 
 # Real lanes have padding, masks and scales that the layout does not count, but never this much.
 _EXCESS_FACTOR, _EXCESS_BYTES = 4, 1024
+_PER_CHANNEL = ("ne.bias_enable", "ne.post_scale_enable", "ne.matrix_bias_enable")
 
 
 @rule("kernel-dma-out-of-bounds", severity="error")
@@ -133,7 +134,8 @@ def excess_weights(task: Task) -> Iterator[Problem]:
     """A lane holds many times what its core can use.
 
     What goes wrong: The transfer would wait for a core that has stopped taking weights. A lane is
-    reported if it has over four times the bytes of its tiles in fp16, plus 1 KiB.
+    reported if it has over four times the bytes of its table, biases and weights in fp16, plus
+    1 KiB, be the task a convolution or not.
 
     On an engine: joshuaswarren reports once that such a lane wedged an M1 Max.
 
@@ -171,21 +173,31 @@ class _Need(NamedTuple):
     most_per_lane: int = 0
 
 
-@depends_on([*KIND_FIELDS, *KERNEL_FIELDS, "kernel_dma.coeff_enable"])
+@depends_on([*KIND_FIELDS, *KERNEL_FIELDS, *_PER_CHANNEL, "kernel_dma.coeff_enable"])
 def _need(task: Descriptor) -> _Need:
     """Return the bounds for a task that has lanes."""
     kernel, lanes = kernel_of(task), len(lane_cores(task))
-    if not _why_lanes(task) or (kernel and kernel.unknown):
+    if unknown_geometry(task) or task.get("ne.passthrough_enable") or (kernel and kernel.unknown):
         return _Need()
     if not kernel:
-        has_no_weights = task.get("ne.kernel_mode") or task.label("ne.op_mode") == "bypass"
-        return _Need(lanes * TABLE_BYTES, TABLE_BYTES if has_no_weights else 0)
+        least = lanes * TABLE_BYTES if _why_lanes(task) else 0
+        return _Need(least, _most_without_kernel(task, lanes))
     table = kernel.has_table * TABLE_BYTES
     channels = kernel.groups * kernel.outputs
     if kernel.ocg_stride:
         channels = sum(len(next(kernel.tiles(core), ())) for core in range(kernel.cores))
     least = 0 if kernel.is_sparse else lanes * table + channels * kernel.output_bytes
     return _Need(least, table + _most_bytes(kernel, min(lanes, kernel.cores)))
+
+
+def _most_without_kernel(task: Descriptor, lanes: int) -> int:
+    """Return a lane's bytes with a table, biases and scales, or 0 if it may hold weights too."""
+    on_cores = not task.get("common.task_type")
+    if on_cores and not task.get("ne.kernel_mode") and task.label("ne.op_mode") != "bypass":
+        return 0
+    channels = -(-(task.get("common.out_channels") or 0) // (lanes or 1))
+    size = channels * BIAS_BYTES * sum(bool(task.get(name)) for name in _PER_CHANNEL)
+    return TABLE_BYTES + (task.get("common.num_groups") or 1) * (size + -size % LANE_LINE_BYTES)
 
 
 def _most_bytes(kernel: Kernel, lanes: int) -> int:
