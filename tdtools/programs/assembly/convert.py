@@ -7,12 +7,12 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from tdtools import wording
 from tdtools.errors import BuildError, UsageError
 from tdtools.files import Source
 from tdtools.programs import containers
 from tdtools.programs.assembly.save import Written, save
 from tdtools.programs.containers.anec.header import SCRATCH_SLOTS
+from tdtools.programs.containers.anec.write import only_stream
 from tdtools.programs.containers.contents import FIRST_TENSOR_SLOT, TASK_SLOT, WEIGHT_SLOT
 from tdtools.programs.containers.image import Binding, Image, Region, StreamPlan
 from tdtools.programs.descriptors.descriptor import Descriptor, words_of
@@ -55,12 +55,10 @@ def convert(
     with opened(source, target=target, schema=overlays) as (program, file):
         try:
             image, members = take_apart(program, file)
-            if len(image.streams) > 1:
-                names = wording.first_few([stream.name for stream in image.streams])
-                raise BuildError(f"an .anec holds one procedure in one stream, but it has {names}")
+            stream = only_stream(image)
             if not program.tasks[0].slots:
                 raise BuildError("it has no table of slots, so its tensors cannot be bound")
-            stream = _renumbered(image.streams[0], members[0])
+            stream = _renumbered(stream, members[0])
             written = save(Image(program.schema, [stream]), path, [file], overlays)
         except BuildError as error:
             raise BuildError(f"{program.path}: {error}") from None

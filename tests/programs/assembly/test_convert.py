@@ -91,7 +91,7 @@ def test_weight_sections_are_joined(tmp_path, target, slot_field):
 @pytest.mark.parametrize(
     ("source", "reason"),
     [
-        (tdtools.build_file("h15", {"a": [{}], "b": [{}]}), "one procedure in one stream"),
+        (tdtools.build_file("h15", {"a": [{}], "b": [{}]}), "a in __TEXT and b in __TEXT"),
         (tdtools.build_file("h19", [dense("h19", 32, 64)]), "no table of slots"),
         (tdtools.build_file("h15", [dense("h15", 32, 64)]), "needs the sizes of its inputs"),
     ],

@@ -18,7 +18,7 @@ from tdtools.programs.containers.anec.header import (
     weight_offset,
 )
 from tdtools.programs.containers.contents import FIRST_TENSOR_SLOT, TASK_SLOT, WEIGHT_SLOT
-from tdtools.programs.containers.image import Binding, Image, Region
+from tdtools.programs.containers.image import Binding, Image, Region, StreamPlan
 from tdtools.programs.descriptors.framing import ZERO_OPENER
 
 _COUNTS = ("first_task_bytes", "task_count", "input_count", "output_count")
@@ -46,16 +46,22 @@ def write(image: Image, output: IO[bytes]) -> None:
     output.write(bytes(layout.get("tail", 0)))
 
 
+def only_stream(image: Image) -> StreamPlan:
+    """Return an image's stream. Raises BuildError if it has several."""
+    if len(image.streams) > 1:
+        names = wording.first_few([f"{each.name} in {each.segment}" for each in image.streams])
+        raise BuildError(f"an .anec holds one procedure in one stream, but there are {names}")
+    return image.streams[0]
+
+
 def _body(image: Image) -> tuple[bytes, Region]:
     """Return the bytes of the tasks, and the weights."""
-    if len(image.streams) > 1:
-        names = wording.first_few([stream.name for stream in image.streams])
-        raise BuildError(f"an .anec holds one procedure in one stream, but there are {names}")
+    stream = only_stream(image)
     bound = [each for each in image.bindings if each.region.place == "weights" and each.region.size]
     in_slot_1 = next((each.region for each in bound if each.slot == WEIGHT_SLOT), None)
     if any(each.region is not in_slot_1 or each.offset for each in bound):
         raise BuildError(f"an .anec holds all its weights in slot {WEIGHT_SLOT}; {_RENUMBER}")
-    tasks = image.streams[0].joined(image.schema, ZERO_OPENER)
+    tasks = stream.joined(image.schema, ZERO_OPENER)
     return tasks + bytes(image.layout.get("padding", 0)), in_slot_1 or Region("weights", 0)
 
 
