@@ -206,5 +206,6 @@ def _convolution(
     most = min(_MOST_ELEMENTS // (height * width), _MOST_WEIGHTS // (source.channels * side**2))
     channels = max(min(draw(_LENGTHS), most // source.groups), 1)
     largest_tile = min(max(channels // generation.lane_count, 1).bit_length() - 1, 5)
-    options["common.ocg_size"] = draw(st.integers(0, largest_tile))
+    is_even = channels % generation.lane_count == 0  # no real tiles differ between lanes
+    options["common.ocg_size"] = draw(st.integers(0, largest_tile if is_even else 0))
     return (channels, height, width), options

@@ -24,7 +24,7 @@ from tdtools.programs.parts import Stored
 from tdtools.programs.simulator.arrays import load_array
 from tdtools.programs.simulator.kernels import Weights, pack
 from tdtools.programs.simulator.memory import TYPES, Array, cast
-from tdtools.programs.simulator.support import unknown_format
+from tdtools.programs.simulator.support import first_failing, unknown_format
 
 
 def add_kernel(
@@ -50,11 +50,13 @@ def add_kernel(
 def _dense_kernel(task: Descriptor) -> Kernel:
     if not (kernel := kernel_of(task)):
         raise BuildError("it has a kernel, but is no convolution")
-    others = ["ne.sparse_enable"] * kernel.is_sparse + ["kernel_dma.kernel_ocg_stride"] * bool(
-        kernel.ocg_stride
-    )
-    if field := next(iter(others), None) or unknown_format(task, kernel):
-        raise BuildError(f"its kernel cannot be packed, as {task.describe(field)}")
+    is_dense = {
+        "ne.sparse_enable": not kernel.is_sparse,
+        "kernel_dma.kernel_ocg_stride": not kernel.ocg_stride,
+    }
+    if field := first_failing(is_dense) or unknown_format(task, kernel):
+        advice = "; 0 suits any number of outputs" if field == "common.ocg_size" else ""
+        raise BuildError(f"its kernel cannot be packed, as {task.describe(field)}{advice}")
     return kernel
 
 
@@ -63,8 +65,7 @@ def _array(path: Path, shape: tuple[int, ...], element_type: str | None) -> Arra
     array, dtype = load_array(path), TYPES[element_type]
     if array.shape + (1,) * (len(shape) - array.ndim) != shape or array.dtype.kind not in "biuf":
         raise BuildError(f"{path} has {array.dtype} of {array.shape}, but the task needs {shape}")
-    with np.errstate(over="ignore"):
-        converted = cast(array, dtype)
+    converted = cast(array, dtype)
     is_kept = (
         np.isfinite(converted) == np.isfinite(array) if dtype.kind == "f" else converted == array
     )

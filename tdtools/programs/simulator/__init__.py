@@ -29,7 +29,7 @@ def run(
     with opened(program) as (loaded, file):
         machine = Machine(loaded, file, procedure)
         if trace:
-            machine.check_trace_fits()
+            machine.check_memory(keeps_trace=True)
         return dict(machine.run(inputs, trace=trace))
 
 

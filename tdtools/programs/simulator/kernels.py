@@ -43,32 +43,34 @@ class Tiles(NamedTuple):
 
 def tiles_of(kernel: Kernel, lanes: Sequence[Lane], base: int) -> Iterator[Tiles]:
     """Yield where a dense kernel lies, if its lanes count from `base`."""
-    dtype, count = TYPES[kernel.element_type], kernel.inputs * kernel.height * kernel.width
     for lane in _lanes_with_tiles(kernel, lanes):
-        start = offset = base + lane.base + kernel.has_table * TABLE_BYTES
-        group_stride = kernel.group_stride if kernel.ocg_stride else kernel.group_bytes(lane.core)
-        found, end = [], 0
-        for starts, size in kernel.runs(lane.core):
-            step = kernel.ocg_stride or size * kernel.output_bytes
-            whole = len(
-                range(starts.start, min(starts.stop, kernel.outputs - size + 1), starts.step)
-            )
-            # The channels that a last tile does not use are not read.
-            for part, used in ((starts[:whole], size), (starts[whole:], kernel.outputs % size)):
-                if part:
-                    shape, steps = (kernel.groups, len(part)), (group_stride, step)
-                    bias = Span(offset, (*shape, 1, used), (*steps, 0, BIAS_BYTES), TYPES["fp16"])
-                    first = offset + kernel.has_bias * size * BIAS_BYTES
-                    strides = *steps, size * dtype.itemsize, dtype.itemsize
-                    found.append(
-                        Tiles(part, Span(first, (*shape, count, used), strides, dtype), bias)
-                    )
-                    offset += len(part) * step
-                    end = end or start + size * kernel.output_bytes
-        needed = (end if kernel.ocg_stride else found[-1].weight.end) - base - lane.base
+        start, table = base + lane.base, kernel.has_table * TABLE_BYTES
+        found = list(_lane_tiles(kernel, lane.core, start + table))
+        if kernel.ocg_stride:  # the lane's size is that of one tile
+            needed = table + len(next(kernel.tiles(lane.core))) * kernel.output_bytes
+        else:
+            needed = found[-1].weight.end - start
         if needed > lane.size:
             raise _short_lane(lane, f"its tiles take {needed:#x} bytes")
         yield from found
+
+
+def _lane_tiles(kernel: Kernel, core: int, offset: int) -> Iterator[Tiles]:
+    dtype, count = TYPES[kernel.element_type], kernel.inputs * kernel.height * kernel.width
+    group_stride = kernel.group_stride if kernel.ocg_stride else kernel.group_bytes(core)
+    for starts, size in kernel.runs(core):
+        step = kernel.ocg_stride or size * kernel.output_bytes
+        # The channels that a last tile does not use are not read.
+        whole = len(starts) - bool(starts and starts[-1] + size > kernel.outputs)
+        for part, used in ((starts[:whole], size), (starts[whole:], kernel.outputs % size)):
+            if not part:
+                continue
+            shape, steps = (kernel.groups, len(part)), (group_stride, step)
+            bias = Span(offset, (*shape, 1, used), (*steps, 0, BIAS_BYTES), TYPES["fp16"])
+            first = offset + kernel.has_bias * size * BIAS_BYTES
+            strides = *steps, size * dtype.itemsize, dtype.itemsize
+            yield Tiles(part, Span(first, (*shape, count, used), strides, dtype), bias)
+            offset += len(part) * step
 
 
 def _lanes_with_tiles(kernel: Kernel, lanes: Sequence[Lane]) -> Iterator[Lane]:
@@ -84,6 +86,11 @@ def _lanes_with_tiles(kernel: Kernel, lanes: Sequence[Lane]) -> Iterator[Lane]:
 
 def _short_lane(lane: Lane, reason: str) -> RunError:
     return RunError(f"kernel_dma.coeff_size[{lane.core}] is {lane.size:#x}, but {reason}")
+
+
+def unpacked_bytes(kernel: Kernel) -> int:
+    """Return about how much memory `unpack` takes. Sparse weights are padded, and then copied."""
+    return kernel.groups * kernel.outputs * kernel.output_bytes * (9 if kernel.is_sparse else 1)
 
 
 def unpack(kernel: Kernel, lanes: Sequence[Lane], memory: Memory, base: int) -> Weights:
@@ -115,21 +122,18 @@ def _unpack_sparse(kernel: Kernel, lanes: Sequence[Lane], memory: Memory, base: 
         offset = kernel.has_table * TABLE_BYTES
         for group in range(kernel.groups):
             for tile in kernel.tiles(lane.core):
-                own, used = (
-                    slice(tile.start, tile.stop),
-                    min(tile.stop, kernel.outputs) - tile.start,
-                )
                 biases = data[offset : offset + kernel.has_bias * len(tile) * BIAS_BYTES]
-                values, offset = _expand(
-                    lane, data, offset + len(biases), weight.shape[1] * len(tile)
-                )
+                count = weight.shape[1] * len(tile)
+                values, offset = _expand(lane, data, offset + len(biases), count)
+                used = min(len(tile), kernel.outputs - tile.start)
+                own = slice(tile.start, tile.start + used)
                 weight[group, :, own] = values.reshape(-1, len(tile))[:, :used]
-                bias[group, 0, own] = np.frombuffer(biases, "float16")[:used] if biases else 0
+                if biases:
+                    bias[group, 0, own] = np.frombuffer(biases, "float16")[:used]
             offset += -offset % LANE_LINE_BYTES
     weight = weight.reshape(kernel.groups, kernel.inputs, step, step, rows, columns, -1)
-    weight = weight.transpose(0, 6, 1, 4, 2, 5, 3).reshape(
-        *bias.shape[::2], -1, rows * step, columns * step
-    )
+    weight = np.einsum("gipqyxo->goiypxq", weight)  # row y × step + p, column x × step + q
+    weight = weight.reshape(*weight.shape[:3], rows * step, columns * step)
     if weight[..., kernel.height :, :].any() or weight[..., kernel.width :].any():
         raise RunError("its sparse weights have taps outside common.kernel_height and kernel_width")
     return Weights(
@@ -139,10 +143,8 @@ def _unpack_sparse(kernel: Kernel, lanes: Sequence[Lane], memory: Memory, base: 
 
 def _expand(lane: Lane, data: bytes, offset: int, count: int) -> tuple[Array, int]:
     """Return a sparse tile's weights and its end. Each mask is followed by its non-zero ones."""
-    length, start = (
-        int.from_bytes(data[offset : offset + _LENGTH_BYTES], "little"),
-        offset + _LENGTH_BYTES,
-    )
+    start = offset + _LENGTH_BYTES
+    length = int.from_bytes(data[offset:start], "little")
     words = np.frombuffer(data[start : len(data) - (len(data) - start) % 2], "<u2")
     numbers, masks, position = words.data, list[int](), 0
     while len(masks) * _MASK_BITS < count and position < len(words):

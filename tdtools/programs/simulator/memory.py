@@ -1,13 +1,16 @@
 """Buffers of bytes that remember which of them were written, and strided arrays within them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tdtools.errors import RunError
-from tdtools.programs.flow.ports import Footprint, Port
+from tdtools.programs.containers.image import Binding, Region
+from tdtools.programs.descriptors.descriptor import Descriptor
+from tdtools.programs.flow.ports import DMA_ROUTES, Port
+from tdtools.programs.operations import Shape
 from tdtools.programs.parts import Stored
 
 Array = NDArray[Any]
@@ -40,6 +43,11 @@ class Span(NamedTuple):
         """Return the array, as a view of a buffer's bytes."""
         return np.ndarray(self.shape, self.dtype, data, self.offset, self.strides)
 
+    def mark(self, marks: Array) -> None:
+        """Set every bit of the array, in a buffer's bytes."""
+        bits = self.bits_of(marks)
+        bits[...] = np.iinfo(bits.dtype).max
+
     def bits_of(self, data: Array) -> Array:
         """Return the view with each element as an unsigned integer."""
         return self.of(data).view(f"u{self.dtype.itemsize}")
@@ -50,27 +58,35 @@ def cast(x: Array, dtype: "np.dtype[Any]") -> Array:
     if dtype.kind != "f" and x.dtype != dtype:
         limits = np.iinfo(dtype)
         x = np.nan_to_num(np.rint(x, dtype=np.float32)).clip(limits.min, limits.max)
-    return x.astype(dtype, copy=False)
+    with np.errstate(over="ignore"):
+        return x.astype(dtype, copy=False)
 
 
-def spans_of(
-    port: Port, footprint: Footprint, base: int, groups: int
-) -> Iterator[tuple[slice, Span]]:
-    """Yield where a port's group, channel, depth, height and width lie.
+def full_shape(task: Descriptor, shape: Shape) -> tuple[int, ...]:
+    """Return the lengths of group, channel, depth, height and width."""
+    return task.get("common.num_groups") or 1, *(size or 0 for size in shape)
 
-    There is a span for each of the channels that are interleaved, with the slice that it holds.
-    """
+
+def nchw(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return a full shape without a depth of 1."""
+    return shape if shape[2] > 1 else shape[:2] + shape[3:]
+
+
+def spans_of(task: Descriptor, port: Port) -> Iterator[Span]:
+    """Yield where a port lies in its slot or in L2: a span for each channel that is interleaved."""
+    if port.route in DMA_ROUTES:
+        footprint, bases, interleave = port.dram, port.dram_bases, port.interleave
+    else:
+        footprint, bases, interleave = port.l2, (port.l2_base,), 1
+    assert footprint
+    base, dtype = sum(task.read(each) or 0 for each in bases), TYPES[port.element_type]
     step = {axis.name: axis.stride for axis in footprint.axes}
-    interleave = port.interleave if footprint is port.dram else 1
-    dtype = TYPES[port.element_type]
-    channels, depth, height, width = (size or 0 for size in port.shape)
-    strides = [step.get(name, 0) for name in ("group", "channel", "depth", "row")]
+    outer = (step.get(name, 0) for name in ("group", "channel", "depth", "row"))
+    strides = *outer, interleave * dtype.itemsize
+    groups, channels, *space = full_shape(task, port.shape)
     for first in range(min(interleave, channels)):
-        shape = groups, len(range(first, channels, interleave)), depth, height, width
-        span = Span(
-            base + first * dtype.itemsize, shape, (*strides, interleave * dtype.itemsize), dtype
-        )
-        yield slice(first, None, interleave), span
+        shape = groups, len(range(first, channels, interleave)), *space
+        yield Span(base + first * dtype.itemsize, shape, strides, dtype)
 
 
 class Memory:
@@ -102,7 +118,7 @@ class Memory:
         self._check_bounds(span, "the task writes")
         span.of(self.data)[...] = values
         if self._written is not None:
-            span.bits_of(self._written)[...] = (1 << 8 * span.dtype.itemsize) - 1
+            span.mark(self._written)
 
     def _check_bounds(self, span: Span, access: str) -> None:
         if span.end > self.size:
@@ -126,3 +142,43 @@ class Constants(Memory):
 
     def write(self, span: Span, values: Array) -> None:
         raise RunError(f"the task writes {self.name}, which are constant")
+
+
+class Slots:
+    """The memory that each base slot points into. Slots may share a region."""
+
+    def __init__(self, bindings: Iterable[Binding]) -> None:
+        self._bindings = {binding.slot: binding for binding in bindings}
+        self._memories: dict[Region, Memory] = {}
+
+    def rebound(self, bindings: Iterable[Binding]) -> "Slots":
+        """Return the same memory, as a stream with other bindings sees it."""
+        other = Slots(bindings)
+        other._memories = self._memories
+        return other
+
+    def at(self, slot: int | None, user: str = "kernel_dma") -> tuple[Memory, int]:
+        """Return the memory that a slot points into, and how far."""
+        if slot is None:
+            raise RunError(f"{user} names no slot")
+        if slot not in self._bindings:
+            raise RunError(f"{user} names slot {slot}, which holds no buffer")
+        _, region, offset, _ = binding = self._bindings[slot]
+        if region not in self._memories:
+            self._memories[region] = memory_of(binding)
+        return self._memories[region], offset
+
+    def replace(self, binding: Binding, weights: Array) -> None:
+        """Use these bytes for a region of weights, whatever its file holds."""
+        memory = Memory(f"the weights in slot{binding.slot}", weights.nbytes)
+        memory.fill(weights)
+        self._memories[binding.region] = memory
+
+
+def memory_of(binding: Binding) -> Memory:
+    """Return the weights of a slot, or else a buffer in which nothing is written yet."""
+    slot, region, _, tensor = binding
+    if region.place == "weights":
+        stored = region.content if isinstance(region.content, Stored) else None
+        return Constants(f"the weights in slot{slot}", region.size, stored)
+    return Memory(f"{region.place} {tensor.name}" if tensor else f"slot{slot}", region.size)

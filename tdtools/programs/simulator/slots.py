@@ -1,7 +1,7 @@
 """Where a task's data lies, and how the arrays of a caller map onto a program's slots."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -10,12 +10,11 @@ import numpy as np
 from tdtools.errors import RunError
 from tdtools.programs.containers.contents import SCRATCH_SLOT, WEIGHT_SLOT, Tensor
 from tdtools.programs.containers.image import Binding, Region
-from tdtools.programs.descriptors.descriptor import Descriptor
-from tdtools.programs.flow.ports import Port, ports_of
+from tdtools.programs.flow.ports import ports_of
 from tdtools.programs.lanes import TABLE_BYTES, kernel_of, looks_up, table_source, weight_source
 from tdtools.programs.program import Task, descriptor_of
 from tdtools.programs.simulator.kernels import tiles_of
-from tdtools.programs.simulator.memory import TYPES, Array, Memory, Span, cast, spans_of
+from tdtools.programs.simulator.memory import TYPES, Array, Memory, Span, cast, nchw, spans_of
 
 
 class Operand(NamedTuple):
@@ -34,7 +33,7 @@ class Operand(NamedTuple):
 
     @property
     def dtype(self) -> "np.dtype[Any]":
-        return self.spans[0].dtype
+        return _shared_type(self.spans)
 
     def __str__(self) -> str:
         name = self.name if self.name == f"slot{self.slot}" else f"{self.name} (slot{self.slot})"
@@ -59,31 +58,43 @@ class Operand(NamedTuple):
         if self.is_declared:
             memory.write(self.spans[0].moved(start), values.reshape(self.shape))
         else:
-            is_element = _covered(self.spans)
-            memory.data.view(self.dtype)[: len(is_element)][is_element] = values.ravel()
+            elements, is_covered = self._elements(memory, start)
+            elements[is_covered] = values.ravel()
 
     def read(self, memory: Memory, start: int) -> Array:
         """Return a copy of the tensor. Raises RunError unless all of it was written."""
         if self.is_declared:
             return memory.read(self.spans[0].moved(start), "the caller").copy()
-        is_element = _covered(self.spans)
-        return memory.data.view(self.dtype)[: len(is_element)][is_element].reshape(self.shape)
+        elements, is_covered = self._elements(memory, start)
+        return elements[is_covered].reshape(self.shape)
+
+    def _elements(self, memory: Memory, start: int) -> tuple[Array, Array]:
+        """Return a view of the slot's elements, and which of them are the tensor's."""
+        is_covered = _covered(self.spans)
+        whole = Span(start, is_covered.shape, (self.dtype.itemsize,), self.dtype)
+        return whole.of(memory.data), is_covered
+
+
+def _shared_type(spans: Sequence[Span]) -> "np.dtype[Any]":
+    """Return the type of some spans' elements, or that of bytes if they differ."""
+    dtype, *others = {span.dtype for span in spans}
+    return TYPES["uint8"] if others else dtype
 
 
 def _covered(spans: Sequence[Span]) -> Array:
     """Return which elements of a slot some spans cover."""
-    size = spans[0].dtype.itemsize
+    size = _shared_type(spans).itemsize
     marks = np.zeros(-(-max(span.end for span in spans) // size) * size, np.uint8)
     for span in spans:
-        span.bits_of(marks)[...] = 1
+        span.mark(marks)
     return marks.view(f"u{size}") != 0
 
 
-def dram_spans(task: Descriptor, port: Port) -> list[tuple[slice, Span]]:
-    """Return a DMA port's spans, from the address of its slot."""
-    assert port.dram
-    base = sum(task.read(each) or 0 for each in port.dram_bases)
-    return list(spans_of(port, port.dram, base, task.get("common.num_groups") or 1))
+def _by_address(span: Span) -> tuple[int, ...]:
+    """Return a port's shape, with the axes that are longer than 1 in the order of their strides."""
+    axes = sorted(zip(span.strides, span.shape, strict=True), reverse=True)
+    longer = (length for _, length in axes if length > 1)
+    return nchw(tuple(next(longer) if length > 1 else 1 for length in span.shape))
 
 
 def lane_source(task: Task) -> tuple[int, int]:
@@ -122,56 +133,46 @@ def constant_spans(task: Task) -> Iterator[tuple[int, Span]]:
     if kernel := kernel_of(descriptor_of(task)):
         slot, base = lane_source(task)
         if kernel.is_sparse:
-            yield from (
-                (slot, Span(base + each.base, (each.size // 2,), (2,), TYPES["fp16"]))
-                for each in task.lanes
-            )
-        for tiles in () if kernel.is_sparse else tiles_of(kernel, task.lanes, base):
-            yield from ((slot, span) for span in (tiles.weight, tiles.bias)[: 1 + kernel.has_bias])
+            for lane in task.lanes:
+                yield slot, Span(base + lane.base, (lane.size // 2,), (2,), TYPES["fp16"])
+            return
+        for tiles in tiles_of(kernel, task.lanes, base):
+            yield slot, tiles.weight
+            if kernel.has_bias:
+                yield slot, tiles.bias
 
 
 class Uses:
     """The spans of each slot that tasks read before any wrote it, and that they write."""
 
     def __init__(self) -> None:
-        self._reads = defaultdict[int, dict[Span, tuple[int, ...]]](dict)
-        self._writes = defaultdict[int, dict[Span, tuple[int, ...]]](dict)
-        self._constant: set[int] = set()
-        self._ends = defaultdict[int, int](int)
-        self._last: int | None = None
+        self._reads = defaultdict[int, dict[Span, None]](dict)
+        self._writes = defaultdict[int, dict[Span, None]](dict)
+        self._ends: dict[int, tuple[int, int]] = {}  # each with the task that reaches it
+        self._constant = {WEIGHT_SLOT}
+        self._last_written: int | None = None
 
     def add(self, task: Task) -> None:
         descriptor = descriptor_of(task)
         for slot, span in constant_spans(task):
-            self._add(self._reads, slot, span, ())
+            self._add(task, slot, span, is_written=False)
             self._constant.add(slot)
         for port in ports_of(descriptor):
             if port.dram and port.slot is not None:
-                shape = nchw(
-                    (descriptor.get("common.num_groups") or 1, *(n or 0 for n in port.shape))
-                )
-                for _, span in dram_spans(descriptor, port):
-                    self._add(
-                        self._writes if port.name == "dst" else self._reads, port.slot, span, shape
-                    )
-        self._last = port.slot
+                for span in spans_of(descriptor, port):
+                    self._add(task, port.slot, span, is_written=port.name == "dst")
+        self._last_written = port.slot
 
-    def _add(
-        self,
-        uses: dict[int, dict[Span, tuple[int, ...]]],
-        slot: int,
-        span: Span,
-        shape: tuple[int, ...],
-    ) -> None:
-        self._ends[slot] = max(self._ends[slot], span.end)
-        if uses is self._writes or slot not in self._writes:
-            uses[slot].setdefault(span, shape)
+    def _add(self, task: Task, slot: int, span: Span, *, is_written: bool) -> None:
+        self._ends[slot] = max(self._ends.get(slot, (0, 0)), (span.end, task.index))
+        if is_written or slot not in self._writes:
+            (self._writes if is_written else self._reads)[slot][span] = None
 
     def regions(self, known: set[int | None]) -> list[Binding]:
         """Return a buffer for each slot that is not `known`, as large as the tasks need."""
         return [
             Binding(slot, Region("scratch", end + end % 2))
-            for slot, end in self._ends.items()
+            for slot, (end, _) in self._ends.items()
             if slot not in known
         ]
 
@@ -180,27 +181,33 @@ class Uses:
     ) -> tuple[list[Operand], list[Operand]]:
         """Return the inputs and the outputs. Slot 3 is scratch memory, as in every stream seen."""
         found: dict[str, dict[object, Operand]] = {"input": {}, "output": {}}
-        open_slots = {each.slot or 0 for each in inferred}
+        unnamed = list(inferred)
         for binding in declared:
-            slot, region, tensor = binding.slot or 0, binding.region, binding.tensor
+            slot, region, _, tensor = binding
             if tensor and all(tensor.shape):
-                found[region.place][tensor] = _declared(tensor, slot, region)
+                found[region.place][tensor] = _declared(tensor, slot or 0, region)
             elif region.place in found:
-                open_slots.add(slot)
-        for slot in sorted(
-            self._reads.keys() & open_slots - ({SCRATCH_SLOT} & self._writes.keys())
-        ):
-            is_constant = slot in self._constant or slot == WEIGHT_SLOT
-            found["input"][slot] = self._operand(slot, self._reads[slot], is_constant)
-        for slot in sorted(self._writes.keys() & open_slots - ({SCRATCH_SLOT} - {self._last})):
-            found["output"][slot] = self._operand(slot, self._writes[slot], False)
+                unnamed.append(binding)
+        for slot, size in sorted((b.slot or 0, b.region.size - b.offset) for b in unnamed):
+            end, task = self._ends.get(slot, (0, 0))
+            if end > size:
+                cause = f"it uses slot{slot} up to {end:#x}, past its end at {size:#x}"
+                raise RunError(f"task {task}: {cause}")
+            is_scratch = slot == SCRATCH_SLOT and slot in self._writes
+            if slot in self._reads and not is_scratch:
+                found["input"][slot] = _inferred(slot, self._reads[slot], slot in self._constant)
+            if slot in self._writes and (slot == self._last_written or not is_scratch):
+                found["output"][slot] = _inferred(slot, self._writes[slot], False)
         return list(found["input"].values()), list(found["output"].values())
 
-    @staticmethod
-    def _operand(slot: int, uses: dict[Span, tuple[int, ...]], is_constant: bool) -> Operand:
-        count = int(_covered(list(uses)).sum())
-        shape = next((shape for shape in uses.values() if shape and prod(shape) == count), (count,))
-        return Operand(f"slot{slot}", slot, shape, tuple(uses), False, is_constant)
+
+def _inferred(slot: int, used: Iterable[Span], is_constant: bool) -> Operand:
+    """Return the tensor that some spans cover. It is flat, unless a port covers all of it."""
+    spans = tuple(used)
+    count = int(_covered(spans).sum())
+    shapes = (_by_address(span) for span in spans if len(span.shape) == 5)
+    shape = next((shape for shape in shapes if prod(shape) == count), (count,))
+    return Operand(f"slot{slot}", slot, shape, spans, False, is_constant)
 
 
 def _declared(tensor: Tensor, slot: int, region: Region) -> Operand:
@@ -209,8 +216,3 @@ def _declared(tensor: Tensor, slot: int, region: Region) -> Operand:
         raise RunError(f"the buffer of {tensor.name} cannot hold {what}")
     span = Span(0, tensor.shape, tensor.strides, TYPES[tensor.element_type])
     return Operand(tensor.name, slot, tensor.shape, (span,))
-
-
-def nchw(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Return a shape of group, channel, depth, height and width, without a depth of 1."""
-    return shape if shape[2] > 1 else shape[:2] + shape[3:]

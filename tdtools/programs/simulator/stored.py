@@ -10,11 +10,10 @@ from tdtools.programs.containers.image import Binding
 from tdtools.programs.lanes import kernel_of, looks_up
 from tdtools.programs.parts import Stored, take_apart
 from tdtools.programs.program import Program, Task, descriptor_of
-from tdtools.programs.simulator.kernels import unpack
-from tdtools.programs.simulator.machine import MAX_MEMORY_BYTES, in_task
+from tdtools.programs.simulator.kernels import unpack, unpacked_bytes
 from tdtools.programs.simulator.memory import Array, Constants
 from tdtools.programs.simulator.slots import lane_source, table_span
-from tdtools.programs.simulator.support import unknown_format
+from tdtools.programs.simulator.support import MAX_MEMORY_BYTES, about, unknown_format
 from tdtools.programs.simulator.table import Table
 
 
@@ -35,7 +34,7 @@ def stored_weights(program: Program, file: Input, tasks: Iterable[Task]) -> Iter
     for task in tasks:
         if task.lanes or kernel_of(descriptor_of(task)) or looks_up(descriptor_of(task)):
             try:
-                with in_task(program, task):
+                with about(program, task):
                     found = _read(task, slots[task])
             except RunError as error:
                 found = TaskWeights(task, {}, error=error)
@@ -51,7 +50,7 @@ def _read(task: Task, slots: Mapping[int | None, Binding]) -> TaskWeights:
         if field := unknown_format(descriptor, kernel):
             what = f"the format of its weights ({task.weight_format}) is not known"
             raise RunError(f"{what}, as {descriptor.describe(field)}")
-        if kernel.groups * kernel.outputs * kernel.output_bytes > MAX_MEMORY_BYTES // 4:
+        if unpacked_bytes(kernel) > MAX_MEMORY_BYTES // 4:
             raise RunError("its weights are too large to unpack")
         slot, base = lane_source(task)
         memory, start = _constants(slots, slot)
@@ -72,11 +71,9 @@ def _operand(task: Task, slots: Mapping[int | None, Binding]) -> str | None:
     if slot not in slots:
         return f"slot{slot}" if slot == SCRATCH_SLOT and not task.slots else None
     _, region, _, tensor = slots[slot]
-    return (
-        None
-        if region.place == "weights"
-        else " ".join([region.place, tensor.name if tensor else f"slot{slot}"])
-    )
+    if region.place == "weights":
+        return None
+    return f"{region.place} {tensor.name if tensor else f'slot{slot}'}"
 
 
 def _constants(slots: Mapping[int | None, Binding], slot: int) -> tuple[Constants, int]:

@@ -1,16 +1,20 @@
 """Which tasks can be computed. Any value that no whole program has explained is refused."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 
 from tdtools.errors import RunError
 from tdtools.programs.descriptors.descriptor import Descriptor
 from tdtools.programs.flow.ports import FORMAT_FIELDS, l2_field, ports_of, routes_of
-from tdtools.programs.lanes import Kernel, kernel_of, looks_up
-from tdtools.programs.operations import reduces, task_shapes
+from tdtools.programs.lanes import Kernel, kernel_of
+from tdtools.programs.operations import Shape, reduces, task_shapes
+from tdtools.programs.program import Program, Task
 from tdtools.programs.registers.fields import UNNAMED, FieldRef
 from tdtools.programs.registers.maps import name_matcher
 from tdtools.programs.simulator.memory import TYPES
+
+MAX_MEMORY_BYTES = 4 << 30
 
 # The flow, the kernel or the arithmetic reads these, or the checks below do.
 _READ = """
@@ -31,66 +35,88 @@ _IGNORED = """
     palette_size lut_size palette_bits detect_zeros double_int8_enable
 """
 # These match the patterns above, and are not understood all the same.
-_REFUSED = "*_zero_point index_* result2_* *_meta_* texture_*"
+_REFUSED = """
+    *_zero_point index_* result2_* *_meta_* texture_* post_scale_enable palette_enable
+    kernel_dma.bias_enable
+"""
 _is_allowed, _is_refused = name_matcher((_READ + _IGNORED).split()), name_matcher(_REFUSED.split())
 # The bits with no name that real tasks set in the blocks that compute.
 _SEEN_BITS = {"ne.kernel_config.unnamed": 0x5000, "ne.mac_config.unnamed": 1 << 27}
-_FLOATS = ("pe.pre_scale", "pe.scale", "pe.bias")
-_REDUCTION = {"pe.final_scale": 1, "pe.epsilon": 0}
 _WINDOW = ("common.kernel_height", "common.kernel_width", "common.stride_y", "common.stride_x")
+_PADDING = ("common.pad_top", "common.pad_left")
+_AT_MOST_1 = ("common.kernel_depth", "common.stride_z", "common.upsample_x", "common.upsample_y")
+
+# Fields, each with whether its value is understood.
+Checks = dict[str, object]
+
+
+@contextmanager
+def about(program: Program, task: Task | None = None) -> Iterator[None]:
+    """Say which file and task an error is about."""
+    try:
+        yield
+    except RunError as error:
+        where = f"{program.path}: task {task.index}" if task else program.path
+        raise RunError(f"{where}: {error}") from None
 
 
 def check_supported(task: Descriptor) -> None:
     """Raise RunError, which names a field and its value, unless a task can be computed."""
-    for field in _unsupported(task):
-        raise refusal(task, field)
+    if field := next(filter(None, _unsupported(task)), None):
+        if task.get(field) is None:
+            raise RunError(f"{task.describe(field)}, and its default is not known")
+        number = task.get_float(field)
+        cause = task.describe(field) if number is None else f"{field} is {number:g}"
+        raise RunError(f"{cause}, which is not understood here")
 
 
-def refusal(task: Descriptor, field: str) -> RunError:
-    """Return the error for a field whose effect is not known."""
-    if task.get(field) is None:
-        return RunError(f"{task.describe(field)}, and its default is not known")
-    return RunError(f"{task.describe(field)}, which is not understood here")
+def first_failing(checks: Mapping[str, object]) -> str | None:
+    """Return the first field whose check is false."""
+    return next((field for field, passes in checks.items() if not passes), None)
 
 
 def unknown_format(task: Descriptor, kernel: Kernel) -> str | None:
     """Return a field with which a convolution's weights cannot be unpacked."""
     if kernel.unknown:
         return kernel.unknown
+    # If the last outputs do not divide among the lanes, their tiles would differ between lanes.
+    rest = 0 if kernel.keeps_tile_size else kernel.outputs % (kernel.tile_size * kernel.cores)
+    checks: Checks = {"common.ocg_size": rest < kernel.cores or rest % kernel.cores == 0}
     if not kernel.is_sparse:
-        return next((name for name in _WINDOW[2:] if task.get(name) != 1), None)
+        return first_failing(checks | {name: task.get(name) == 1 for name in _WINDOW[2:]})
     # Tiles of under 4 channels are reported to be stored wider.
-    narrowest = min(
-        size for core in range(kernel.cores) for starts, size in kernel.runs(core) if starts
-    )
-    faults = {
-        "ne.sparse_enable": not task.get("ne.sparse_enable"),
-        "ne.kernel_format": kernel.element_type != "fp16",
-        "common.stride_x": kernel.stride not in ((1, 1), (2, 2)),
-        "common.ocg_size" if kernel.tile_size < 4 else "common.out_channels": narrowest < 4,
-        "kernel_dma.kernel_ocg_stride": kernel.ocg_stride,
+    sizes = (size for core in range(kernel.cores) for starts, size in kernel.runs(core) if starts)
+    sparse = {
+        "ne.sparse_enable": task.get("ne.sparse_enable"),
+        "ne.kernel_format": kernel.element_type == "fp16",
+        "common.stride_y": task.get("common.stride_y") in (1, 2),
+        "common.stride_x": task.get("common.stride_x") == task.get("common.stride_y"),
+        "common.ocg_size": kernel.tile_size >= 4,
+        "common.out_channels": min(sizes) >= 4,
+        "kernel_dma.kernel_ocg_stride": not kernel.ocg_stride,
     }
-    return next((field for field, is_fault in faults.items() if is_fault), None)
+    return first_failing(checks) or first_failing(sparse)
 
 
-def _unsupported(task: Descriptor) -> Iterator[str]:
+def _unsupported(task: Descriptor) -> Iterator[str | None]:
+    """Yield the fields that are not understood, and None for each group of them that is."""
     on_cores = not task.get("common.task_type")
+    if task.label("l2.result_type") == "dma_alt":
+        yield "l2.result_type"
     for port in ports_of(task):
-        if port.unknown:
-            yield port.unknown
+        yield port.unknown
         if port.element_type not in TYPES:
             yield FORMAT_FIELDS[port.name]
-        if port.route == "dma_alt" and (port.name == "dst" or not port.l2):
-            yield l2_field(port.name, "type" if port.name == "dst" else "interleave")
+        if port.route == "dma_alt" and not port.l2:
+            yield l2_field(port.name, "interleave")
     idle = ("pe.",) if on_cores else ("ne.", "kernel_dma.")  # their registers are left over
     has_src2 = "src2" in routes_of(task)
     for ref, number in task.written():
         is_used = not ref.name.startswith(idle) and (has_src2 or ".src2_" not in ref.name)
         if is_used and number & _unknown_bits(ref):
             yield ref.name
-    above_1 = ("common.kernel_depth", "common.stride_z", "common.upsample_x", "common.upsample_y")
-    yield from (name for name in above_1 if (task.get(name) or 1) > 1)
-    yield from _unsupported_ne(task) if on_cores else _unsupported_pe(task)
+    yield from (name for name in _AT_MOST_1 if (task.get(name) or 1) > 1)
+    yield first_failing(_ne_checks(task) if on_cores else _pe_checks(task))
 
 
 @cache
@@ -103,10 +129,9 @@ def _unknown_bits(ref: FieldRef) -> int:
     return 0 if _is_allowed(ref.name) and not _is_refused(ref.name) else -1
 
 
-def _unsupported_ne(task: Descriptor) -> Iterator[str]:
-    mode, kernel = task.label("ne.op_mode"), kernel_of(task)
-    source, result = task_shapes(task)
-    choices = {
+def _ne_checks(task: Descriptor) -> Checks:
+    mode, (source, result) = task.label("ne.op_mode"), task_shapes(task)
+    checks: Checks = {
         "ne.op_mode": mode in ("conv", "bypass", "max"),
         "ne.nonlinear_mode": task.label("ne.nonlinear_mode"),
         "ne.acc_bias": task.get("ne.acc_bias") is not None,
@@ -114,66 +139,55 @@ def _unsupported_ne(task: Descriptor) -> Iterator[str]:
         "ne.binary_point": task.get("ne.binary_point") in (None, 0, -4),
         "ne.arg_select": task.get("ne.arg_select") in (None, 0, 1),
         "common.pe_routing": not task.get("common.pe_routing"),
-        "kernel_dma.lut_enable": not (looks_up(task) and task.get("kernel_dma.lut_enable"))
-        or task.get("kernel_dma.lut_base.slot") is not None,
     }
-    yield from (field for field, is_known in choices.items() if not is_known)
-    if kernel:
-        yield from filter(None, [unknown_format(task, kernel)])
-        is_padded = (
-            kernel.height * kernel.width > 1
-            or source[1:] != result[1:]
-            or task.get("common.pad_top")
-            or task.get("common.pad_left")
-        )
-        yield from ["l2.padding_mode"] * bool(is_padded and task.get("l2.padding_mode"))
-        yield from ["common.out_depth"] * (source.depth != result.depth)
-        return
-    yield from filter(task.get, ["ne.bias_enable"])
-    if mode != "bypass" and not task.get("common.unicast_enable") and source.channels != 1:
-        yield "common.unicast_enable"
-    if mode == "max" and not (source.channels or 0) % (result.channels or 1):
+    if kernel := kernel_of(task):
+        has_window = kernel.height * kernel.width > 1 or source[1:] != result[1:]
+        is_padded = has_window or any(map(task.get, _PADDING))
+        checks["l2.padding_mode"] = not (is_padded and task.get("l2.padding_mode"))
+        checks["common.out_depth"] = source.depth == result.depth
+        field = unknown_format(task, kernel)
+        return checks | ({field: False} if field else {})
+    checks["ne.bias_enable"] = not task.get("ne.bias_enable")
+    if mode != "bypass" and source.channels != 1:
+        checks["common.unicast_enable"] = task.get("common.unicast_enable")
+    if mode == "max" and (source.channels or 0) % (result.channels or 1) == 0:
         source = source._replace(channels=result.channels)
-    yield from _unless_elementwise(task, source == result)
+    return checks | _elementwise_checks(task, source, result)
 
 
-def _unsupported_pe(task: Descriptor) -> Iterator[str]:
-    kind, operation = task.label("common.task_type") or "", task.label("pe.operation")
-    is_unary, has_src2 = kind.endswith("unary"), "src2" in routes_of(task)
-    choices = {
-        "pe.second_source": is_unary != has_src2 and task.label("pe.second_source"),
-        "pe.operation": operation in ("add", "sum_square")[: 1 + (kind != "gain_offset")]
-        or (operation and kind.endswith("binary")),
+def _pe_checks(task: Descriptor) -> Checks:
+    kind = task.label("common.task_type") or ""
+    operations = {"add"} if kind == "gain_offset" else {"add", "sum_square"}
+    operations |= {"mul", "max", "min"} if kind.endswith("binary") else set()
+    needs_src2, is_reduction = not kind.endswith("unary"), reduces(task)
+    checks: Checks = {
+        "pe.second_source": task.label("pe.second_source")
+        and needs_src2 == ("src2" in routes_of(task)),
+        "pe.operation": task.label("pe.operation") in operations,
         "pe.condition": task.label("pe.condition") in ("none", "abs"),
-        "pe.pool_mode": not reduces(task) or task.label("pe.pool_mode") in ("sum", "max"),
-        "pe.post_function": task.label("pe.post_function")
-        in ("none", "reciprocal", "rsqrt", "sqrt")[: 4 if reduces(task) else 1],
     }
-    yield from (field for field, is_known in choices.items() if not is_known)
-    for name in (*_FLOATS, *_REDUCTION):
-        ref, number = task.layout.schema.values[name], task.get_float(name)
-        # No real task writes those that are fp32, final_scale aside.
-        is_unseen = (
-            ref.field.unit == "fp32" and name != "pe.final_scale" and task.get(name) != ref.default
-        )
-        if (
-            number is None
-            or is_unseen
-            or not (reduces(task) or number == _REDUCTION.get(name, number))
-        ):
-            yield name
+    for name in ("pe.pre_scale", "pe.scale", "pe.bias", "pe.final_scale", "pe.epsilon"):
+        checks[name] = task.get_float(name) is not None
+    for name in ("pe.pre_scale", "pe.epsilon"):  # no real task writes these as fp32
+        ref = task.layout.schema.values[name]
+        if ref.field.unit == "fp32" and task.get(name) != ref.default:
+            checks[name] = False
     source, result = task_shapes(task)
-    yield from _unless_elementwise(task, reduces(task) or source == result)
+    if is_reduction:
+        checks["pe.pool_mode"] = task.label("pe.pool_mode") in ("sum", "max")
+        checks["pe.post_function"] = task.label("pe.post_function")
+    else:
+        checks["pe.post_function"] = task.label("pe.post_function") == "none"
+        checks["pe.final_scale"] = task.get_float("pe.final_scale") == 1
+        checks["pe.epsilon"] = task.get_float("pe.epsilon") == 0
+    return checks | _elementwise_checks(task, source, source if is_reduction else result)
 
 
-def _unless_elementwise(task: Descriptor, keeps_shape: bool) -> Iterator[str]:
-    """Yield what gives a window or another shape to a task that takes one element at a time."""
-    yield from (name for name in _WINDOW if task.get(name) != 1)
-    yield from filter(task.get, ["common.pad_top", "common.pad_left"])
-    if not keeps_shape:
-        axes = reversed(task_shapes(task)[0]._fields)
-        yield from (
-            f"common.out_{a}"
-            for a in axes
-            if task.get(f"common.in_{a}") != task.get(f"common.out_{a}")
-        )
+def _elementwise_checks(task: Descriptor, source: Shape, result: Shape) -> Checks:
+    """Check that a task which takes one element at a time has no window, and keeps its shape."""
+    lengths = zip(Shape._fields, source, result, strict=True)
+    return {
+        **{name: task.get(name) == 1 for name in _WINDOW},
+        **{name: not task.get(name) for name in _PADDING},
+        **{f"common.out_{axis}": given == wanted for axis, given, wanted in lengths},
+    }

@@ -24,6 +24,11 @@ def recipe_of(target, y, *inputs):
     return Recipe(target, tensors=[y.tensor("y", "output"), *tensors], weights=bytearray())
 
 
+def bare(recipe):
+    tasks = b"".join(task.raw + bytes(-task.size % 16) for task in recipe.load().tasks)
+    return tdtools.load(b"\1" + bytes(15) + tasks, raw=recipe.target)
+
+
 def with_kernels(recipe, folder, *kernels):
     """Return the program with these arrays packed by the assembler, a task's after another's."""
     head, *tasks = re.split(r"(?m)^(?=task)", tdtools.disassemble(recipe.build()))
@@ -52,7 +57,9 @@ def test_convolutions(data, target, random, tmp_path_factory):
     sides = [data.draw(st.integers(1, 3)) for _ in "hw"]
     padding = [data.draw(st.integers(0, side - 1)) for side in sides]
     is_depthwise, has_bias = data.draw(st.booleans()), data.draw(st.booleans())
-    outputs = inputs if is_depthwise else outputs
+    outputs = (
+        inputs if is_depthwise else data.draw(st.sampled_from([outputs, outputs // 16 * 16 or 8]))
+    )
     x = random.integers(-4, 5, (groups, inputs, 4, 5))
     weight = random.integers(-4, 5, (groups, outputs, 1 if is_depthwise else inputs, *sides))
     bias = random.integers(-9, 9, (groups, outputs, 1, 1)) * has_bias
@@ -61,10 +68,12 @@ def test_convolutions(data, target, random, tmp_path_factory):
     result = Data(*expected.shape[1:], 4, groups=groups)
     recipe = recipe_of(target, result, source)
     names = "kernel_height", "kernel_width", "pad_top", "pad_left", "unicast_enable", "ocg_size"
-    values = *sides, *padding, int(is_depthwise), data.draw(st.integers(0, 3))
+    keeps_tiles = data.draw(st.booleans())
+    largest_tile = 3 if keeps_tiles or outputs < 16 or outputs % 16 == 0 else 0
+    values = *sides, *padding, int(is_depthwise), data.draw(st.integers(0, largest_tile))
     options = {f"common.{name}": value for name, value in zip(names, values, strict=True)}
     options |= {"ne.bias_enable": int(has_bias), "ne.nonlinear_mode": "relu", "ne.post_scale": 0.5}
-    options["common.fill_lower_cores"] = int(data.draw(st.booleans()))
+    options["common.fill_lower_cores"] = int(keeps_tiles)
     recipe.add("conv", [source], result, options)
     kernel = weight.reshape(-1, *weight.shape[2:]), bias.ravel() if has_bias else None
     program = with_kernels(recipe, tmp_path_factory.mktemp("conv"), kernel)
@@ -72,20 +81,27 @@ def test_convolutions(data, target, random, tmp_path_factory):
     assert np.array_equal(tdtools.weights(program)["task0.weight"], kernel[0])
 
 
-def test_tiles_are_dealt_in_turn_and_halved_for_the_last_outputs(tmp_path):
-    """Of 50 outputs, 16 lanes take 32 in tiles of two, 16 in tiles of one, and then two more."""
-    source, result = Data(1, 1, 1, 5), Data(50, 1, 1, 4)
+def one_input_layer(outputs, ocg_size, folder):
+    source, result = Data(1, 1, 1, 5), Data(outputs, 1, 1, 4)
     recipe = recipe_of("h14", result, source)
-    recipe.add("conv", [source], result, {"common.ocg_size": 1})
-    program = with_kernels(recipe, tmp_path, (np.arange(1, 51)[:, None], None))
-    start = program.tasks[0].weight_location.section.offset
+    recipe.add("conv", [source], result, {"common.ocg_size": ocg_size})
+    return with_kernels(recipe, folder, (np.arange(1, outputs + 1)[:, None], None))
+
+
+def test_tiles_are_dealt_in_turn_and_halved_for_the_last_outputs(tmp_path):
+    """Of 112 outputs, 16 lanes take 64 in tiles of four, 32 in tiles of two, and then one each."""
+    start = one_input_layer(112, 2, tmp_path).tasks[0].weight_location.section.offset
     lanes = np.frombuffer((tmp_path / "p.hwx").read_bytes()[start:], "f2").reshape(16, 32)
-    assert lanes[[0, 1, 2, 15], :4].tolist() == [
-        [1, 2, 33, 49],
-        [3, 4, 34, 50],
-        [5, 6, 35, 0],
-        [31, 32, 48, 0],
+    assert lanes[[0, 1, 15], :8].tolist() == [
+        [1, 2, 3, 4, 65, 66, 97, 0],
+        [5, 6, 7, 8, 67, 68, 98, 0],
+        [61, 62, 63, 64, 95, 96, 112, 0],
     ]
+
+
+def test_tiles_that_would_differ_between_lanes_are_not_packed(tmp_path):
+    with pytest.raises(tdtools.Error, match="ocg_size is 1; 0 suits any number of outputs"):
+        one_input_layer(50, 1, tmp_path)
 
 
 @given(target=TARGETS, random=SEEDS, cut=st.integers(1, 39))
@@ -179,12 +195,8 @@ def test_the_fixture_computes_xor(cli, tmp_path):
 
 
 def test_a_bare_stream_takes_its_weights_as_bytes():
-    recipe = xor()
-    stream = b"\1" + bytes(15) + b"".join(t.raw + bytes(-t.size % 16) for t in recipe.load().tasks)
-    inputs = {"slot5": [0, 0, 1, 1, 0, 1, 0, 1], "slot1": np.frombuffer(recipe.weights, np.uint8)}
-    assert tdtools.run(tdtools.load(stream, raw="h14"), inputs)["slot4"].tolist() == [
-        [[[0, 1, 1, 0]]]
-    ]
+    inputs = {"slot5": [0, 0, 1, 1, 0, 1, 0, 1], "slot1": np.frombuffer(xor().weights, np.uint8)}
+    assert tdtools.run(bare(xor()), inputs)["slot4"].tolist() == [[[[0, 1, 1, 0]]]]
 
 
 @pytest.mark.parametrize(
@@ -197,6 +209,11 @@ def test_a_bare_stream_takes_its_weights_as_bytes():
         ({"common.kernel_depth": 2}, "common.kernel_depth is 2"),
         ({"ne.op_mode": "multiply"}, "ne.op_mode is multiply"),
         ({"ne.post_scale_enable": 1}, "ne.post_scale_enable is 1"),
+        ({"kernel_dma.post_scale_enable": 1}, "kernel_dma.post_scale_enable is 1"),
+        (
+            {"common.out_channels": 7, "common.active_cores": 1, "common.ocg_size": 1},
+            "common.ocg_size is 1",
+        ),
         ({"ne.matrix_bias_enable": 1}, "ne.matrix_bias_enable is 1"),
         ({"ne.acc_bias_shift": 3}, "ne.acc_bias_shift is 3"),
         ({"ne.binary_point": 2}, "ne.binary_point is 2"),

@@ -136,5 +136,7 @@ def test_too_little_scratch_memory_is_refused(corpus):
     inputs = {
         each.name: np.zeros(each.shape) for each in program.tensors if each.direction == "input"
     }
-    with pytest.raises(tdtools.RunError, match=r"task 0: "):
+    # This file's own tables are all zeros.
+    inputs["slot1"] = np.fromfile(corpus / "programs/h13_select_1x8x375x375.const", np.uint8)
+    with pytest.raises(tdtools.RunError, match=r"task \d: .*slot3 .*past its end"):
         tdtools.run(program, inputs)

@@ -1,0 +1,166 @@
+"""What real programs use and the recipes do not, in programs that we build."""
+
+import struct
+
+import numpy as np
+import pytest
+
+import tdtools
+from fixtures.build import xor
+from tdtools.testing.recipes import Data
+from tests.programs.simulator.test_built import bare, recipe_of
+
+RANDOM = np.random.default_rng(0)
+
+
+def integers(*shape):
+    return RANDOM.integers(-4, 5, shape)
+
+
+def sparse_tile(weight, bias, stride):
+    """Return the bytes of a tile of 3×3 kernels, one weight at a time."""
+    side = range(3 + 3 % stride)
+    taps = sorted(np.ndindex(len(side), len(side)), key=lambda t: (t[0] % stride, t[1] % stride, t))
+    padded = np.pad(weight, [(0, 0), (0, 0), (0, 1), (0, 1)]).astype("f2")
+    values = [v for c in range(weight.shape[1]) for y, x in taps for v in padded[:, c, y, x]]
+    data = b""
+    for first in range(0, len(values), 16):
+        some = values[first : first + 16]
+        data += struct.pack("<H", sum(1 << bit for bit, value in enumerate(some) if value))
+        data += b"".join(value.tobytes() for value in some if value)
+    return bias.astype("f2").tobytes() + len(data).to_bytes(3, "little") + data
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_sparse_weights(stride):
+    x, weight, bias = integers(3, 6, 6), integers(16, 3, 3, 3), integers(16)
+    source, result = Data(3, 6, 6, 5), Data(16, 6 // stride, 6 // stride, 4)
+    recipe = recipe_of("h14", result, source)
+    sides = {"kernel_height": 3, "kernel_width": 3, "stride_y": stride, "stride_x": stride}
+    common = sides | {"pad_top": 1, "pad_left": 1, "ocg_size": 2, "active_cores": 1}
+    options = {f"common.{name}": value for name, value in common.items()}
+    recipe.add("conv", [source], result, options | {"ne.bias_enable": 1, "ne.sparse_enable": 1})
+    tiles = [sparse_tile(weight[n : n + 4], bias[n : n + 4], stride) for n in range(0, 16, 4)]
+    recipe.weights = b"".join(b"".join(tiles[lane::2]).ljust(1024, b"\0") for lane in (0, 1))
+    recipe.weight_bytes = 2048
+    recipe.tasks[0] |= {f"kernel_dma.coeff_size[{lane}]": 1024 for lane in (0, 1)}
+    recipe.tasks[0] |= {"kernel_dma.coeff_base[1]": 1024}
+    windows = np.lib.stride_tricks.sliding_window_view(
+        np.pad(x, [(0,), (1,), (1,)]), (3, 3), (1, 2)
+    )
+    expected = np.einsum("chwij,ocij->ohw", windows, weight) + bias[:, None, None]
+    assert np.array_equal(
+        tdtools.run(recipe.load(), {"x": x})["y"][0], expected[:, ::stride, ::stride]
+    )
+    assert np.array_equal(tdtools.weights(recipe.load())["task0.weight"], weight)
+    recipe.weights = recipe.weights[:8] + b"\xff\xff" + recipe.weights[10:]
+    with pytest.raises(tdtools.RunError, match=r"a sparse tile in lane 0 has .* but says 65535"):
+        tdtools.weights(recipe.load())
+
+
+@pytest.mark.parametrize("target", ["h13", "h16"])
+def test_interleaved_channels(target):
+    x, planes, pairs = integers(4, 2, 3), Data(4, 2, 3, 5), Data(2, 2, 6, 5)
+    woven = x.reshape(2, 2, 2, 3).transpose(0, 2, 3, 1).reshape(2, 2, 6)
+    for field, source, result, given, expected in [
+        ("tile_dma_src.src1_interleave", pairs, planes, woven, x),
+        ("tile_dma_dst.dst_interleave", planes, pairs, x, woven),
+    ]:
+        recipe = recipe_of(target, result._replace(slot=4), source)
+        recipe.add("copy", [planes], planes._replace(slot=4), {field: 2})
+        assert np.array_equal(tdtools.run(recipe.load(), {"x": given})["y"][0], expected)
+
+
+@pytest.mark.parametrize(("second", "sign"), [("src2", 1), ("negated_src2", -1)])
+def test_gain_offset(second, sign):
+    x, z = integers(3, 4, 5), integers(3, 2, 1)
+    source, rows, result = Data(3, 4, 5, 5), Data(3, 2, 1, 6), Data(3, 4, 5, 4)
+    recipe = recipe_of("h14", result, source, rows)
+    options = {"common.task_type": "gain_offset", "pe.second_source": second}
+    recipe.add("add", [source, rows], result, options)
+    y = tdtools.run(recipe.load(), {"x": x, "z": z})["y"]
+    assert np.array_equal(y[0], (x + sign * z[:, :1]) * z[:, 1:])
+
+
+def test_dma_alt_keeps_a_source_in_l2():
+    x, source, result = integers(3, 2, 8), Data(3, 2, 8, 5), Data(3, 2, 8, 4)
+    kept, sums = Data(3, 2, 8, offset=0x8000), Data(3, 1, 1, offset=0x9000)
+    recipe = recipe_of("h14", result, source)
+    options = {f"l2.src1_{axis}_stride": step for axis, step in kept.strides.items()}
+    recipe.add("reduce", [source], sums, options | {"l2.src1_base": kept.offset})
+    recipe.add("add", [kept, sums], result, {"pe.first_source": "negated_src1"})
+    with pytest.raises(tdtools.RunError, match="task 1: src1 reads L2 at 0x8000, which nothing"):
+        tdtools.run(recipe.load(), {"x": x})
+    recipe.tasks[0]["l2.src1_type"] = "dma_alt"
+    y = tdtools.run(recipe.load(), {"x": x})["y"]
+    assert np.array_equal(y[0], x.sum((1, 2), keepdims=True) - x)
+
+
+def through_table(x, mode, shift, knots, lines=(0, 0, 0, 0), limits=(-np.inf, np.inf)):
+    source, result = Data(1, 1, len(x), 5), Data(1, 1, len(x), 4)
+    recipe = recipe_of("h14", result, source)
+    recipe.add("lut", [source], result)
+    recipe.weights[:86] = struct.pack("<41e2h", *limits, -7, 7, *knots, *lines, shift, mode)
+    return tdtools.run(recipe.load(), {"x": x})["y"].ravel()
+
+
+K = np.arange(33)
+SIGNED, POSITIVE = np.linspace(-4, 4, 65), np.geomspace(0.01, 900, 65)
+
+
+@pytest.mark.parametrize(
+    ("mode", "shift", "knots", "function", "x"),
+    [
+        (0x01, 2, np.sin(K / 4 - 4), np.sin, SIGNED),
+        (0x02, 3, np.exp(K / 8 - 4), np.exp, -abs(SIGNED)),
+        (0x60, 3, np.tanh(K / 8), np.tanh, SIGNED),
+        (0x63, 0, 0 * K, lambda x: x - np.trunc(x), SIGNED),
+        (0x64, 0, 0 * K, np.trunc, SIGNED),
+        (0x67, 6, 1 / (0.5 + K / 64), np.reciprocal, np.r_[POSITIVE, -POSITIVE]),
+        (0xC9, 6, np.log2(0.5 + K / 64), np.log2, POSITIVE),
+        (0xC5, 4, np.sqrt(K / 16), np.sqrt, POSITIVE),
+        (0xC6, 4, (K.clip(1) / 16) ** -0.5, lambda x: x**-0.5, POSITIVE),
+        (0x0A, 5, 2 ** (K / 32), np.exp2, SIGNED * 1.7),
+    ],
+)
+def test_the_modes_of_a_table(mode, shift, knots, function, x):
+    assert np.allclose(through_table(x, mode, shift, knots), function(x), rtol=0.01, atol=0.002)
+
+
+def test_a_tables_limits_and_lines():
+    x = [-5, -4, -2, 0, 2, 6, 9]
+    y = through_table(x, 0x01, 64, K, lines=(0.5, 1, 2, -1), limits=(-4, 6))
+    assert y.tolist() == [-7, -7, 0, 16, 3, 7, 7]
+    with pytest.raises(tdtools.RunError, match="task 0: its look-up table has the mode 0x3,"):
+        through_table(x, 0x03, 0, K)
+
+
+def test_the_fp32_scale_and_bias_of_newer_chips():
+    x, source, result = integers(2, 1, 4), Data(2, 1, 4, 5), Data(2, 1, 4, 4)
+    recipe = recipe_of("h18", result, source)
+    recipe.add("add", [source], result, {"pe.scale": 0.5, "pe.bias": -1.5})
+    assert np.array_equal(tdtools.run(recipe.load(), {"x": x})["y"][0], x / 2 - 1.5)
+    recipe.tasks[0]["pe.pre_scale"] = 0.25
+    with pytest.raises(tdtools.RunError, match=r"pe.pre_scale is 0\.25, which"):
+        tdtools.run(recipe.load(), {"x": x})
+
+
+def test_the_output_of_a_bare_stream_has_its_axes_in_the_order_of_memory():
+    x, source, result = integers(3, 2, 4), Data(3, 2, 4, 5), Data(3, 2, 4, 4, by_rows=True)
+    recipe = recipe_of("h14", result, source)
+    recipe.add("copy", [source], result)
+    assert np.array_equal(tdtools.run(bare(recipe), {"slot5": x})["slot4"][0], x.swapaxes(0, 1))
+
+
+def test_weights_of_several_types_can_be_given_only_as_bytes():
+    recipe = xor()
+    recipe.tasks[1]["ne.kernel_format"] = "int8"
+    with pytest.raises(tdtools.UsageError, match="slot1, uint8 14"):
+        tdtools.run(bare(recipe), {})
+
+
+def test_an_array_in_place_of_the_weights_is_their_bytes():
+    inputs = {"x": [0, 0, 1, 1, 0, 1, 0, 1], "slot1": np.zeros(192, np.uint8)}
+    assert not tdtools.run(xor().load(), inputs)["y"].any()
+    with pytest.raises(tdtools.UsageError, match="slot1 holds the weights: give 192 bytes"):
+        tdtools.run(xor().load(), inputs | {"slot1": np.zeros(24)})
