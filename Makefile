@@ -25,6 +25,7 @@ check: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.flow
+	$(BIN)/python -m benchmarks.page
 	$(BIN)/python -m benchmarks.assembly
 	$(BIN)/python -m benchmarks.run
 	$(BIN)/pip install --quiet -e '.[coreml]'

@@ -1,5 +1,7 @@
 """HTML pages. `render` makes all of them, escapes their text and limits their size."""
 
+import json
+import zlib
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from hashlib import sha256
@@ -41,43 +43,60 @@ def excerpt(items: Iterable[Item], limit: int) -> Excerpt[Item]:
     return Excerpt(shown, len(everything) - len(shown))
 
 
-def render(template: Path, contents: Callable[[int], Mapping[str, Any]]) -> str:
+def render(
+    template: Path, contents: Callable[[int], Mapping[str, Any]], data: object = None
+) -> str:
     """Return a page. Its footer names the chip in the contents' "profile".
 
     `contents(budget)` keeps to about that many rows or dots, and counts what it leaves out. A row's
-    size depends on the names in it, so the budget shrinks until the page fits.
+    size depends on the names in it, so the budget shrinks until the page fits. A page with `data`
+    has a script and a style sheet of its own name, and the data does not count towards its size.
     """
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([template.parent, _TEMPLATES]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=_as_text,
+        finalize=_finalize,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
     environment.filters["counted"] = wording.count
-    script = _asset("filter.js")
+    style, script = _asset(_TEMPLATES / "page.css"), _asset(_TEMPLATES / "filter.js")
+    embedded = Markup()
+    if data is not None:
+        style += _asset(template.with_suffix(".css"))
+        script, embedded = _asset(template.with_suffix(".js")), _embedded(data)
     digest = b64encode(sha256(script.encode()).digest()).decode()
-    assets = {"style": _asset("page.css"), "script": script, "script_digest": digest}
+    assets = {"style": style, "script": script, "script_digest": digest, "data": embedded}
     budget = _MAX_ROWS
     while True:
         page = environment.get_template(template.name).render(**assets, **contents(budget))
         # ASCII survives whatever encoding standard output has.
         page = page.encode("ascii", "xmlcharrefreplace").decode()
-        if len(page) <= MAX_PAGE_BYTES or budget == 1:
+        if len(page) - len(embedded) <= MAX_PAGE_BYTES or budget == 1:
             return page
         budget //= 2
 
 
-def _asset(name: str) -> Markup:
-    return Markup((_TEMPLATES / name).read_text(encoding="ascii"))
+def _asset(path: Path) -> Markup:
+    return Markup(path.read_text(encoding="ascii"))
 
 
-def _as_text(value: object) -> object:
+def _embedded(data: object) -> Markup:
+    """Return JSON that cannot end its script element. If it is long, it is deflated, in base64."""
+    text = json.dumps(data, separators=(",", ":"), allow_nan=False)
+    if len(text) > MAX_PAGE_BYTES // 2:
+        return Markup(b64encode(zlib.compress(text.encode())).decode())
+    return Markup(text.replace("<", r"\u003c"))
+
+
+def _finalize(value: object) -> object:
+    return value if isinstance(value, Markup) or not isinstance(value, str) else as_text(value)
+
+
+def as_text(value: str) -> str:
     """Escape control characters and truncate long text, which autoescaping does not."""
-    if isinstance(value, Markup) or not isinstance(value, str):
-        return value
     rest = len(value) - _MAX_TEXT_LENGTH
     cut = f"… ({wording.count(rest, 'more character')})" if rest > 0 else ""
     return printable(value[:_MAX_TEXT_LENGTH]) + cut

@@ -97,6 +97,13 @@ def losses(program: Program, members: list[list[Task]]) -> Iterator[str]:
         yield f"slots that hold no tensor, weights or scratch memory are left out: {slots}"
 
 
+def bindings_by_task(program: Program, file: Input) -> dict[Task, dict[int | None, Binding]]:
+    """Return what each task's slots are bound to."""
+    image, members = take_apart(program, file)
+    slots = ({binding.slot: binding for binding in stream.bindings} for stream in image.streams)
+    return {task: bound for bound, own in zip(slots, members, strict=True) for task in own}
+
+
 def _region(program: Program, section: Section, file: Input) -> Region:
     place, names = place_of(section) or "scratch", (section.segment, section.name)
     region = Region(place, section.size, names=None if names == SECTION_NAMES[place] else names)

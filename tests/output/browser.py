@@ -6,6 +6,7 @@ import json
 import os
 import select
 import subprocess
+import time
 
 FLAGS = [
     "--headless",
@@ -64,13 +65,18 @@ class Browser:
         assert "error" not in reply, reply
         return reply["result"]
 
-    def open(self, path, width=1100, scheme="light", media="screen"):
+    def open(self, path, width=1100, scheme="light", media="screen", fragment=""):
         size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
         self.call("Emulation.setDeviceMetricsOverride", **size)
         features = [{"name": "prefers-color-scheme", "value": scheme}]
         self.call("Emulation.setEmulatedMedia", media=media, features=features)
+        # A URL that differs from the last only in its fragment would load nothing.
+        self._load("about:blank")
+        self._load(path.as_uri() + fragment)
+
+    def _load(self, url):
         self.events = []
-        self.call("Page.navigate", url=path.as_uri())
+        self.call("Page.navigate", url=url)
         while not self.seen("Page.loadEventFired"):
             self.events.append(self._receive())
 
@@ -90,6 +96,18 @@ class Browser:
     def type(self, selector, text):
         self.evaluate(f"(e => (e.focus(), e.select()))(document.querySelector({selector!r}))")
         self.call("Input.insertText", text=text)
+
+    def press(self, *keys):
+        for key in keys:
+            text = {"text": "\r"} if key == "Enter" else {"text": key} if len(key) == 1 else {}
+            self.call("Input.dispatchKeyEvent", type="keyDown", key=key, **text)
+            self.call("Input.dispatchKeyEvent", type="keyUp", key=key)
+
+    def wait_for(self, selector):
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not self.each(selector, "1"):
+            assert time.monotonic() < deadline, f"{selector} does not appear"
+            time.sleep(0.02)
 
     def pdf(self):
         return base64.b64decode(self.call("Page.printToPDF")["data"])

@@ -23,7 +23,8 @@ from tdtools.programs.simulator.memory import (
     spans_of,
 )
 from tdtools.programs.simulator.operations import run_ne, run_pe
-from tdtools.programs.simulator.slots import lane_source, table_span
+from tdtools.programs.simulator.slots import table_span
+from tdtools.programs.tables import lane_source
 
 
 class Engine:

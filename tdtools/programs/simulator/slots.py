@@ -11,10 +11,11 @@ from tdtools.errors import RunError
 from tdtools.programs.containers.contents import SCRATCH_SLOT, WEIGHT_SLOT, Tensor
 from tdtools.programs.containers.image import Binding, Region
 from tdtools.programs.flow.ports import ports_of
-from tdtools.programs.lanes import TABLE_BYTES, kernel_of, looks_up, table_source, weight_source
+from tdtools.programs.lanes import TABLE_BYTES, kernel_of
 from tdtools.programs.program import Task, descriptor_of
 from tdtools.programs.simulator.kernels import tiles_of
 from tdtools.programs.simulator.memory import TYPES, Array, Memory, Span, cast, nchw, spans_of
+from tdtools.programs.tables import lane_source, table_place
 
 
 class Operand(NamedTuple):
@@ -97,34 +98,10 @@ def _by_address(span: Span) -> tuple[int, ...]:
     return nchw(tuple(next(longer) if length > 1 else 1 for length in span.shape))
 
 
-def lane_source(task: Task) -> tuple[int, int]:
-    """Return the slot and the offset that a task's lanes count from."""
-    if not task.lanes:
-        raise RunError(
-            "it needs weights or a table, but kernel_dma.coeff_enable is 0 in every lane"
-        )
-    if not (source := weight_source(descriptor_of(task))):
-        raise RunError("its lanes name no slot")
-    return source
-
-
 def table_span(task: Task) -> tuple[int, Span] | None:
-    """Return the slot and the place of a task's look-up table, if it uses one."""
-    descriptor = descriptor_of(task)
-    if not looks_up(descriptor):
-        return None
-    if descriptor.get("kernel_dma.lut_enable"):
-        if not (source := table_source(descriptor)):
-            raise RunError("kernel_dma.lut_enable is 1, but kernel_dma.lut_base names no slot")
-        slot, offset = source
-    else:
-        (slot, offset), (core, base, size) = lane_source(task), task.lanes[0]
-        if size < TABLE_BYTES:
-            raise RunError(
-                f"kernel_dma.coeff_size[{core}] is {size:#x}, which is less than a table"
-            )
-        offset += base
-    return slot, Span(offset, (TABLE_BYTES // 2,), (2,), TYPES["fp16"])
+    """Return the slot and the span of a task's look-up table, if it uses one."""
+    place = table_place(task)
+    return place and (place[0], Span(place[1], (TABLE_BYTES // 2,), (2,), TYPES["fp16"]))
 
 
 def constant_spans(task: Task) -> Iterator[tuple[int, Span]]:

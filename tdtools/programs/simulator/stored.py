@@ -3,18 +3,20 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from tdtools.errors import RunError
 from tdtools.files import Input
 from tdtools.programs.containers.contents import SCRATCH_SLOT
 from tdtools.programs.containers.image import Binding
 from tdtools.programs.lanes import kernel_of, looks_up
-from tdtools.programs.parts import Stored, take_apart
+from tdtools.programs.parts import Stored, bindings_by_task
 from tdtools.programs.program import Program, Task, descriptor_of
 from tdtools.programs.simulator.kernels import unpack, unpacked_bytes
 from tdtools.programs.simulator.memory import Array, Constants
-from tdtools.programs.simulator.slots import lane_source, table_span
+from tdtools.programs.simulator.slots import table_span
 from tdtools.programs.simulator.support import MAX_MEMORY_BYTES, about, unknown_format
-from tdtools.programs.simulator.table import Table
+from tdtools.programs.tables import Table, lane_source
 
 
 class TaskWeights(NamedTuple):
@@ -28,9 +30,7 @@ class TaskWeights(NamedTuple):
 
 def stored_weights(program: Program, file: Input, tasks: Iterable[Task]) -> Iterator[TaskWeights]:
     """Yield what each of these tasks loads, if anything. An error ends only its own task."""
-    image, members = take_apart(program, file)
-    tables = ({binding.slot: binding for binding in stream.bindings} for stream in image.streams)
-    slots = {task: table for table, own in zip(tables, members, strict=True) for task in own}
+    slots = bindings_by_task(program, file)
     for task in tasks:
         if task.lanes or kernel_of(descriptor_of(task)) or looks_up(descriptor_of(task)):
             try:
@@ -59,7 +59,8 @@ def _read(task: Task, slots: Mapping[int | None, Binding]) -> TaskWeights:
         arrays |= {} if bias is None else {"bias": bias.ravel()}
     if place:
         memory, start = _constants(slots, place[0])
-        arrays["table"] = Table.parse(memory.read(place[1].moved(start)).tobytes()).knots.copy()
+        table = Table.parse(memory.read(place[1].moved(start)).tobytes())
+        arrays["table"] = np.array(table.knots, "float16")
     return TaskWeights(
         task, {f"task{task.index}.{key}": each for key, each in arrays.items()}, operand
     )

@@ -1,81 +1,48 @@
-"""The look-up table, with which the cores apply any activation but ReLU."""
+"""Applies a look-up table to an array."""
 
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
 from tdtools.errors import RunError
 from tdtools.programs.simulator.memory import Array
-
-_KNOTS = 33
-# Modes of this family work on the magnitude, and give the result the input's sign.
-_ODD_FAMILY = 0x6
+from tdtools.programs.tables import KNOTS, Table
 
 
-class Table(NamedTuple):
-    """A table's halfwords. Each pair is for the lower side and the upper.
+def _results(table: Table, inputs: Array) -> Array:
+    """Return a table's results for some float64 inputs."""
+    x = abs(inputs) if table.is_odd else inputs
+    y = np.select([x <= table.limits[0], x >= table.limits[1]], table.beyond, _within(table, x))
+    return np.where(np.signbit(inputs), -y, y) if table.is_odd else y
 
-    At or beyond the `limits`, the result is that of `beyond`. Outside the knots, it follows the
-    slope and the intercept of `lines`. The knots lie 2 ** -`shift` apart.
-    """
 
-    limits: Array
-    beyond: Array
-    knots: Array
-    lines: Array
-    shift: int
-    mode: int
+def _within(table: Table, x: Array) -> Array:
+    mantissa, exponent = np.frexp(x)  # x = m × 2^e, with ½ ≤ m < 1
+    half = exponent // 2  # x = m × 4^e, with ½ ≤ m < 2
+    match table.mode:
+        case 0x01 | 0x02 | 0x60:
+            return _curve(table, x)
+        case 0x63:
+            return x - np.floor(x)
+        case 0x64:
+            return np.floor(x)
+        case 0x67:
+            return np.ldexp(_curve(table, mantissa - 0.5), -exponent)
+        case 0xC9:
+            return _curve(table, mantissa - 0.5) + exponent
+        case 0xC5 | 0xC6:
+            root = _curve(table, np.ldexp(x, -2 * half))
+            return np.ldexp(root, half if table.mode == 0xC5 else -half)
+        case 0x0A:
+            return _curve(table, x - np.floor(x)) * np.exp2(np.floor(x))
+    raise RunError(f"its look-up table has the mode {table.mode:#x}, which is not understood")
 
-    @classmethod
-    def parse(cls, data: bytes) -> "Table":
-        halves, integers = np.frombuffer(data, "<f2"), np.frombuffer(data, "<i2")
-        lines = halves[37:41].reshape(2, 2)
-        return cls(
-            halves[:2],
-            halves[2:4],
-            halves[4:37],
-            lines,
-            int(integers[41]),
-            int(integers[42]) & 0xFFFF,
-        )
 
-    def __call__(self, inputs: Array) -> Array:
-        """Return the results for some float64 inputs."""
-        is_odd = self.mode >> 4 == _ODD_FAMILY
-        x = abs(inputs) if is_odd else inputs
-        y = np.select(
-            [x <= self.limits[0], x >= self.limits[1]], list(self.beyond), self._within(x)
-        )
-        return np.where(np.signbit(inputs), -y, y) if is_odd else y
-
-    def _within(self, x: Array) -> Array:
-        mantissa, exponent = np.frexp(x)  # x = m × 2^e, with ½ ≤ m < 1
-        half = exponent // 2  # x = m × 4^e, with ½ ≤ m < 2
-        match self.mode:
-            case 0x01 | 0x02 | 0x60:
-                return self._curve(x, {0x01: 16, 0x02: 32, 0x60: 0}[self.mode])
-            case 0x63:
-                return x - np.floor(x)
-            case 0x64:
-                return np.floor(x)
-            case 0x67:
-                return np.ldexp(self._curve(mantissa - 0.5), -exponent)
-            case 0xC9:
-                return self._curve(mantissa - 0.5) + exponent
-            case 0xC5 | 0xC6:
-                return np.ldexp(
-                    self._curve(np.ldexp(x, -2 * half)), half if self.mode == 0xC5 else -half
-                )
-            case 0x0A:
-                return self._curve(x - np.floor(x)) * np.exp2(np.floor(x))
-        raise RunError(f"its look-up table has the mode {self.mode:#x}, which is not understood")
-
-    def _curve(self, x: Array, zero_knot: int = 0) -> Array:
-        position = np.ldexp(x, self.shift) + zero_knot
-        left, right = (slope * x + intercept for slope, intercept in self.lines.astype(float))
-        between = np.interp(position, np.arange(_KNOTS), self.knots.astype(float))
-        return np.select([position < 0, position > _KNOTS - 1], [left, right], between)
+def _curve(table: Table, x: Array) -> Array:
+    position = np.ldexp(x, table.shift) + table.zero_knot
+    left, right = (slope * x + intercept for slope, intercept in table.lines)
+    between = np.interp(position, np.arange(KNOTS), table.knots)
+    return np.select([position < 0, position > KNOTS - 1], [left, right], between)
 
 
 def look_up(data: bytes, values: Array) -> Array:
@@ -87,4 +54,4 @@ def look_up(data: bytes, values: Array) -> Array:
 def _tabulated(data: bytes) -> Array:
     """Return the result for every fp16 number, which is quicker than working each out."""
     inputs = np.arange(1 << 16, dtype=np.uint16).view("float16").astype(float)
-    return Table.parse(data)(inputs).astype("float16")
+    return _results(Table.parse(data), inputs).astype("float16")
