@@ -54,6 +54,8 @@ def measurements(folder):
     yield name, cost, page.stat().st_size / 2**20, " MiB of page", MEBIBYTES
     if chromium := shutil.which("chromium"):
         browser = Browser(chromium, folder / "profile")
+        (blank := folder / "blank.html").touch()
+        browser.open(blank)  # so that the browser's own start is not timed
         start = time.perf_counter()
         browser.open(page)
         browser.wait_for("#task h2")

@@ -162,7 +162,7 @@
       }),
     ];
     const xTicks = Array.from({ length: laneCount }, (_, core) => [(core + 0.5) * step, core]).filter(([, core]) => core % Math.ceil(laneCount / 8) == 0);
-    return figure("lanes", "Lanes against the notch", plot(["core", "MiB per lane"], xTicks, ticks, marks), texts[caption]);
+    return figure("lanes", "Lanes against the notch", plot(["core", "MiB per lane"], xTicks, ticks, marks), `${texts[caption]} A band marks the notch.`);
   }
 
   function tableFigure({ caption, titles, ticks, knots, used }) {
@@ -220,19 +220,23 @@
     const patterns = termsOf(byId("names").value).map((term) => new RegExp(wild(term), "i"));
     const showsAll = byId("defaults").checked || patterns.length;
     let hidden = 0;
+    let above;
     const body = runsOf(chosen).flatMap(({ word, at, values, raw, offsets, range }) => values
       .filter(([field, number]) => showsAll || (at != null && number != (field.default ?? 0)) || !++hidden)
       .filter(([field]) => patterns.every((each) => each.test([field.name, word.name, word.address, offsets, field.description].join(" "))))
       .map(([field, number], n) => {
-        const meaning = field.meanings?.[number] ?? (number >= 10 && `${number}`);
+        const meaning = field.meanings?.[number] ?? (number >= 10 && grouped(number));
         const evidence = field.evidence && field.evidence != "file" && `(${field.evidence})`;
+        const description = [field.description, evidence].filter(Boolean).join(" ");
+        const isRepeated = field.name.endsWith("]") && description == above;
+        above = description;
         const isDefault = number != null && number === field.default;
         return html("tr", { class: n ? "" : "first" },
           html("td", {}, !n && (at == null ? dim("not written") : [raw, " ", dim(offsetText(at))])),
           html("td", {}, dim(field.bits)),
           html("td", { title: [word.name, word.address].join(" ") }, range ? field.name.replace("]", range) : field.name),
           html("td", {}, number == null ? "-" : hex(number), " ", dim([meaning, field.unit, isDefault && "default"].filter(Boolean).join(" "))),
-          html("td", {}, small([field.description, evidence].filter(Boolean).join(" "))));
+          html("td", {}, !isRepeated && small(description)));
       }));
     byId("fields").replaceChildren(...body);
     byId("unshown").value = hidden ? `Hidden: ${grouped(hidden)} values that are unwritten, at their default, or 0 where no default is known.` : body.length ? "" : "No value matches.";
