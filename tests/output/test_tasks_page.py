@@ -130,7 +130,7 @@ def test_registers_are_those_of_dump(browser, visit, path):
     assert before["common.in_channels"][1:4] == [
         "0-16",
         "common.in_channels",
-        "0x800 2048 elements",
+        "0x800 2,048 elements",
     ]
     assert before["common.in_channels"][4]
     assert "ne.nonlinear_mode" not in before
