@@ -261,6 +261,11 @@ def test_a_long_program_is_deflated_and_whole(browser, visit, save):
     assert not re.search(r'text/plain">\{', page)
     arrives_at(browser, 699)
     assert len(browser.each("#list a")) < 50
+    browser.press("/", *["PageUp"] * 3, "PageDown")
+    [(_, middle)] = browser.each("[aria-selected=true]", MIDDLE)
+    assert 0 < middle < browser.evaluate("innerHeight")
+    browser.evaluate("location.hash = 'task-699'")
+    arrives_at(browser, 699)
     last = tdtools.load(path).tasks[699]
     assert int(registers(browser)["l2.result_base"][3].split()[0], 0) == last["l2.result_base"]
     assert listed(browser, f"op_69 coeff_size[7]={last['kernel_dma.coeff_size[7]']}") == [699]

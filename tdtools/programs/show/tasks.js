@@ -255,7 +255,9 @@
     if (panel.getBoundingClientRect().top < 0) panel.scrollIntoView();
     byId("registers").hidden = !chosen;
     const top = listed.indexOf(chosen) * ROW_HEIGHT;
-    if (top >= 0) list.scrollTop = Math.min(top, Math.max(list.scrollTop, top + ROW_HEIGHT - list.clientHeight));
+    // The list may reach below the window's edge.
+    const visible = Math.min(list.clientHeight, innerHeight - list.getBoundingClientRect().top);
+    if (top >= 0) list.scrollTop = Math.min(top, Math.max(list.scrollTop, top + 2 * ROW_HEIGHT - visible));
     drawList();
     drawRegisters();
   }
@@ -280,6 +282,7 @@
     if (to == null || !listed.length || event.altKey || event.metaKey || event.isComposing) return;
     event.preventDefault();
     choose(listed[Math.max(0, Math.min(to, listed.length - 1))].index);
+    byId(`row-${chosen.index}`)?.scrollIntoView({ block: "nearest" });
     isHeld = true;
     if (!event.repeat) record();
   }
