@@ -75,7 +75,7 @@ def _predicate(condition: Condition, schema: Schema) -> Predicate:
     if condition.name == "operation":
         if holds not in (operator.eq, operator.ne):
             raise BuildError("an operation takes only = or !=; the field is pe.operation")
-        words = re.compile(rf"(?<!\w){re.escape(condition.value)}(?!\w)")
+        words = re.compile(rf"(?<!\w){re.escape(condition.value)}(?!\w)", re.IGNORECASE)
         return lambda task: holds(bool(words.search(task.operation)), True)
     bounds = [(ref, _bound(ref, condition.value)) for ref in _fields(schema, condition.name)]
 

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
-from itertools import groupby, islice, repeat
+from itertools import groupby, repeat
 from typing import Any
 
 from tdtools.output.json import RawJson
@@ -70,12 +70,23 @@ def _tabulate(
 
     for rows in result.chunks():
         cells: list[Sequence[str]] = [()] * len(rows)
-        for key, positions in by_layout(rows).items() if groups else ():
-            words = words_of(b"".join([rows[position][5] for position in positions]))
+        for key, (positions, data) in by_layout(rows).items() if groups else ():
+            words = words_of(b"".join(data))
             columns = [each.column(words) for each in cells_of(result.layout(key))]
             for position, found in zip(positions, zip(*columns, strict=True), strict=True):
                 cells[position] = found
         yield rows, cells
+
+
+def _headings(result: Result, names: Iterable[str]) -> list[str]:
+    return ["path", "task", "operation", *names, *["layers"] * result.has_layers]
+
+
+def _layer_cells(
+    result: Result, cell: Callable[[str], str]
+) -> Callable[[tuple[str, ...]], tuple[str, ...]]:
+    """Return a function from a task's layers to the last cell of its row, if there is one."""
+    return lru_cache(1 << 10)(lambda names: (cell(", ".join(names)),) if result.has_layers else ())
 
 
 def query_text(result: Result) -> Iterator[Line]:
@@ -84,17 +95,14 @@ def query_text(result: Result) -> Iterator[Line]:
     for name in result.columns:
         arrays.setdefault(name.partition("[")[0], []).append(name)
     headings = [names[0] if len(names) == 1 else array for array, names in arrays.items()]
-    headings = ["path", "task", "operation", *headings, *["layers"] * result.has_layers]
+    headings = _headings(result, headings)
     text, is_empty = lru_cache(1 << 10)(printable), True
+    last = _layer_cells(result, printable)
     for rows, cells in _tabulate(result, list(map(tuple, arrays.values())), _folded):
         table = [
-            (text(path), str(index), text(operation), *found)
-            for (path, index, operation, _, _, _), found in zip(rows, cells, strict=True)
+            (text(path), str(index), text(operation), *found, *last(layers))
+            for (path, index, operation, layers, _, _), found in zip(rows, cells, strict=True)
         ]
-        if result.has_layers:
-            table = [
-                (*line, text(", ".join(row[3]))) for line, row in zip(table, rows, strict=True)
-            ]
         widths = [
             column_width(map(len, {*column})) for column in zip(headings, *table, strict=True)
         ]
@@ -107,50 +115,42 @@ def query_text(result: Result) -> Iterator[Line]:
 
 
 def _folded(values: Values) -> str:
-    runs = list(fold((ref, (number,)) for _, ref, number in values if ref))
-    texts = [
-        "-"
-        if (number := run.rows[0][0]) is None
-        else run.formula(0) or printable(text_for(run.values[0].field, number))
-        for run in runs
-    ]
-    if len(runs) > 1:
-        texts = [
-            f"{run.name.removeprefix(run.values[0].array)}={text}"
-            for run, text in zip(runs, texts, strict=True)
-        ]
-    return " ".join(texts) or "-"
+    """Return one cell for the lanes of an array, such as "i*0x400" or "[0]=1 [1-15]=0"."""
+    texts = {}
+    for run in fold((ref, (number,)) for _, ref, number in values if ref):
+        ref, number = run.values[0], run.rows[0][0]
+        text = "-" if number is None else run.formula(0) or printable(text_for(ref.field, number))
+        texts[run.name.removeprefix(ref.array)] = text
+    if len(texts) > 1:
+        return " ".join(f"{lanes}={text}" for lanes, text in texts.items())
+    return next(iter(texts.values()), "-")
 
 
-def _by_register(result: Result) -> list[tuple[str, ...]]:
+def _by_word(result: Result) -> list[tuple[str, ...]]:
     """Return the columns in runs that are likely to share a word, which is then read once."""
-    schemas = [result.layout(rows[0][4]).schema for rows in islice(result.chunks(), 1)]
-    find = schemas[0].find if schemas else str
-    return [
-        tuple(names) for _, names in groupby(result.columns, lambda n: getattr(find(n), "word", n))
-    ]
+
+    def word_of(name: str) -> Word | None:
+        return next((ref.word for each in result.schemas if (ref := each.find(name))), None)
+
+    return [tuple(names) for _, names in groupby(result.columns, word_of)]
 
 
 def query_csv(result: Result) -> Iterator[Line]:
     """Yield a header, and a row for each task. A value that is not known is empty."""
-    yield ",".join(["path", "task", "operation", *result.columns, *["layers"] * result.has_layers])
+    yield ",".join(_headings(result, result.columns))
 
     def render(values: Values) -> str:
-        return "".join(["," if number is None else f",{number}" for _, _, number in values])
+        return ",".join(["" if number is None else str(number) for _, _, number in values])
 
-    path_cell, cell = (lru_cache(1 << 10)(partial(_csv_text, guard)) for guard in ("./", "'"))
-    for rows, cells in _tabulate(result, _by_register(result), render):
-        ends = (
-            (f",{cell(', '.join(row[3]))}\n" for row in rows) if result.has_layers else repeat("\n")
-        )
-        yield Rendered(
-            "".join(
-                [
-                    f"{path_cell(row[0])},{row[1]},{cell(row[2])}{''.join(found)}{end}"
-                    for row, found, end in zip(rows, cells, ends, strict=False)
-                ]
-            )
-        )
+    path_cell = lru_cache(1 << 10)(partial(_csv_text, "./"))
+    cell = lru_cache(1 << 10)(partial(_csv_text, "'"))
+    last = _layer_cells(result, cell)
+    for rows, cells in _tabulate(result, _by_word(result), render):
+        lines = [
+            ",".join((path_cell(path), str(index), cell(operation), *found, *last(layers)))
+            for (path, index, operation, layers, _, _), found in zip(rows, cells, strict=True)
+        ]
+        yield Rendered("\n".join(lines) + "\n")
 
 
 def _csv_text(guard: str, text: str) -> str:
@@ -173,7 +173,7 @@ def query_json(result: Result) -> dict[str, Any]:
                 f'{{"path": {text(path)}, "task": {index}, "operation": {text(operation)},'
                 f' "layers": {text(layers)}, "values": {{{", ".join(found)}}}}}'
             )
-            for rows, cells in _tabulate(result, _by_register(result), render)
+            for rows, cells in _tabulate(result, _by_word(result), render)
             for (path, index, operation, layers, _, _), found in zip(rows, cells, strict=True)
         ),
     }

@@ -71,6 +71,7 @@ def test_an_unknown_word_that_some_tasks_write_is_a_difference(table, save):
         ("coeff_base[0-14]>=0x1e00000", []),
         ("task>=6", [6, 7]),
         ("operation=conv 1x1", [0, 2, 4, 6]),
+        ("operation=CONV", [0, 2, 4, 6]),
         ("operation!=conv", [1, 3, 5, 7]),
         ("operation=add", []),
     ],
@@ -94,6 +95,7 @@ def test_floats_compare_as_floats(table, save):
         ("--where=in_channels=many", "must be an integer"),
         ("--where=task=first", "whole number"),
         ("--where=operation<3", "only = or !="),
+        ("--field=unknownx", "no value named unknownx"),
         ("--field=in_chanels", "did you mean common.in_channels"),
     ],
 )
@@ -112,6 +114,36 @@ def test_generations_mix(table):
     ]
     assert [row["header.next_pointer"] for row in rows] == [str(old["next_pointer"]), ""]
     assert {row["path"] for row in table(*files, "--where=next_pointer>=0")} == {files[0]}
+
+
+def assert_columns_are_what_differs(cli, paths):
+    tasks = [task for path in paths for task in tdtools.load(path).tasks]
+    names = {name for task in tasks for name in task.fields}
+    names.update(*(tdtools.load(path).schema.values for path in paths))
+    differing = {name for name in names if len({t[name] for t in tasks if name in t}) > 1}
+    assert set(cli("query", *paths, "--format=json").json["columns"]) == differing
+    return differing
+
+
+def test_a_value_that_is_constant_in_each_generation_can_differ(cli, save):
+    extras = {"h14": {}, "h15": {"unknown.0x3000": 7, "header.log_events.unnamed": 1 << 26}}
+    paths = [
+        save(tdtools.build_file(target, [relu(target, 8) | extra]), f"{target}.hwx")
+        for target, extra in extras.items()
+    ]
+    assert assert_columns_are_what_differs(cli, paths) >= set(extras["h15"])
+
+
+def test_the_columns_of_real_generations_are_what_differs(cli, corpus):
+    assert_columns_are_what_differs(cli, sorted(corpus.glob("programs/*.hwx")))
+
+
+def test_an_overlay_names_columns_and_conditions(table, save):
+    overlay = 'extends = "h15"\n[mine]\nbase = 0x3000\nknob = { at = 0, bits = "0-7" }\n'
+    tasks = [relu("h15", 8) | {"unknown.0x3000": number} for number in (5, 6, 7)]
+    paths = [save(tdtools.build_file("h15", tasks), name) for name in ("a.hwx", "b.hwx")]
+    rows = table(*paths, "--schema", save(overlay, "mine.toml"), "--where=knob>5")
+    assert [row["mine.knob"] for row in rows] == ["6", "7"] * 2
 
 
 def test_a_bad_file_does_not_stop_the_rest(cli, save, tmp_path):
