@@ -115,6 +115,25 @@ def test_searching(browser, visit, block):
     assert browser.each("#matches") == ["No field is named in_chanels."]
 
 
+def test_a_condition_means_what_it_does_in_query(browser, visit, cli, block):
+    visit("tasks", block)
+    config = tdtools.load(block).tasks[2]["ne.mac_config"]
+    for condition in (
+        "operation=conv",
+        "operation!=ADD",
+        "task>=3",
+        "in_channels==256",
+        "coeff_base[2-10]=0x800",
+        f"ne.mac_config={config:#x}",
+        "ne.mac_config=0",
+    ):
+        found = cli("query", block, "--where", condition, "--format=json").json["tasks"]
+        assert 0 < len(found) < 5, condition
+        assert listed(browser, condition) == [each["task"] for each in found], condition
+    assert listed(browser, "operation<3") == []
+    assert browser.each("#matches") == ["An operation takes only = or !=."]
+
+
 def test_a_search_fills_in_defaults(browser, visit, save):
     tasks = [{"common.in_channels": 8}, {"common.out_channels": 8}]
     visit("tasks", save(tdtools.build_file("h15", tasks)))

@@ -16,7 +16,7 @@ from tdtools.programs.program import Task
 from tdtools.programs.show.curves import curve_of, stored_tables
 from tdtools.programs.show.listing import Listing
 from tdtools.programs.show.register_data import Pool, register_data
-from tdtools.programs.show.tasks import _memory_text
+from tdtools.programs.show.tasks import memory_text
 from tdtools.programs.show.values import lanes_text, standing_text, work_text
 from tdtools.severity import SEVERITIES, Severity
 
@@ -147,7 +147,7 @@ def _data(listing: Listing, remarks: Sequence[Remark]) -> dict[str, Any]:
         edge = edges.get(each.known_producers)
         return (
             texts[each.port],
-            texts[_memory_text(each)],
+            texts[memory_text(each)],
             each.offset,
             size,
             edge,

@@ -88,7 +88,13 @@ def _word(
         numbers = tuple(map(value.read, raws))
         fields.append(_field(value, numbers) | {"values": columns[numbers]})
     address = "" if word.in_header else f"@{word.address:#07x}"
-    return {"name": as_text(word.name), "address": address, "raws": columns[raws], "fields": fields}
+    return {
+        "name": as_text(word.name),
+        "address": address,
+        "default": word.whole.default,
+        "raws": columns[raws],
+        "fields": fields,
+    }
 
 
 def _field(value: FieldRef, numbers: Iterable[int]) -> dict[str, Any]:

@@ -41,20 +41,36 @@
 
   // Searching
 
-  const CONDITION = /^(.*?)(!=|<=|>=|=|<|>)(.+)$/;
+  const CONDITION = /^(.*?)([!<>=]?=|<|>)(.+)$/;
   const COMPARISONS = {
-    "=": (a, b) => a == b, "!=": (a, b) => a != b, "<": (a, b) => a < b,
+    "=": (a, b) => a == b, "==": (a, b) => a == b, "!=": (a, b) => a != b, "<": (a, b) => a < b,
     "<=": (a, b) => a <= b, ">": (a, b) => a > b, ">=": (a, b) => a >= b,
   };
   const termsOf = (text) => text.toLowerCase().replace(/\s*(!=|<=|>=|=|<|>)\s*/g, "$1").match(/"[^"]*"|\S+/g) ?? [];
   const wild = (word) => word.replace(/[\\^$.+()[\]{}|]/g, "\\$&").replace(/\*+/g, ".*").replace(/\?/g, ".");
 
-  // Returns a test of whether any value that a condition names meets it, or a string if none is named.
+  // Returns a test of a name. A block may be left out, and an array's lanes or a range of them given.
+  function nameTest(name) {
+    const [, array = name, first = 0, last = Infinity] = /^(.*)\[(\d+)-(\d+)]$/.exec(name) ?? [];
+    const pattern = new RegExp(`^(?:\\w+\\.)?${wild(array)}(?:\\[(\\d+)])?$`, "i");
+    return (each) => {
+      const [isMatch, lane = 0] = pattern.exec(each) ?? [];
+      return isMatch && +lane >= first && +lane <= last;
+    };
+  }
+
+  // Returns a test of a task that reads a condition as `query --where` does, or a string for a mistake.
   function conditionTest([, name, operator, given]) {
-    const pattern = new RegExp(`^(\\w+\\.)?${wild(name)}(\\[\\d+])?$`, "i");
     const compare = COMPARISONS[operator];
-    const named = words.flatMap((word, id) => word.fields
-      .filter((field) => [field.name, ...field.aliases].some((each) => pattern.test(each)))
+    if (name == "task") return /^\d+$/.test(given) ? (task) => compare(task.index, +given) : "A task's index is a whole number.";
+    if (name == "operation") {
+      if (/[<>]/.test(operator)) return "An operation takes only = or !=.";
+      const whole = new RegExp(`(?<!\\w)${wild(given)}(?!\\w)`, "i");
+      return (task) => compare(whole.test(texts[task.operation]), true);
+    }
+    const isNamed = nameTest(name);
+    const among = (fieldsOf) => words.flatMap((word, id) => fieldsOf(word)
+      .filter((field) => [field.name, ...field.aliases].some(isNamed))
       .map((field) => {
         const label = Object.keys(field.meanings).find((key) => field.meanings[key].toLowerCase() == given);
         const isFloat = /^fp\d+$/.test(field.unit) && !given.startsWith("0x");
@@ -62,8 +78,11 @@
         const meets = (number) => number != null && compare(isFloat ? +field.meanings[number] : number, wanted);
         return { id, wanted, written: columns[field.values].map(meets), unwritten: meets(field.default) };
       }));
+    // A field outranks a whole register of the same name.
+    const plain = among((word) => word.fields);
+    const named = plain.length ? plain : among((word) => (word.fields.length ? [{ ...word, values: word.raws, aliases: [], meanings: {} }] : []));
     const fields = named.filter((field) => !isNaN(field.wanted));
-    const heads = layouts.map((layout) => layout.heads.filter(([, each]) => pattern.test(each)));
+    const heads = layouts.map((layout) => layout.heads.filter(([, each]) => isNamed(each)));
     if (!fields.length && !heads.flat().length) return named.length ? `${name} has no value ${given}.` : `No field is named ${name}.`;
     const placed = layouts.map((layout) => fields.map((field) => layout.words.indexOf(field.id)));
     return ({ layout, row }) => heads[layout].some(([, , number]) => compare(number, +given))
@@ -105,8 +124,8 @@
         role: "option", tabindex: -1, "aria-selected": task == chosen, "aria-posinset": first + n + 1, "aria-setsize": listed.length,
       };
       return html("a", attributes, dim(task.index),
-        html("div", {}, html("span", {}, texts[task.operation], " ", dim(layersOf(task).join(", "))), mark && mark != "unchecked" && html("b", { class: mark }, mark)),
-        html("div", {}, small(texts[task.shapes]), small([texts[task.lanes?.size], mark == "unchecked" && "partly checked"].filter(Boolean).join(", "))));
+        html("div", {}, html("span", {}, texts[task.operation], " ", dim(layersOf(task).join(", "))), mark == "unchecked" ? small("partly checked") : mark && html("b", { class: mark }, mark)),
+        html("div", {}, small(texts[task.shapes]), small(texts[task.lanes?.size])));
     }));
     list.setAttribute("aria-activedescendant", `row-${chosen?.index}`);
   }
@@ -184,7 +203,7 @@
 
   function drawTask(task) {
     const place = `${4 * task.row.length} bytes at ${hex(task.offset)}`;
-    const facts = [task.lanes && `${texts[task.lanes.format]}, ${texts[task.lanes.size]}`, task.cycles && `${grouped(task.cycles)} cycles`, `procedure ${texts[task.procedure]}`, place];
+    const facts = [task.lanes && `${texts[task.lanes.format]}, ${texts[task.lanes.size]}`, task.cycles && `${grouped(task.cycles)} cycle${task.cycles == 1 ? "" : "s"}`, `procedure ${texts[task.procedure]}`, place];
     return [
       html("h2", {}, `Task ${task.index}: ${work(task)}`),
       task.layers.length > 0 && html("p", {}, task.layers.length > 1 ? "Layers " : "Layer ", html("b", {}, layersOf(task).join(", "))),
