@@ -1,36 +1,50 @@
-"""The short tables as which a notebook shows a task, a program and a diff."""
+"""What a notebook shows of a task, a program and a diff: short tables, and completions."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from html import escape
 
 from tdtools import wording
-from tdtools.output.terminal import printable
+from tdtools.errors import BuildError
+from tdtools.output.terminal import plain_text, printable
 from tdtools.programs.diff.compare import Diff
+from tdtools.programs.diff.report import file_labels, omissions, outcome_text, runs_of, value_row
 from tdtools.programs.program import Program, Task, descriptor_of
-from tdtools.programs.registers.report import value_text
 from tdtools.programs.registers.runs import fold
-from tdtools.programs.registers.vocabulary import text_for
+from tdtools.programs.registers.vocabulary import fields_named, text_for
+from tdtools.programs.show.tasks import memory_text
 from tdtools.programs.show.values import lanes_text, work_text
 
 _MAX_ROWS = 20
 
 
 def _table(
-    caption: str, headings: Sequence[str], rows: Sequence[Sequence[object]], more: int = 0
+    caption: str,
+    headings: Sequence[str],
+    rows: Sequence[Sequence[object]],
+    rest: str = "",
+    notes: Sequence[str] = (),
 ) -> str:
+    """Return the first rows, under a caption and notes. `rest` stands for rows not given."""
+
     def line(tag: str, cells: Iterable[object]) -> str:
         style = 'style="text-align: left"'
         return f"<tr>{''.join(f'<{tag} {style}>{_text(cell)}</{tag}>' for cell in cells)}</tr>"
 
     body = [line("td", row) for row in rows[:_MAX_ROWS]]
-    if more := more + len(rows[_MAX_ROWS:]):
-        body.append(f'<tr><td colspan="{len(headings)}">and {more:,} more</td></tr>')
+    if rest := rest or _more(len(rows)):
+        body.append(f'<tr><td colspan="{len(headings)}">{rest}</td></tr>')
+    lines = [f"<b>{_text(caption)}</b>", *map(_text, notes[:_MAX_ROWS]), _more(len(notes))]
     head = f"<thead>{line('th', headings)}</thead>" if rows else ""
     # The classes keep MathJax from reading a name with dollar signs as a formula.
     return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{_text(caption)}</b></p>'
+        f'<div class="tex2jax_ignore mathjax_ignore"><p>{"<br/>".join(filter(None, lines))}</p>'
         f"<table>{head}<tbody>{''.join(body)}</tbody></table></div>"
     )
+
+
+def _more(count: int) -> str:
+    return f"and {count - _MAX_ROWS:,} more" if count > _MAX_ROWS else ""
 
 
 def _text(value: object) -> str:
@@ -41,11 +55,9 @@ def task_html(task: Task) -> str:
     """Return what a task reads and writes, and then each block's values that are not defaults."""
     rows: list[Sequence[object]] = [("lanes", lanes_text(task.lanes))] if task.lanes else []
     for access in (*task.sources, task.result):
-        place = " ".join(filter(None, [access.place, access.name]))
-        slot = "" if access.slot is None else f" (slot {access.slot})"
         size = "" if access.size is None else f", {access.size:,} bytes"
         offset = "" if access.offset is None else f" at {access.offset:#x}"
-        rows.append((access.port, f"{place}{slot}{offset}{size}"))
+        rows.append((access.port, f"{memory_text(access)}{offset}{size}"))
     blocks: dict[str, list[str]] = {}
     for run in fold((r, (n,)) for r, n in descriptor_of(task).written() if n != (r.default or 0)):
         block, _, name = run.name.partition(".")
@@ -73,37 +85,38 @@ def program_html(program: Program) -> str:
         for t in program.tasks[:_MAX_ROWS]
     ]
     caption = f"{program.path}: {program.target}, {wording.count(len(program.tasks), 'task')}"
-    caption += "".join(f"; incomplete: {error.message}" for error in program.errors[:1])
+    notes = [*(f"Incomplete: {error.message}" for error in program.errors), *program.warnings]
     headings = "task", "operation", "in", "out", "lanes × bytes", "layers"
-    html = _table(caption, headings, tasks, len(program.tasks) - len(tasks))
+    html = _table(caption, headings, tasks, _more(len(program.tasks)), notes)
     return html + (
         _table("tensors", ("name", "direction", "type", "NxCxHxW"), tensors) if tensors else ""
     )
 
 
 def diff_html(diff: Diff) -> str:
-    """Return the first differences, with a column for each program."""
-    rows: list[Sequence[object]] = [("", "not compared", error) for error in diff.errors]
+    """Return the verdict of `tdtools diff`, what it leaves out, and the first differences."""
+    rows: list[Sequence[object]] = []
     for each in diff.tasks[:_MAX_ROWS]:
         label = " / ".join(dict.fromkeys("-" if n is None else str(n) for n in each.indices))
-        if None in each.tasks or not each.changes:
+        if None in each.tasks:
             rows.append((label, "task", *(work_text(t) if t else "absent" for t in each.tasks)))
-        schemas = [descriptor_of(task).layout.schema for task in each.tasks if task]
-        refs = (
-            (next(filter(None, (s.find(c.name) for s in schemas))), c.values) for c in each.changes
-        )
-        for run in fold(refs):
-            cells = (
-                "-" if n is None else run.formula(column) or value_text(run.values[0].field, n)
-                for column, n in enumerate(run.rows[0])
-            )
-            rows.append((label, run.name, *cells))
-    if diff.weights and diff.weights.differing:
-        rows.insert(0, (wording.count(diff.weights.differing, "task"), "weights", "differ"))
-    caption = (
-        f"{wording.count(len(diff.tasks), 'task')} with differences"
-        if diff
-        else "The tasks are the same"
-    )
-    headings = "task", "value", *(program.path for program in diff.programs)
-    return _table(caption, headings, rows, len(diff.tasks[_MAX_ROWS:]))
+        for run in runs_of(each):
+            rows.append((label, run.name, *map(plain_text, value_row(run, each).cells)))
+    notes = [*map(str, diff.errors), *diff.warnings, *omissions(diff, "everything=True")]
+    if not diff.weights:
+        notes.append("Weights are not compared without weights=True.")
+    headings = "task", "value", *file_labels([program.path for program in diff.programs])
+    # A task has any number of rows, so those of the later tasks are not counted.
+    rest = "and more" if diff.tasks[_MAX_ROWS:] else ""
+    return _table(outcome_text(diff), headings, rows, rest, notes)
+
+
+def completions(task: Task) -> list[str]:
+    """Return the keys of a task: full names, and then the short ones that are not ambiguous."""
+    schema = descriptor_of(task).layout.schema
+    names = dict.fromkeys([*schema.values, *task.fields])
+    for short in [name.partition(".")[2] for name in names]:
+        with suppress(BuildError):
+            fields_named(schema, short)
+            names[short] = None
+    return list(names)

@@ -86,7 +86,9 @@ class Task:
         return task_html(self)
 
     def _ipython_key_completions_(self) -> list[str]:
-        return list(dict.fromkeys([*self._descriptor.layout.schema.values, *self.fields]))
+        from tdtools.programs.notebook import completions
+
+        return completions(self)
 
     def __getitem__(self, name: str) -> Any:
         schema = self._descriptor.layout.schema

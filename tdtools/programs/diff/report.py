@@ -171,7 +171,7 @@ def only_in(entry: TaskDiff, labels: Sequence[str]) -> tuple[str, Task] | None:
     return wording.listing(files), next(filter(None, entry.tasks))
 
 
-def omissions(diff: Diff) -> Iterator[str]:
+def omissions(diff: Diff, option: str = "--all") -> Iterator[str]:
     """Yield a sentence for each kind of value that only --all lists."""
     one_sided, shifted = diff.summary.one_sided, diff.summary.shifted
     left_out = {
@@ -179,7 +179,7 @@ def omissions(diff: Diff) -> Iterator[str]:
         "ids, links and weight addresses, since tasks have moved": diff.positional_left_out,
         f"ids, links or weight addresses that differ in {shifted:,} tasks": shifted,
     }
-    return (f"Not shown: {what}; --all lists them." for what, some in left_out.items() if some)
+    return (f"Not shown: {what}; {option} lists them." for what, some in left_out.items() if some)
 
 
 def outcome_text(diff: Diff) -> str:
