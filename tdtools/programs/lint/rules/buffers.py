@@ -11,9 +11,11 @@ from tdtools.programs.flow.ports import (
     DRAM_LINE_BYTES,
     L2_BYTES,
     PORTS,
+    ROUTE_FIELDS,
     Footprint,
     dma_field,
     l2_field,
+    routes_of,
 )
 from tdtools.programs.flow.trace import Access
 from tdtools.programs.lanes import convolves, lane_span
@@ -29,7 +31,7 @@ from tdtools.programs.lint.rules.evidence import (
 )
 from tdtools.programs.program import Program, Task, descriptor_of
 
-_L2_BASES = tuple(l2_field(port, "base") for port in PORTS)
+_L2_BASES = {port: l2_field(port, "base") for port in PORTS}
 _WINDOW = ("common.kernel_width", "common.kernel_height", "common.stride_x", "common.stride_y")
 # A task can name a slot in these too, for data that its sources do not show.
 _OTHER_SLOTS = (
@@ -279,12 +281,14 @@ def l2_overlap(task: Task) -> Iterator[Problem]:
 
     Fix: Move l2.result_base, or a source's base, past the end of the other buffer.
     """
+    if not (bases := _l2_bases(descriptor_of(task))):
+        return
     ports = [
         (each.port, each.route, each.footprint if each.route == "l2" else None)
         for each in (*task.sources, task.result)
         if each.port in PORTS
     ]
-    for inner, outer in _collisions(_l2_bases(descriptor_of(task)), *ports):
+    for inner, outer in _collisions(bases, *ports):
         in_place = inner.route == outer.route == "l2" and inner.base == outer.base
         if has_known_geometry(task) and (not in_place or convolves(descriptor_of(task))):
             relation = "equals" if inner.base == outer.base else "lies inside the buffer at"
@@ -296,9 +300,12 @@ def l2_overlap(task: Task) -> Iterator[Problem]:
             )
 
 
-@depends_on(_L2_BASES)
+@depends_on([*ROUTE_FIELDS, *_L2_BASES.values()])
 def _l2_bases(task: Descriptor) -> tuple[int, ...]:
-    return tuple(task.get(name) or 0 for name in _L2_BASES)
+    """Return the base of each of PORTS, or nothing if the task's buffers cannot collide."""
+    bases, routes = {port: task.get(name) or 0 for port, name in _L2_BASES.items()}, routes_of(task)
+    are_apart = "l2" not in routes.values() and len({bases[port] for port in routes}) == len(routes)
+    return () if are_apart else tuple(bases.values())
 
 
 @lru_cache(1 << 12)
