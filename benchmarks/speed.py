@@ -55,8 +55,10 @@ class Cost(NamedTuple):
 def python(*arguments):
     """Run Python, and return the processor time of the whole process and its peak memory."""
     line = [sys.executable, "-Sc", LAUNCHER, sys.executable, *map(str, arguments)]
-    status, seconds, peak = subprocess.check_output(line).split()
-    assert int(status) in (0, 1), arguments
+    result = subprocess.run(line, capture_output=True, text=True, check=True)
+    status, seconds, peak = result.stdout.split()
+    # Python's own status for a crash is that of findings.
+    assert int(status) in (0, 1) and "Traceback" not in result.stderr, (arguments, result.stderr)
     return Cost(float(seconds), int(peak) / 2 ** (20 if sys.platform == "darwin" else 10))
 
 
