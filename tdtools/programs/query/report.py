@@ -116,14 +116,19 @@ def query_text(result: Result) -> Iterator[Line]:
 
 def _folded(values: Values) -> str:
     """Return one cell for the lanes of an array, such as "i*0x400" or "[0]=1 [1-15]=0"."""
+    if len(values) == 1:
+        return _value_text(*values[0][1:])
     texts = {}
     for run in fold((ref, (number,)) for _, ref, number in values if ref):
-        ref, number = run.values[0], run.rows[0][0]
-        text = "-" if number is None else run.formula(0) or printable(text_for(ref.field, number))
-        texts[run.name.removeprefix(ref.array)] = text
+        ref, (number,) = run.values[0], run.rows[0]
+        texts[run.name.removeprefix(ref.array)] = run.formula(0) or _value_text(ref, number)
     if len(texts) > 1:
         return " ".join(f"{lanes}={text}" for lanes, text in texts.items())
     return next(iter(texts.values()), "-")
+
+
+def _value_text(ref: FieldRef | None, number: int | None) -> str:
+    return "-" if ref is None or number is None else printable(text_for(ref.field, number))
 
 
 def _by_word(result: Result) -> list[tuple[str, ...]]:
