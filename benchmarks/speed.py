@@ -27,7 +27,12 @@ VIEWS = {
     "tasks --format=json": 3,
 }
 
-QUERIES = ["query", "query --format=csv", "query --field=coeff_size --where=in_channels>=2048"]
+QUERIES = [
+    "query",
+    "query --format=csv",
+    "query --format=json",
+    "query --field=coeff_size --where=in_channels>=2048",
+]
 
 # For scaling: the layers, and where each side's numbering of distinct tasks begins.
 KINDS = {

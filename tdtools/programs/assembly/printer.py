@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from operator import itemgetter
+from itertools import chain, compress
+from operator import itemgetter, ne
 from typing import Any, NamedTuple
 
 from tdtools.programs.assembly.conventions import (
@@ -46,7 +47,7 @@ class _Step(NamedTuple):
     """How to find a group's numbers in a task. Of a header word, only the bits of `mask` matter."""
 
     group: _Group
-    pick: Callable[[memoryview], Any]
+    pick: Callable[[list[int]], Any]
     mask: int | None
     has_tags: bool
 
@@ -56,6 +57,20 @@ class _Line(NamedTuple):
 
     text: str
     unnamed: tuple[Word, ...]
+
+
+class _Latest(NamedTuple):
+    """A layout's steps, and the words and lines of its latest task.
+
+    The next task takes only the steps that have tags, or a word that has changed.
+    """
+
+    steps: list[_Step]
+    steps_by_position: Sequence[tuple[int, ...]]
+    steps_with_tags: set[int]
+    words: list[int]
+    texts: list[str]
+    unnamed: list[tuple[Word, ...]]
 
 
 class TaskPrinter:
@@ -68,7 +83,8 @@ class TaskPrinter:
         framing = (schema.find(f"header.{name}") for name in _FRAMING)
         self._implied = {self._id, self._dependency, *framing}
         self._group = lru_cache(1 << 12)(_Group)
-        self._steps = lru_cache(1 << 9)(self._make_steps)
+        self._latest = lru_cache(1 << 9)(self._make_latest)
+        self._fields = lru_cache(1 << 12)(self._make_fields)
         self._line = lru_cache(1 << 14)(self._make_line)
         self._packets = lru_cache(1 << 9)(self._make_packets)
 
@@ -111,14 +127,26 @@ class TaskPrinter:
         return labels
 
     def _registers(self, task: Descriptor, tag: int, ends: bool) -> str:
-        layout, words, line = task.layout, task.words, self._line
-        lines = [
-            line(group, pick(words) if mask is None else pick(words) & mask, has_tags and tag, ends)
-            for group, pick, mask, has_tags in self._steps(layout)
-        ]
-        text = "".join([each.text for each in lines])
-        template, stale = self._packets(layout, tuple([w for each in lines for w in each.unnamed]))
-        return text + template % tuple([words[position] for position in stale])
+        layout, words = task.layout, task.words.tolist()
+        steps, by_position, with_tags, before, texts, unnamed = self._latest(layout, ends)
+        for index in with_tags.union(*compress(by_position, map(ne, words, before))):
+            group, pick, mask, has_tags = steps[index]
+            picked = pick(words) if mask is None else pick(words) & mask
+            texts[index], unnamed[index] = self._line(group, picked, has_tags and tag, ends)
+        before[:] = words
+        template, stale = self._packets(layout, tuple(chain.from_iterable(unnamed)))
+        return "".join(texts) + template % tuple([words[position] for position in stale])
+
+    def _make_latest(self, layout: Layout, ends: bool) -> _Latest:
+        steps = self._make_steps(layout)
+        found = {
+            layout.positions[w]: (n,) for n, step in enumerate(steps) for w in step.group.words
+        }
+        by_position = [found.get(position, ()) for position in range(layout.size)]
+        with_tags = {index for index, step in enumerate(steps) if step.has_tags}
+        return _Latest(
+            steps, by_position, with_tags, [-1] * layout.size, [""] * len(steps), [()] * len(steps)
+        )
 
     def _make_steps(self, layout: Layout) -> list[_Step]:
         by_register = defaultdict[Register, list[Word]](list)
@@ -177,15 +205,23 @@ class TaskPrinter:
     ) -> list[tuple[FieldRef, int]]:
         """Return a word's values that are not at their default, and those that go with them."""
         changed, shown, is_changed = raw ^ word.register.blank, [], False
-        for ref in (*word.fields, word.unnamed):
-            if ref in self._implied or ref is flag:
+        for ref, mask, is_choice, may_be_tag in self._fields(word):
+            if ref is flag:
                 continue
-            if changed & ref.field.mask:
+            if changed & mask:
                 is_changed = True
                 shown.append((ref, ref.read(raw)))
-            elif _is_choice(ref) or (not ref.default and _is_tag(ref, 0, tag)):
+            elif is_choice or (may_be_tag and _is_tag(ref, 0, tag)):
                 shown.append((ref, 0))
         return shown if is_changed else []
+
+    def _make_fields(self, word: Word) -> list[tuple[FieldRef, int, bool, bool]]:
+        """Return each field with its mask, and whether its 0 is a choice or may be a tag."""
+        return [
+            (ref, ref.field.mask, _is_choice(ref), not ref.default and tag_offset(ref) is not None)
+            for ref in (*word.fields, word.unnamed)
+            if ref not in self._implied
+        ]
 
     def _first_without_default(self, word: Word) -> list[tuple[FieldRef, int]]:
         fields = () if word in always_written(self._schema) else word.fields

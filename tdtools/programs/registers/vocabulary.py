@@ -3,8 +3,10 @@
 import math
 import re
 import struct
+from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import cast
 
 from tdtools.errors import BuildError
 from tdtools.programs.registers.fields import FLOAT_FORMATS, UNNAMED, Field, FieldRef
@@ -96,12 +98,21 @@ def parse_value(ref: FieldRef, text: str) -> Given:
 
 def text_for(field: Field, number: int) -> str:
     """Return the shortest natural text that `number_for` turns back into this number."""
-    value = field.as_float(number)
-    if value is None:
-        is_bits = (
-            field.unit == "bytes" or field.name == UNNAMED or (not field.unit and field.width > 8)
-        )
-        return field.label(number) or (f"{number:#x}" if is_bits and number > 9 else str(number))
+    return writer(field)(number)
+
+
+@lru_cache(1 << 12)
+def writer(field: Field) -> Callable[[int], str]:
+    """Return `text_for` for one field."""
+    if field.unit in FLOAT_FORMATS:
+        return partial(_float_text, field)
+    is_bits = field.unit == "bytes" or field.name == UNNAMED or (not field.unit and field.width > 8)
+    plain = (lambda number: hex(number) if number > 9 else str(number)) if is_bits else str
+    return (lambda number: field.label(number) or plain(number)) if field.enum else plain
+
+
+def _float_text(field: Field, number: int) -> str:
+    value = cast(float, field.as_float(number))
     if math.isnan(value):
         return f"{number:#x}"
     code = FLOAT_FORMATS[field.unit]
