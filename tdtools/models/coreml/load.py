@@ -158,6 +158,15 @@ def _open_compiled(path: Path) -> _Stages:
             unread.append(
                 (stage, f"it has no {_TEXT}, so it is incomplete or is not an ML program")
             )
+    # Stages count from 0. That the last is missing cannot be told.
+    names = {stage for stage, _ in stages}
+    for stage, folder in stages[1:]:
+        number = int(folder.name.removeprefix("model"))
+        if (
+            number
+            and (before := f"{stage.removesuffix(folder.name)}model{number - 1}") not in names
+        ):
+            unread.append((before, "this stage of the pipeline is missing"))
     return files, unread
 
 

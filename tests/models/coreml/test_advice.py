@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import struct
 import subprocess
 import sys
@@ -335,6 +336,13 @@ def test_a_folder_is_planned_and_split_whole(cli, folder, tmp_path):
     assert after.streaming_us.now == pytest.approx(before.streaming_us.split)
     for name in ("meta.yaml", "config.json", "chunk10.mlmodelc/model0/model.mil"):
         assert (tmp_path / "new" / name).read_bytes() == (folder / name).read_bytes()
+
+
+def test_a_gap_in_a_pipeline_is_not_checked(cli, folder):
+    shutil.rmtree(folder / "chunk10.mlmodelc/model1")
+    result = cli("plan", folder / "chunk10.mlmodelc")
+    assert result.status == 2
+    assert "model1" in result.err and "stage of the pipeline is missing" in result.err
 
 
 def test_without_coremltools_a_package_does_not_hide_the_compiled_models(cli, folder, monkeypatch):
