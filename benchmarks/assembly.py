@@ -17,8 +17,9 @@ def measurements(folder):
     models.write(model, models.repeated(TASKS // 10), models.GIB // 10)
     tdtools.disassemble(model, tenth)
     bare = baseline(models.write(model, models.repeated(TASKS)))
-    disasm = command("disasm", model, "-o", text)
-    yield "disasm", *compare(disasm, command("dump", model), 3), "× dump", 1
+    dump, saving = command("dump", model), command("disasm", model, "-o", text)
+    yield "disasm", *compare(command("disasm", model), dump, 3), "× dump", 1
+    yield "disasm -o, which also copies 1 GiB of weights", *compare(saving, dump, 3), "× dump", None
     large, small = (command("asm", each, "-o", folder / "out.hwx") for each in (text, tenth))
     cost, ratio = compare(large, bare, 3)
     yield "asm", cost, ratio, "× baseline", 25

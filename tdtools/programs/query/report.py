@@ -103,16 +103,22 @@ def query_text(result: Result) -> Iterator[Line]:
     text, is_empty = lru_cache(1 << 10)(printable), True
     last = _layer_cells(result, printable)
     for rows, cells in _tabulate(result, list(map(tuple, arrays.values())), _text_cell):
-        table = [
-            (text(path), str(index), text(operation), *found, *last(layers))
-            for (path, index, operation, layers, _, _), found in zip(rows, cells, strict=True)
+        paths, indices, operations, layers, _, _ = zip(*rows, strict=True)
+        columns: list[Sequence[str]] = [
+            list(map(text, paths)),
+            list(map(str, indices)),
+            list(map(text, operations)),
+            *zip(*cells, strict=True),
+            *zip(*map(last, layers), strict=True),
         ]
         widths = [
-            column_width(map(len, {*column})) for column in zip(headings, *table, strict=True)
+            column_width({len(heading), *map(len, column)})
+            for heading, column in zip(headings, columns, strict=True)
         ]
         template = "  ".join(f"%{'' if n == 1 else '-'}{width}s" for n, width in enumerate(widths))
         yield Styled((template % tuple(headings)).rstrip(), "heading")
-        yield Rendered("".join([(template % line).rstrip() + "\n" for line in table]))
+        lines = map(str.rstrip, map(template.__mod__, zip(*columns, strict=True)))
+        yield Rendered("\n".join(lines) + "\n")
         is_empty = False
     if is_empty and not result.errors:
         yield "No task matches."
