@@ -263,6 +263,5 @@ def test_the_help_says_experimental_and_loads_nothing_heavy():
 
 
 @pytest.mark.parametrize("output", ["text", "toml"])
-def test_the_manual_shows_real_output(cli, output):
-    manual = (build.FOLDER.parent.parent / "docs/programs/recover.md").read_text(encoding="utf-8")
-    assert cli("recover", LIBRARY, "--target", "h16", "--format", output).out in manual
+def test_the_whole_output(cli, golden, output):
+    golden(f"recover_{output}", cli("recover", LIBRARY, "--target", "h16", "--format", output).out)
