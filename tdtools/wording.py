@@ -24,9 +24,9 @@ def duration(microseconds: float) -> str:
     return "under 1 µs" if 0 < microseconds < 1 else f"{microseconds:,.0f} µs"
 
 
-def listing(items: Sequence[str]) -> str:
+def listing(items: Sequence[str], conjunction: str = "and") -> str:
     """Return the items as prose, such as "a, b and c"."""
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    return f" {conjunction} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def ranges(numbers: Iterable[int], at_most: int = 4) -> str:

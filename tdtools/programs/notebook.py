@@ -1,17 +1,15 @@
 """What a notebook shows of a task, a program and a diff: short tables, and completions."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from html import escape
 
 from tdtools import wording
-from tdtools.errors import BuildError
 from tdtools.output.terminal import plain_text, printable
 from tdtools.programs.diff.compare import Diff
 from tdtools.programs.diff.report import file_labels, omissions, outcome_text, runs_of, value_row
 from tdtools.programs.program import Program, Task, descriptor_of
 from tdtools.programs.registers.runs import fold
-from tdtools.programs.registers.vocabulary import fields_named, text_for
+from tdtools.programs.registers.vocabulary import fields_if_any, text_for
 from tdtools.programs.show.tasks import memory_text
 from tdtools.programs.show.values import lanes_text, work_text
 
@@ -115,8 +113,5 @@ def completions(task: Task) -> list[str]:
     """Return the keys of a task: full names, and then the short ones that are not ambiguous."""
     schema = descriptor_of(task).layout.schema
     names = dict.fromkeys([*schema.values, *task.fields])
-    for short in [name.partition(".")[2] for name in names]:
-        with suppress(BuildError):
-            fields_named(schema, short)
-            names[short] = None
-    return list(names)
+    shorts = [name.partition(".")[2] for name in names]
+    return list(names | dict.fromkeys(name for name in shorts if fields_if_any(schema, name)))

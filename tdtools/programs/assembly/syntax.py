@@ -84,8 +84,8 @@ class Directive:
 
 def _choices(names: Sequence[str]) -> str:
     """Return names as prose. One stands for the many keys that renumber a slot."""
-    *others, last = dict.fromkeys(re.sub(r"^slot\d+", "slotN", name) for name in names)
-    return f"{', '.join(others)} or {last}"
+    distinct = dict.fromkeys(re.sub(r"^slot\d+", "slotN", name) for name in names)
+    return wording.listing([*distinct], "or")
 
 
 def _number(key: str, text: str, most: int) -> int:

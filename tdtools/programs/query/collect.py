@@ -7,7 +7,7 @@ import pickle
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial, reduce
 from itertools import islice
@@ -16,7 +16,7 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO, NamedTuple
 
-from tdtools.errors import BuildError, FormatError, UsageError
+from tdtools.errors import FormatError, UsageError
 from tdtools.files import Progress
 from tdtools.programs.batch import find_programs, on_all_cores
 from tdtools.programs.descriptors.descriptor import Descriptor
@@ -29,7 +29,7 @@ from tdtools.programs.query.conditions import Condition, predicate_for
 from tdtools.programs.registers.catalog import Catalog
 from tdtools.programs.registers.fields import UNKNOWN, FieldRef, Word
 from tdtools.programs.registers.maps import matcher
-from tdtools.programs.registers.vocabulary import fields_named
+from tdtools.programs.registers.vocabulary import fields_if_any
 
 _ROWS_AT_ONCE = 4096
 _SPOOL_BYTES = 8 << 20
@@ -214,16 +214,10 @@ def _columns(samples: Sequence[_Sample], patterns: Sequence[str]) -> list[str]:
     columns: list[str] = []
     for pattern in patterns:
         # A whole register, or a slot that no task has, is a column only if it is named.
-        found = [ref for sample in samples for ref in _named(sample.schema, pattern)]
+        found = [ref for sample in samples for ref in fields_if_any(sample.schema, pattern)]
         found += filter(matcher([pattern]), values)
         # It is no mistake to ask for unknown words where there are none.
         if samples and not found and not re.match(rf"{UNKNOWN}\b", pattern):
             raise UsageError(f"--field: {samples[0].schema.no_such_name(pattern)}")
         columns += (ref.name for ref in found)
     return list(dict.fromkeys(columns))
-
-
-def _named(schema: Schema, name: str) -> Sequence[FieldRef]:
-    with suppress(BuildError):
-        return fields_named(schema, name)
-    return ()

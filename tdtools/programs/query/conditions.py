@@ -11,7 +11,13 @@ from tdtools.errors import BuildError, UsageError
 from tdtools.programs.descriptors.generations import Schema
 from tdtools.programs.program import Task, descriptor_of
 from tdtools.programs.registers.fields import FieldRef
-from tdtools.programs.registers.vocabulary import fields_named, has_name, number_for, parse_value
+from tdtools.programs.registers.vocabulary import (
+    fields_if_any,
+    fields_named,
+    has_name,
+    number_for,
+    parse_value,
+)
 
 Predicate = Callable[[Task], bool]
 
@@ -50,11 +56,11 @@ def predicate_for(condition: Condition, schema: Schema) -> Predicate:
     try:
         return _predicate(condition, schema)
     except BuildError as error:
-        with suppress(BuildError):
-            if has_name(schema, condition.name):
-                fields_named(schema, condition.name)  # an ambiguous name is an error in any case
-            if any(_is_valid(condition, other) for other in schema.others()):
-                return lambda task: False
+        is_ambiguous = has_name(schema, condition.name) and not fields_if_any(
+            schema, condition.name
+        )
+        if not is_ambiguous and any(_is_valid(condition, other) for other in schema.others()):
+            return lambda task: False
         raise UsageError(f"--where {''.join(condition)}: {error}") from None
 
 

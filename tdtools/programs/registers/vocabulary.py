@@ -45,6 +45,13 @@ def fields_named(schema: RegisterMap, name: str) -> tuple[FieldRef, ...]:
     raise BuildError(schema.no_such_name(name))
 
 
+def fields_if_any(schema: RegisterMap, name: str) -> tuple[FieldRef, ...]:
+    """Return what `fields_named` does, or nothing for a name that it refuses."""
+    with suppress(BuildError):
+        return fields_named(schema, name)
+    return ()
+
+
 def has_name(schema: RegisterMap, name: str) -> bool:
     """Return whether a name stands for anything in a generation, be it ambiguous."""
     return all(_matches(schema, each) for each in expand_range(name) or [name])
