@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tdtools.files import files_in, write_folder
+from tdtools.saving import files_in, write_folder
 
 RUNS = 3
 # Pairs of layers, out to 8192 channels and back. Every one is on the notch.

@@ -1,15 +1,11 @@
-"""Reading files, which may be pipes, and writing files and folders atomically."""
+"""Reads files, which may be pipes, and walks folders."""
 
-import filecmp
 import io
 import os
-import re
-import shutil
 import stat
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,13 +19,7 @@ CHUNK = 1 << 20
 MAX_DEPTH = 64
 MIL_TO_HWX = '`mil_to_hwx -a h15 -i "$PWD/X.mlmodelc/" -o ./ X`'
 COREMLC = "`xcrun coremlc compile X.mlpackage .`"
-_ANOTHER_NAME = "give the output another name"
 _PROTECTED_CACHE = "com.apple.aned"
-# What file managers leave in a folder that someone has looked at.
-_LITTER = re.compile(
-    r"\.DS_Store|\._.*|\.localized|\.AppleDouble|__MACOSX|Icon\r|Thumbs\.db|desktop\.ini|\.directory",
-    re.IGNORECASE,
-)
 
 
 def name_of(source: Source) -> str:
@@ -105,7 +95,6 @@ class Input:
 Reopen = Callable[[], AbstractContextManager[Input]]
 # It passes on the items of a long job, and is told their number and what the job is.
 Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
-Inputs = Sequence[Input | str | os.PathLike[str]]
 
 
 @contextmanager
@@ -153,11 +142,6 @@ def unreadable(path: str, error: OSError) -> FormatError:
     return FormatError(cause, path=path)
 
 
-def unwritable(path: Path, error: OSError) -> UsageError:
-    """Return the error for a file that cannot be written."""
-    return UsageError(f"{path}: cannot write it: {error.strerror or error}")
-
-
 def walk(
     top: Path, on_error: Callable[[FormatError], object]
 ) -> Iterator[tuple[Path, list[str], list[str]]]:
@@ -166,7 +150,7 @@ def walk(
     Links are followed last, and a folder is entered once, so it is met under its own name if it can
     be. A link to a folder above `top` is a loop, and is not followed.
     """
-    visited = {str(above) for above in Path(os.path.realpath(top)).parents}
+    visited = {str(above) for above in real_path(top).parents}
     starts = [top]
     for start in starts:
         for name, folders, names in os.walk(start, onerror=lambda e: on_error(_unlistable(e))):
@@ -189,118 +173,9 @@ def _unlistable(error: OSError) -> FormatError:
     return unreadable(error.filename, error)
 
 
-def _entries_in(top: Path) -> list[Path]:
-    """Return all that lies below a folder, without following links."""
-    return [Path(folder, name) for folder, *names in os.walk(top) for name in chain(*names)]
-
-
-def files_in(folder: Path) -> list[Path]:
-    """Return the regular files below a folder, without following links."""
-    return [path for path in _entries_in(folder) if stat.S_ISREG(path.lstat().st_mode)]
-
-
-@contextmanager
-def drafting(path: Path, suffix: str = ".tmp") -> Iterator[Path]:
-    """Yield a hidden name beside `path`, from which a file or folder can be renamed atomically.
-
-    Whatever is left under that name is removed.
-    """
-    draft = Path(os.path.realpath(path)).parent / f".tdtools-{os.urandom(4).hex()}{suffix}"
-    try:
-        yield draft
-    except OSError as error:
-        raise unwritable(path, error) from error
-    finally:
-        for folder, _, _ in os.walk(draft):
-            with suppress(OSError):  # a copy of a read-only folder could not be emptied
-                Path(folder).chmod(0o700)
-        shutil.rmtree(draft, ignore_errors=True)
-        with suppress(OSError):
-            draft.unlink()
-
-
-@contextmanager
-def writing(path: Path, inputs: Inputs = ()) -> Iterator[IO[bytes]]:
-    """Yield a file that appears at `path` whole, or not at all.
-
-    It keeps the permissions of a file that it replaces. It never replaces one of `inputs`, which
-    are the paths and open files that the command reads.
-
-    A pipe does not tell where its bytes come from, so a file that holds them counts as that input.
-    """
-    if str(path) == STDIN:
-        raise UsageError("the output must be a file, not standard output")
-    target = Path(os.path.realpath(path))
-    with drafting(path) as draft:
-        if target.exists():
-            _check_replaceable(path, inputs)
-        with draft.open("x+b") as file:
-            yield file
-        _sync(draft)
-        if target.exists():
-            _check_not_piped_in(path, draft, inputs)
-            with suppress(OSError):  # some file systems have no permissions
-                draft.chmod(stat.S_IMODE(target.stat().st_mode))
-        draft.replace(target)
-
-
-def write_folder(target: Path, fill: Callable[[Path], None]) -> bool:
-    """Have `fill` write into a private draft, which then takes the name. Nothing is replaced.
-
-    Return False if `target` is there already with the very same files.
-    """
-    with drafting(target) as draft:
-        draft.mkdir(0o700)
-        fill(draft)
-        if not os.path.lexists(target):
-            for file in files_in(draft):
-                _sync(file)
-            draft.rename(target)
-            return True
-        if not _are_same(draft, target):
-            raise UsageError(f"{target}: it exists and differs; remove it, or choose another name")
-        return False
-
-
-def _sync(path: Path) -> None:
-    # Windows flushes only a file that is open for writing.
-    with path.open("rb+" if os.access(path, os.W_OK) else "rb") as file:
-        os.fsync(file.fileno())
-
-
-def _are_same(folder: Path, other: Path) -> bool:
-    def listing(top: Path) -> dict[Path, object]:
-        entries = {path.relative_to(top): path for path in _entries_in(top)}
-        return {
-            name: path.readlink() if path.is_symlink() else path.is_dir()
-            for name, path in entries.items()
-            if not any(map(_LITTER.fullmatch, name.parts))
-        }
-
-    ours = listing(folder)
-    if not other.is_dir() or ours != listing(other):
-        return False
-    files = (name for name, kind in ours.items() if kind is False)
-    return all(filecmp.cmp(folder / name, other / name, shallow=False) for name in files)
-
-
-def _check_replaceable(path: Path, inputs: Inputs) -> None:
-    if not path.is_file():
-        raise UsageError(f"{path}: cannot write it: it exists and is not a regular file")
-    for source in inputs:
-        if isinstance(source, Input):
-            same = source.is_at(path)
-        else:
-            same = Path(source).exists() and path.samefile(source)
-        if same:
-            raise UsageError(f"{path}: this is the input, which would be lost; {_ANOTHER_NAME}")
-
-
-def _check_not_piped_in(path: Path, draft: Path, inputs: Inputs) -> None:
-    piped = any(isinstance(source, Input) and source.may_come_from(path) for source in inputs)
-    if piped and not filecmp.cmp(path, draft, shallow=False):
-        cause = "it holds the same bytes as the input, which may be lost"
-        raise UsageError(f"{path}: {cause}; {_ANOTHER_NAME}")
+def real_path(path: Path) -> Path:
+    """Return where a path leads. Unlike Path.resolve, this does not raise on a loop of links."""
+    return Path(os.path.realpath(path))
 
 
 def is_within(path: Path, folder: Path) -> bool:
@@ -308,6 +183,6 @@ def is_within(path: Path, folder: Path) -> bool:
 
     Names cannot tell, since a Mac's disk ignores their case. `path` need not exist.
     """
-    path = Path(os.path.realpath(path))
+    path = real_path(path)
     places = filter(os.path.exists, [path, *path.parents])
     return os.path.exists(folder) and any(map(folder.samefile, places))  # noqa: PTH110

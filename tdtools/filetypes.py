@@ -4,7 +4,7 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 from operator import attrgetter
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from tdtools.errors import FormatError
 from tdtools.files import COREMLC, MIL_TO_HWX, Input, reading
@@ -20,8 +20,8 @@ class _FileType(NamedTuple):
     """A kind of file, and the advice for it from commands that read programs and from those that
     read models. Commands that do read the file have no advice.
 
-    `names` are patterns in lower case, and one of `magics` lies at `offset`. `holds` is set if it
-    may hold a model's layers: "export" for a format that a checkpoint is commonly published in too.
+    `names` are patterns in lower case, and one of `magics` lies at `offset`. It `is_export` if a
+    checkpoint is commonly published in this format too.
     """
 
     what: str
@@ -30,12 +30,12 @@ class _FileType(NamedTuple):
     names: tuple[str, ...] = ()
     magics: tuple[bytes, ...] = ()
     offset: int = 0
-    holds: Literal["layers", "export"] | None = None
+    is_export: bool = False
 
 
 _PLAN = "run `tdtools plan` on it"
 _PLAN_OR_COMPILE = f"{_PLAN}, or make a .hwx on a Mac with {MIL_TO_HWX}"
-_ORIGINAL = "the .safetensors checkpoint, config.json or hf://ORG/NAME that it was made from"
+_ORIGINAL = "the .safetensors checkpoint that it was made from, which may be in another repository"
 _ML_PROGRAM = 'convert the model again with convert_to="mlprogram"'
 
 
@@ -49,9 +49,7 @@ def _wrapper(what: str, advice: str) -> tuple[str, str, str]:
 
 
 _PYTORCH = _FileType(
-    *_unread_model(
-        "a PyTorch file", "the model saved as .safetensors, its config.json or hf://ORG/NAME"
-    ),
+    *_unread_model("a PyTorch file", "the model saved as .safetensors"),
     names=(
         "*.pt",
         "*.pth",
@@ -61,7 +59,7 @@ _PYTORCH = _FileType(
         "*pytorch_model*.bin",
         "pytorch_model*.json",
     ),
-    holds="layers",
+    is_export=True,
 )
 _ARCHIVES = {
     "zip": b"PK\x03\x04",
@@ -95,19 +93,17 @@ _TYPES = (
         offset=4,
     ),
     _FileType(
-        "a compiled program",
+        "a .hwx, a compiled program",
         None,
         "run `tdtools lint` on it",
         ("*.hwx",),
         (HWX_MAGIC,),
-        holds="layers",
     ),
     _FileType(
-        "named like one of Asahi Linux's compiled programs",
+        "an .anec, a compiled program for Asahi Linux",
         "its header is damaged, so copy it again, or pass the .hwx that it was made from",
         "run `tdtools lint` on it",
         ("*.anec", "*.ane"),
-        holds="layers",
     ),
     _FileType(
         *_wrapper("assembly text", "make a program of it with `tdtools asm`"), names=("*.tds",)
@@ -124,7 +120,6 @@ _TYPES = (
     _FileType(
         *_wrapper("a zipped Core ML model", "unpack it first"),
         names=("*.mlmodelc.zip", "*.mlpackage.zip"),
-        holds="layers",
     ),
     _FileType("the text of a Core ML program", _PLAN_OR_COMPILE, None, ("*.mil",), (b"program(",)),
     _FileType("a model's config", _PLAN, None, ("config.json",)),
@@ -133,14 +128,12 @@ _TYPES = (
         "make a .hwx on a Mac with `xcrun coremlc compile X.mlmodel .` and " + MIL_TO_HWX,
         f"pass the whole .mlpackage, or {_ML_PROGRAM}",
         ("*.mlmodel",),
-        holds="layers",
     ),
     _FileType(
         "a Core ML neural network of the older kind, not an ML program",
         "pass a .hwx that was compiled from it",
         f"{_ML_PROGRAM}, or pass {_ORIGINAL}",
         ("*.espresso.net", "*.espresso.shape", "*.espresso.weights"),
-        holds="layers",
     ),
     _FileType(
         *_unread_model("a part of a Core ML model", "the whole .mlmodelc or .mlpackage"),
@@ -151,27 +144,31 @@ _TYPES = (
         names=("meta.yaml",),
     ),
     _FileType(
-        *_unread_model("a GGUF model for llama.cpp"), ("*.gguf",), (b"GGUF",), holds="export"
+        *_unread_model("a GGUF model for llama.cpp"), ("*.gguf",), (b"GGUF",), is_export=True
     ),
     _FileType(
-        *_unread_model("an ExecuTorch program"), ("*.pte",), (b"ET12",), offset=4, holds="export"
+        *_unread_model("an ExecuTorch program"), ("*.pte",), (b"ET12",), offset=4, is_export=True
     ),
-    _FileType(*_unread_model("a Core AI model"), ("*.aimodel", "*.aimodelc"), holds="layers"),
-    _FileType(*_unread_model("an ONNX model"), ("*.onnx", "*.ort"), holds="export"),
+    _FileType(*_unread_model("a Core AI model"), ("*.aimodel", "*.aimodelc")),
+    _FileType(*_unread_model("an ONNX model"), ("*.onnx", "*.ort"), is_export=True),
     _FileType(
         *_unread_model("a LiteRT model"),
         ("*.tflite", "*.litertlm"),
         (b"TFL3",),
         offset=4,
-        holds="export",
+        is_export=True,
     ),
     _FileType(
         *_unread_model("a Keras or Flax model"),
         ("*.h5", "*.keras", "flax_model*.msgpack"),
-        holds="export",
+        is_export=True,
     ),
-    _FileType(*_unread_model("a GGML model"), ("*.ggml", "ggml*.bin"), holds="export"),
-    _FileType(*_unread_model("a NumPy or NeMo archive"), ("*.npz", "*.nemo"), holds="export"),
+    _FileType(
+        *_unread_model("an OpenVINO or rust-bert model"), ("openvino_*.bin", "*.ot"), is_export=True
+    ),
+    _FileType(*_unread_model("a NumPy array"), ("*.npy",)),
+    _FileType(*_unread_model("a GGML model"), ("*.ggml", "ggml*.bin"), is_export=True),
+    _FileType(*_unread_model("a NumPy or NeMo archive"), ("*.npz", "*.nemo"), is_export=True),
     _PYTORCH,
     _FileType(
         "an ordinary Mach-O file, which holds code for the CPU, not for the Neural Engine",
@@ -186,7 +183,6 @@ _TYPES = (
     _FileType(
         *_wrapper("an archive", "unpack it first"),
         names=("*.zip", "*.7z", "*.aar", "*.rar", "*.tar", "*.tgz", "*.tar.*"),
-        holds="layers",
     ),
     _FileType(*_wrapper("an archive (tar)", "unpack it first"), magics=(b"ustar",), offset=257),
 )
@@ -240,19 +236,15 @@ def not_a_model_by_content(file: Input) -> str | None:
     return _by_content(file, _FOR_MODELS)
 
 
-def may_hold_layers(name: str) -> bool:
-    """Say whether a file's name is that of a model which `plan` cannot read."""
+def what_is(name: str) -> str | None:
+    """Return the kind of file that a name stands for, in words."""
     kind = _named(name)
-    return bool(kind and kind.holds)
+    return kind.what if kind else None
 
 
 def is_export(name: str) -> bool:
     kind = _named(name)
-    return bool(kind and kind.holds == "export")
-
-
-def is_pytorch(name: str) -> bool:
-    return _named(name) is _PYTORCH
+    return bool(kind and kind.is_export)
 
 
 def failed_download(file: Input) -> str | None:

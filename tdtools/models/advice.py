@@ -81,6 +81,13 @@ LayerVerdict = Literal["clear", "split", "unsplittable"]
 
 # From this many rows, Apple's compiler is reported to cut a layer into small tasks by itself.
 MANY_ROWS = 256
+# The largest lane that a real task has shown to follow from its layer's shape.
+_CONFIRMED_LANE_BYTES = 8 << 20
+_CUT_ANYWAY = "name it with `only` to cut it all the same"
+_UNCONFIRMED = (
+    "nothing confirms a lane past 8 MiB, and the one timing of such a layer shows no dip, so it has"
+    " no estimated loss"
+)
 
 
 @dataclass(frozen=True)
@@ -136,7 +143,8 @@ class Usage(NamedTuple):
     """What is known of a layer besides its shape.
 
     Piece sizes must be multiples of `step`, and there can be no pieces if there is an `obstacle`. A
-    layer of a config or a checkpoint is not converted yet, so a converter may still change it.
+    layer of a config or a checkpoint is not converted yet, so a converter may still change it. One
+    that `has_twin` also runs on few rows in another model.
     """
 
     rows: int | None
@@ -144,6 +152,7 @@ class Usage(NamedTuple):
     source: Literal["coreml", "unconverted", "shape"]
     step: int = 1
     obstacle: str | None = None
+    has_twin: bool = False
 
 
 @lru_cache(1 << 10)
@@ -157,6 +166,8 @@ def advise(layer: Layer, options: Options, usage: Usage) -> Advice:
     must_be_cut = leaves_engine and usage.source == "coreml"
     doubt = _palette_doubt(layer, profile)
     is_hit = bool(doubt) or _has_loss(layer.lane_bytes, profile)
+    if is_hit and _is_unconfirmed(standing):
+        doubt = _UNCONFIRMED
     risk = None if is_hit else _risk(layer, profile)
     exemption = _exemption(has_many_rows, profile)
     limits = list(_limits(layer, profile, leaves_engine))
@@ -171,16 +182,23 @@ def advise(layer: Layer, options: Options, usage: Usage) -> Advice:
 
     pieces = reason = None
     needs_cut = (is_hit and not exemption) or must_be_cut or (leaves_engine and axis == "in")
-    if needs_cut or (options.only and (is_hit or risk)):
+    # Twins that are cut alike still share their weights when the two models are merged.
+    follows_twin = is_hit and has_many_rows and usage.has_twin and not profile.is_unaffected
+    if needs_cut or follows_twin or (options.only and (is_hit or risk)):
         pieces, reason = _cut(layer, options, usage, leaves_engine)
     notes = [doubt] if doubt else []
     notes += [] if pieces else limits
-    if not (pieces or reason) and (remark := exemption if is_hit else not exemption and risk):
-        notes.append(f"{remark}; name it with `only` to cut it all the same")
+    if pieces and follows_twin:
+        notes.append("it has many rows, but is cut as its twin of few rows is, to share weights")
+    if not (pieces or reason):
+        if is_hit and exemption:
+            notes.append(f"{exemption}; {_CUT_ANYWAY}")
+        elif risk and not exemption:
+            notes.append(f"{risk}; {_CUT_ANYWAY}")
 
     def time_us(each: Layer) -> float:
         lane = notch.standing(each.lane_bytes, profile)
-        return lane.floor_us if has_many_rows else lane.time_us
+        return lane.floor_us if has_many_rows or _is_unconfirmed(lane) else lane.time_us
 
     parts = [layer.piece(axis, size) for size in pieces or ()] or [layer]
     return Advice(
@@ -193,7 +211,7 @@ def advise(layer: Layer, options: Options, usage: Usage) -> Advice:
         laps=standing.laps,
         distance_lines=standing.distance_lines,
         severity=severity,
-        lost_us=0 if has_many_rows or leaves_engine else standing.lost_us,
+        lost_us=0 if leaves_engine else time_us(layer) - standing.floor_us,
         time_us=None if leaves_engine else time_us(layer),
         split_us=None if leaves_engine else sum(map(time_us, parts)),
         verdict="split" if pieces else "unsplittable" if reason else "clear",
@@ -204,6 +222,10 @@ def advise(layer: Layer, options: Options, usage: Usage) -> Advice:
         is_certain=not doubt,
         is_fp32=False,
     )
+
+
+def _is_unconfirmed(lane: notch.Standing) -> bool:
+    return lane.laps * lane.profile.period_bytes > _CONFIRMED_LANE_BYTES
 
 
 def _palette_doubt(layer: Layer, profile: notch.Profile) -> str | None:

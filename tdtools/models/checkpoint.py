@@ -1,10 +1,12 @@
 """Reads a checkpoint: one .safetensors file, the shards of one, or an index of them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from math import prod
 from pathlib import Path
 
+from tdtools import wording
 from tdtools.errors import FormatError
 from tdtools.files import reading
 from tdtools.models import safetensors
@@ -34,12 +36,12 @@ def parts(path: Path) -> list[Path]:
 
 def read(path: Path) -> Model:
     """Return the layers of the whole checkpoint that `path` is the index or a part of."""
-    return _model_in(_files(path))
+    return _model_in(_files(path), _weight_map(path))
 
 
 def read_shard(path: Path) -> Model:
     """Return the layers of one shard alone."""
-    model = _model_in([path])
+    model = _model_in([path], {})
     if len(_files(path)) == 1:
         return model
     note = "This is one shard of the checkpoint. Its folder gives the whole model."
@@ -54,18 +56,23 @@ def _files(path: Path) -> list[Path]:
         first = 0 if int(number) == 0 else 1
         numbers = sorted({*range(first, first + int(count)), int(number)})
         return [path.with_name(f"{stem}{each:0{len(number)}}{rest}") for each in numbers]
+    return [path.with_name(name) for name in sorted(set(_weight_map(path).values()))] or [path]
+
+
+def _weight_map(path: Path) -> dict[str, str]:
+    """Return the file of each tensor that an index lists, or nothing if `path` is no index."""
     if not path.name.lower().endswith(_INDEX_SUFFIX):
-        return [path]
+        return {}
     with reading(path) as file:
         files = read_object(file, "a checkpoint's index").get("weight_map")
         if not isinstance(files, dict) or {type(name) for name in files.values()} != {str}:
             raise FormatError("not a checkpoint's index: it has no weight_map to its files")
         if any(not name or name != Path(name).name or "\0" in name for name in files.values()):
             raise FormatError("it lists shards that are not beside it")
-    return [path.with_name(name) for name in sorted(set(files.values()))]
+    return files
 
 
-def _model_in(files: Sequence[Path]) -> Model:
+def _model_in(files: Sequence[Path], listed: Mapping[str, str]) -> Model:
     """Return the layers in those files that can be read, named by the config beside them."""
     tensors: safetensors.Tensors = {}
     unread = []
@@ -79,6 +86,9 @@ def _model_in(files: Sequence[Path]) -> Model:
                 tensors |= safetensors.read_header(file)
         except FormatError as error:
             unread.append(error)
+    if not unread and (absent := [name for name in listed if name not in tensors]):
+        cause = f"it lacks {wording.first_few(absent)}, which its index lists; download it again"
+        unread.append(FormatError(cause, path=str(files[0].with_name(listed[absent[0]]))))
     config: Config = {}
     if tensors and (beside := files[0].with_name(CONFIG)).is_file():
         try:
@@ -87,4 +97,8 @@ def _model_in(files: Sequence[Path]) -> Model:
         except FormatError as error:
             unread.append(error)
     model = model_of(tensors, config)
-    return model._replace(unread=unread, has_token_rate=model.has_token_rate and not unread)
+    return model._replace(
+        unread=unread,
+        has_token_rate=model.has_token_rate and not unread,
+        parameters=sum(prod(tensor.shape) for tensor in tensors.values()),
+    )

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Mapping
+from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,26 +24,29 @@ MAX_JSON_BYTES = 64 << 20
 
 class _Family(NamedTuple):
     """A `model_type`. `defaults` are what transformers takes for a key that a config leaves out.
-    A `fused` family has one layer for q, k and v, and one for gate and up."""
+    A `fused` family has one layer for q, k and v, and one for gate and up. ANEMLL cuts the output
+    head of a family that it converts into `shards`."""
 
     defaults: Mapping[str, int] = {}
     fused: bool = False
+    shards: int | None = None
 
 
 _FAMILIES = {
     "gemma": _Family({"head_dim": 256, "num_key_value_heads": 16}),
     "gemma2": _Family({"head_dim": 256, "num_key_value_heads": 4}),
     "gemma3_text": _Family(
-        {"head_dim": 256, "num_attention_heads": 8, "num_key_value_heads": 4, "vocab_size": 262208}
+        {"head_dim": 256, "num_attention_heads": 8, "num_key_value_heads": 4, "vocab_size": 262208},
+        shards=16,
     ),
     "granite": _Family(),
-    "llama": _Family(),
+    "llama": _Family(shards=8),
     "mistral": _Family({"num_key_value_heads": 8}),
     "olmo": _Family(),
     "olmo2": _Family(),
     "phi3": _Family(fused=True),
-    "qwen2": _Family({"num_key_value_heads": 32}),
-    "qwen3": _Family({"head_dim": 128, "num_key_value_heads": 32}),
+    "qwen2": _Family({"num_key_value_heads": 32}, shards=16),
+    "qwen3": _Family({"head_dim": 128, "num_key_value_heads": 32}, shards=16),
     "smollm3": _Family({"num_key_value_heads": 4}),
 }
 _REQUIRED = (
@@ -90,9 +94,8 @@ _TEXT_FAMILIES = {
 _EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
 _CAUSAL = ("ForCausalLM", "LMHeadModel")
 _WITHOUT_HEAD = ("Model", "Classification", "ForQuestionAnswering", "ForRetrieval", "Detection")
-_INSTEAD = (
-    "pass the model's .safetensors checkpoint or hf://ORG/NAME, which can be of any architecture"
-)
+_WIDTHS = ("hidden_size", "d_model", "n_embd", "dim")
+_INSTEAD = "pass the model's .safetensors checkpoint, which may be in another repository"
 
 
 def read(path: Path) -> Model:
@@ -101,10 +104,25 @@ def read(path: Path) -> Model:
         return derive(read_object(file, f"a {CONFIG}"))
 
 
-def describes_a_model(path: Path) -> bool:
-    """Say whether a config.json names an architecture, even one that is not known here."""
-    with reading(path) as file:
-        return not read_object(file, f"a {CONFIG}").keys().isdisjoint(["model_type", "hidden_size"])
+def widths(config: Config) -> set[int]:
+    """Return the width of the model that a config of any family describes, if it names one."""
+    decoder = language_model(config)
+    return {decoder[key] for key in _WIDTHS if type(decoder.get(key)) is int}
+
+
+def dimensions(config: Config) -> set[int]:
+    """Return the numbers in a config that may be dimensions. A stub, such as ANEMLL's, has none."""
+
+    def numbers(value: Any) -> set[int]:
+        if isinstance(value, dict):
+            value = [each for key, each in value.items() if "token" not in key]
+        if isinstance(value, list):
+            return {number for each in value for number in numbers(each)}
+        return {value} if type(value) is int else set()
+
+    # Other families call their dimensions by other names, so any number may be one.
+    is_known = str(config.get("model_type")) in _FAMILIES
+    return numbers([config.get(key) for key in _DIMENSIONS] if is_known else config)
 
 
 def read_object(file: Input, what: str) -> Config:
@@ -147,10 +165,13 @@ def derive(config: Config) -> Model:
     has_head = not is_headless(config)
     if has_head:
         head = Layer(sizes["hidden_size"], sizes["vocab_size"])
-        layers.append(NamedLayer(HEAD, head, is_head=True))
+        layers.append(NamedLayer(HEAD, head, is_head=True, shards=_FAMILIES[family].shards))
     else:
         notes.append(f"{architecture(config)} has no {HEAD}.")
-    return Model(layers, notes + quantisation_notes(config), has_token_rate=has_head)
+    parameters = sum(each.number * prod(each.shape[:2]) for each in layers)
+    notes += quantisation_notes(config)
+    is_whole = decoder is config
+    return Model(layers, notes, has_token_rate=has_head, parameters=parameters if is_whole else 0)
 
 
 def language_model(config: Config) -> Config:
@@ -230,10 +251,7 @@ def _family(config: Config) -> str:
     if has_experts(config):
         what = f"{name or 'this'} is a mixture of experts, whose layers a config does not show"
         raise FormatError(f"{what}; {_INSTEAD}")
-    is_known = isinstance(name, str) and name in _FAMILIES
-    # Other families call their dimensions by other names, so any number may be one.
-    keys = _DIMENSIONS if is_known else [k for k in config if type(config[k]) in (int, dict, list)]
-    if all(config.get(key) is None for key in keys):
+    if not dimensions(config) and config.get("hidden_size") is None:
         named = f"this {name} config" if name else "this config"
         raise FormatError(
             f"{named} holds no dimensions; pass the Core ML model that it came with, or the"
@@ -241,7 +259,7 @@ def _family(config: Config) -> str:
         )
     if not name:
         raise FormatError(f"it has no model_type, so its layers are unknown; add it, or {_INSTEAD}")
-    if not is_known:
+    if str(name) not in _FAMILIES:
         raise FormatError(f"cannot derive the layers of {name} from a config; {_INSTEAD}")
     return str(name)
 

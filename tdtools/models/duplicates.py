@@ -2,21 +2,22 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from tdtools import filetypes
 from tdtools.models.coreml.layers import LayerOperation
 from tdtools.models.coreml.load import CoreMLModel
-from tdtools.models.layers import NamedLayer
+from tdtools.models.layers import Model, NamedLayer
 from tdtools.notch.splits import Layer
 
-# The checkpoint that a config describes, as transformers, diffusers, Mistral and MLX name it.
-_MAIN = re.compile(r"((diffusion_pytorch_)?model|consolidated|weights)[.-]")
-# What Trainer saves beside it, which is no model.
-_TRAINING_STATE = re.compile(r"(optimizer|scheduler|scaler|rng_state(_\d+)?)\.pth?")
-# An export is named for no part of a model, as tf_model.h5 and 64-fp16.tflite are.
-_EXPORT = re.compile(r"((diffusion_)?(pytorch|tf|flax)_)?model|consolidated|\d+[.-]")
+# An export is named after a whole model, as tf_model.h5 and 64-fp16.tflite are.
+_WHOLE_MODEL = re.compile(
+    r"(((diffusion_)?pytorch|tf|flax|rust|openvino|(en|de)coder(_with_past)?)_)?model"
+    r"|consolidated|weights|\d+[.-]"
+)
+# An export in fp32 may store a tied weight twice.
+_MOST_BYTES_PER_PARAMETER = 8
 _PIECE = re.compile(r"(_piece_\d+)+$")
 
 
@@ -31,47 +32,58 @@ def identity(model: CoreMLModel) -> object:
     return model.path.stem, tuple(layers), tuple(unsized)
 
 
-def is_main(checkpoint: Path) -> bool:
-    """Say whether a checkpoint is named as a whole model is, and not as an adapter or a part."""
-    return bool(_MAIN.match(checkpoint.name))
+def is_export(file: Path, size: int, parameters: Mapping[Path, int]) -> bool:
+    """Say whether a file's name, place and size show it to be another form of a model.
 
-
-def is_copy(file: Path, checkpoints: Collection[Path]) -> bool:
-    """Say whether a file in a format that is not read holds one of these checkpoints again."""
-    name, folder = file.name, file.parent
-    if not (filetypes.is_pytorch(name) or filetypes.is_export(name)):
-        return False
+    `parameters` has the size of each checkpoint by its path without a suffix, and that of each
+    whole model by its folder.
+    """
+    folder = file.parent
     # Exports may have a folder that is named for their format, and Meta's files are in original/.
-    is_apart = folder.name in (file.suffix[1:], "original")
-    for each in checkpoints:
-        is_beside = folder == each.parent
-        if is_beside and (file.stem == each.stem or _TRAINING_STATE.fullmatch(name)):
-            return True
-        is_export = _EXPORT.match(name) if is_beside else is_apart and folder.parent == each.parent
-        if is_export and is_main(each):
-            return True
-    return False
+    is_apart = folder.name in (file.suffix[1:], "openvino", "original")
+    places = [file.with_suffix("")]
+    if is_whole_model(file):
+        places += [folder, folder.parent] if is_apart else [folder]
+    most = max(parameters.get(place, 0) for place in places) * _MOST_BYTES_PER_PARAMETER
+    return filetypes.is_export(file.name) and size <= most
 
 
-def not_converted(layers: Iterable[NamedLayer], models: Sequence[CoreMLModel]) -> list[NamedLayer]:
-    """Return the layers that these models lack. Each of theirs stands for one of its shape."""
-    converted: Counter[tuple[int, int]] = Counter()
-    heads = set()
-    for found in (found for model in models for found in model.layers.values()):
-        converted.update(_whole_layers(found.layers))
-        shards: Counter[tuple[object, str, int]] = Counter()
-        for each in found.layers:
-            stem = re.sub(r"(_piece)?_?\d+", "", each.weight_name or each.name)
-            shards[each.function, stem, each.shape.in_channels] += each.shape.out_channels
-        heads |= {(inputs, outputs) for (_, _, inputs), outputs in shards.items()}
-    left = []
-    for layer in layers:
-        matrix = _matrix(layer.shape)
-        number = layer.number - converted[matrix]
-        converted[matrix] = max(-number, 0)
-        if number > 0 and not (layer.is_head and matrix in heads):
-            left.append(layer._replace(number=number))
-    return left
+def is_whole_model(file: Path) -> bool:
+    """Say whether a file is named as a whole model is, and not as an adapter or a part."""
+    return bool(_WHOLE_MODEL.match(file.name))
+
+
+class HeldLayers:
+    """The shapes of some models' layers, as matrices, whether they are whole or in pieces."""
+
+    def __init__(self, coreml: Iterable[CoreMLModel], others: Iterable[Model] = ()) -> None:
+        self._counts = Counter(_matrix(each.shape) for model in others for each in model.layers)
+        self._heads: set[tuple[int, int]] = set()
+        for found in (found for model in coreml for found in model.layers.values()):
+            self._counts.update(_whole_layers(found.layers))
+            shards: Counter[tuple[object, str, int]] = Counter()
+            for each in found.layers:
+                stem = re.sub(r"(_piece)?_?\d+", "", each.weight_name or each.name)
+                shards[each.function, stem, each.shape.in_channels] += each.shape.out_channels
+            self._heads |= {(inputs, outputs) for (_, _, inputs), outputs in shards.items()}
+        self.widths = {width for matrix in self._counts for width in matrix}
+
+    def has_shape_of(self, layer: NamedLayer) -> bool:
+        return _matrix(layer.shape) in self._counts or self._has_head(layer)
+
+    def lacking(self, layers: Iterable[NamedLayer]) -> list[NamedLayer]:
+        """Return the layers that are not held. Each that is held stands for one of its shape."""
+        used, left = Counter[tuple[int, int]](), []
+        for layer in layers:
+            matrix = _matrix(layer.shape)
+            used[matrix] += layer.number
+            number = min(layer.number, used[matrix] - self._counts[matrix])
+            if number > 0 and not self._has_head(layer):
+                left.append(layer._replace(number=number))
+        return left
+
+    def _has_head(self, layer: NamedLayer) -> bool:
+        return layer.is_head and _matrix(layer.shape) in self._heads
 
 
 def _matrix(layer: Layer) -> tuple[int, int]:

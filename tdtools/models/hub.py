@@ -1,22 +1,22 @@
 """Reads a repository on the Hugging Face Hub, without its weights."""
 
 import re
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from importlib import import_module
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple, TypeVar
-from urllib.parse import unquote
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
 
 from tdtools import filetypes, wording
+from tdtools.documents import parse_json
 from tdtools.errors import FormatError, UsageError
-from tdtools.extras import needing_extra, quietly
+from tdtools.extras import needing_extra
 from tdtools.models import checkpoint, safetensors
 from tdtools.models.config import CONFIG
+from tdtools.models.other_files import lfs_pointer
 
 # A larger file holds weights, whatever its name.
 MAX_DESCRIPTION_BYTES = 64 << 20
@@ -30,7 +30,6 @@ _FORMS = (
     rf"hf://{_REPO}(?:@{_REVISION})?{_INSIDE}",
     rf"http.*?\.co/{_REPO}(?:/(?:tree|blob|resolve|raw)/{_REVISION}{_INSIDE})?/?",
 )
-_T = TypeVar("_T")
 
 
 def is_hub(path: str) -> bool:
@@ -53,11 +52,11 @@ class Mirror(NamedTuple):
 def mirror(url: str, is_opened: Callable[[Path], bool]) -> Iterator[Mirror]:
     """Yield a copy that the readers of models take as they take a folder on disk.
 
-    Every file is there, but is empty unless it `is_opened`. A checkpoint has only its header.
+    A file is a Git LFS pointer unless it `is_opened`. A checkpoint has only its header.
     """
     place = _parse(url)
     with TemporaryDirectory(prefix="tdtools-") as scratch:
-        with needing_extra("hub", url), quietly():
+        with needing_extra("hub", url):
             try:
                 copy = _copy(Path(scratch), is_opened, *place)
             except ImportError:
@@ -82,12 +81,13 @@ def _parse(url: str) -> tuple[str, str | None, str]:
 def _copy(
     scratch: Path, is_opened: Callable[[Path], bool], repo: str, revision: str | None, inside: str
 ) -> Mirror:
-    from huggingface_hub import HfApi, errors, hf_hub_url
+    from huggingface_hub import HfApi, constants, errors, hf_hub_url
+    from huggingface_hub.hf_api import RepoFile
 
-    # Unlike list_repo_tree, this does not spend 20 seconds on retries when there is no Hub.
-    ask = partial(HfApi().model_info, files_metadata=True, timeout=_TIMEOUT_SECONDS)
+    # HfApi.model_info asks the same, but does not wait when the client is over its rate limit.
+    api = f"{constants.ENDPOINT}/api/models/{repo}/revision/{quote(revision or 'main', safe='')}"
     try:
-        info = _retry(lambda: ask(repo, revision=revision))
+        commit = parse_json(_first_bytes(api, MAX_DESCRIPTION_BYTES, is_file=False))["sha"]
     except errors.RevisionNotFoundError:
         if not (revision and inside):
             raise
@@ -95,7 +95,8 @@ def _copy(
         return _copy(scratch, is_opened, repo, f"{revision}/{more}", rest)
     top = scratch / repo  # the repository may be one model, known by its suffix
     root, failures, outages = top / inside, dict[Path, str](), list[str]()
-    files = {top / file.rfilename: file for file in info.siblings or ()}
+    listing = HfApi().list_repo_tree(repo, recursive=True, revision=commit)
+    files = {top / file.path: file for file in listing if isinstance(file, RepoFile)}
     if any(top not in path.parents or ".." in path.relative_to(top).parts for path in files):
         raise FormatError("it lists a file that is not inside it")
     if not (below := [path for path in files if path.is_relative_to(root)]):
@@ -104,12 +105,14 @@ def _copy(
     def fetch(path: Path) -> tuple[Path, bytes]:
         # A file that is named may be a config, whatever it is called.
         is_named = path == root and not filetypes.not_a_model_by_name(path.name)
-        if (file := files[path]).size == 0 or not (is_named or is_opened(path)):
-            return path, b"\0" if path == root and file.size else b""  # or it is called empty
+        if not (file := files[path]).size:
+            return path, b""
+        if not (is_named or is_opened(path)):
+            # A pointer that is named would get the advice to pull it.
+            return path, b"\0" if path == root else lfs_pointer(file.size)
         try:
             if not outages:  # or each file would wait as long as the first
-                url = hf_hub_url(repo, file.rfilename, revision=info.sha or revision)
-                return path, _read(url, file.size)
+                return path, _read(hf_hub_url(repo, file.path, revision=commit), file.size)
             failures[path] = outages[0]
         except Exception as error:
             failures[path] = _cause(error)
@@ -132,34 +135,38 @@ def _copy(
     return Mirror(root, lambda path: "/".join([url, *path.relative_to(top).parts]), failures)
 
 
-def _read(url: str, size: int | None) -> bytes:
+def _read(url: str, size: int) -> bytes:
     """Return a checkpoint's header, or the whole of another file."""
     if url.lower().endswith(safetensors.SUFFIX):
-        data = _retry(lambda: _first_bytes(url, _USUAL_HEADER_BYTES))
+        data = _first_bytes(url, _USUAL_HEADER_BYTES)
         end = 8 + int.from_bytes(data[:8], "little")
         if data[8:9] != b"{" or end - 8 > safetensors.MAX_HEADER_BYTES:
             return data  # its reader says what it is
-        return data[:end] if end <= len(data) else _retry(lambda: _first_bytes(url, end))
-    if (size or 0) <= MAX_DESCRIPTION_BYTES:
-        data = _retry(lambda: _first_bytes(url, MAX_DESCRIPTION_BYTES + 1))
+        return data[:end] if end <= len(data) else _first_bytes(url, end)
+    if size <= MAX_DESCRIPTION_BYTES:
+        data = _first_bytes(url, MAX_DESCRIPTION_BYTES + 1)
         if len(data) <= MAX_DESCRIPTION_BYTES:
             return data
     limit = wording.byte_size(MAX_DESCRIPTION_BYTES)
     raise FormatError(f"no file over {limit} is fetched; download the model")
 
 
-def _first_bytes(url: str, length: int) -> bytes:
-    """Return the start of a file, and read no further even if the server sends more."""
+def _first_bytes(url: str, length: int, *, is_file: bool = True) -> bytes:
+    """Return the start of an answer, and read no further even if the server sends more."""
     client: Any = import_module("huggingface_hub.utils")
-    wanted = {"Range": f"bytes=0-{length - 1}", "Accept-Encoding": "identity"}
-    headers, data = client.build_hf_headers() | wanted, bytearray()
-    # This is httpx's, or requests' before version 1. Both keep the token from other hosts.
-    session = client.get_session()
-    is_httpx = callable(session.stream)
-    send = session.stream if is_httpx else partial(session.request, stream=True)
-    with send("GET", url, headers=headers, timeout=_TIMEOUT_SECONDS) as answer:
+    wanted = {"Range": f"bytes=0-{length - 1}", "Accept-Encoding": "identity"} if is_file else {}
+    data = bytearray()
+    with client.http_stream_backoff(
+        "GET",
+        url,
+        headers=client.build_hf_headers() | wanted,
+        timeout=_TIMEOUT_SECONDS,
+        max_retries=_RETRIES,
+        retry_on_exceptions=(),  # with no Hub, fail at once
+        retry_on_status_codes=(429, *range(500, 600)),
+    ) as answer:
         client.hf_raise_for_status(answer)
-        chunks = answer.iter_bytes() if is_httpx else answer.iter_content(1 << 16)
+        chunks = answer.iter_bytes()
         while len(data) <= length and (chunk := next(chunks, b"")):
             data += chunk
     return bytes(data[:length])
@@ -167,19 +174,6 @@ def _first_bytes(url: str, length: int) -> bytes:
 
 def _status(error: BaseException) -> int | None:
     return getattr(getattr(error, "response", None), "status_code", None)
-
-
-def _retry(request: Callable[[], _T]) -> _T:
-    """Make a request, and again a few times if the server is busy."""
-    for attempt in range(_RETRIES):
-        try:
-            return request()
-        except Exception as error:
-            if _status(error) not in (429, *range(500, 600)):
-                raise
-            asked = error.response.headers.get("Retry-After", "")  # type: ignore[attr-defined]
-            time.sleep(min(float(asked) if asked.isdecimal() else 2**attempt, _TIMEOUT_SECONDS))
-    return request()
 
 
 def _cause(error: BaseException) -> str:

@@ -11,6 +11,7 @@ class NamedLayer(NamedTuple):
     """A layer, or `number` alike. `weight` is its tensor's name, if the source has tensors.
 
     It `is_extra` if it is in a checkpoint, but not in the language model that the config describes.
+    An output head has the number of `shards` that ANEMLL makes of it, if it converts its family.
     """
 
     name: str
@@ -19,6 +20,7 @@ class NamedLayer(NamedTuple):
     weight: str | None = None
     is_head: bool = False
     is_extra: bool = False
+    shards: int | None = None
 
 
 class Model(NamedTuple):
@@ -26,7 +28,8 @@ class Model(NamedTuple):
 
     `notes` say what was assumed, `unsized` gives the name of each weight that could not be sized,
     with the reason, and `unread` has an error for each of its files that could not be read. A
-    decoder that reads every weight once per token `has_token_rate`.
+    decoder that reads every weight once per token `has_token_rate`. `parameters` counts all that it
+    stores, and is 0 if that is not known.
     """
 
     layers: Sequence[NamedLayer]
@@ -34,3 +37,4 @@ class Model(NamedTuple):
     unsized: Sequence[tuple[str, str]] = ()
     has_token_rate: bool = False
     unread: Sequence[FormatError] = ()
+    parameters: int = 0

@@ -20,7 +20,7 @@ from tdtools.models.advice import (
 )
 from tdtools.models.coreml.load import form_of
 from tdtools.models.layers import Model, NamedLayer
-from tdtools.models.read import Found, path_of, read
+from tdtools.models.read import Found, read
 from tdtools.models.survey import Survey
 from tdtools.notch.splits import Axis, Layer
 from tdtools.severity import FailLevel, Severity, reaches
@@ -42,8 +42,8 @@ class Plan:
     `counts` gives the number of layers of each severity, and under None of those without one.
     `left_out` counts those that `only` and `ignore` excluded.
     `streaming_us` is the estimated time to read the weights once. `notes` say what was assumed.
-    The plan `fails` if a layer is at least as severe as `fail_on`, and is incomplete if it has
-    `errors`.
+    The plan `fails` if a layer is at least as severe as `fail_on`, or if it has `errors`, which
+    say what was not checked.
     """
 
     profile: notch.Profile
@@ -96,7 +96,7 @@ def plan(
         lm_head_tile=lm_head_tile,
     )
     given = path if isinstance(path, Iterable) and not isinstance(path, str) else [path]
-    paths = [path_of(each) for each in given if each is not None]
+    paths = [each for each in given if each is not None]
     if in_channels and out_channels and not paths:
         is_head = (lm_head_shards or 1) > 1 or bool(lm_head_tile)
         shape = Layer(in_channels, out_channels)
@@ -105,7 +105,7 @@ def plan(
     elif in_channels or out_channels or not paths:
         raise UsageError("pass one of: a model, or both `in_channels` and `out_channels`")
     else:
-        found = read(paths)
+        found = read(paths, options.profile, options.ignore)
     has_coreml = found.coreml or any(form_of(Path(each.path)) for each in found.unread)
     if (bits or lm_head_shards or lm_head_tile) and has_coreml and not found.unconverted:
         raise UsageError(
@@ -127,7 +127,7 @@ def plan(
         tokens_per_second=None if survey.unread else _token_rate(survey.decoders),
         notes=tuple(survey.notes),
         errors=tuple(PlanError(each.path, each.message) for each in survey.unchecked),
-        fails=reaches(counts, options.fail_on),
+        fails=reaches(counts, options.fail_on) or bool(survey.unchecked),
     )
     if survey.unread:
         error = IncompletePlanError(result.errors[0].message, path=result.errors[0].path)

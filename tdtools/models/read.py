@@ -1,29 +1,34 @@
 """Turns paths, on disk or on the Hub, into the models that they hold and what could not be read.
 
-A folder is searched to any depth, and each thing in it is offered to the table of readers. What is
-there outranks a description of it: Core ML models, then checkpoints, then configs.
+A folder is searched to any depth, and each thing in it is offered to the table of readers. A layer
+that is there in several forms counts once: as a Core ML model has it, or else a checkpoint.
 """
 
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from tdtools import filetypes, wording
+from tdtools import filetypes, notch, wording
 from tdtools.errors import FormatError, UsageError
-from tdtools.files import STDIN, unreadable, walk
+from tdtools.files import STDIN, reading, real_path, unreadable, walk
 from tdtools.models import checkpoint, config, hub
 from tdtools.models.coreml import load
 from tdtools.models.coreml.load import CoreMLModel
-from tdtools.models.duplicates import identity, is_copy, is_main, not_converted
-from tdtools.models.layers import Model
+from tdtools.models.duplicates import HeldLayers, identity, is_export, is_whole_model
+from tdtools.models.layers import Model, NamedLayer
+from tdtools.models.other_files import may_hold_layer, stated_size
 
 # These hold only what tools record about files, under those files' names.
 _RECORDS = re.compile(
     r"(^|/)(\._[^/]*|\.git|\.AppleDouble|__MACOSX|\.no_exist|\.cache/huggingface/download)$"
+)
+_UNKNOWN_FILE = (
+    "it is large enough to hold a layer on the notch, and in no format that tdtools reads"
 )
 
 
@@ -56,24 +61,32 @@ class Found:
     """What some paths hold. The models are keyed by the path or URL that messages call them.
 
     `twins` names the packages that are also among `coreml` as compiled models with the same layers.
+    `ignored` has the names by which files and folders were left out.
     """
 
     coreml: dict[str, CoreMLModel] = field(default_factory=dict)
     unconverted: dict[str, Model] = field(default_factory=dict)
     twins: set[str] = field(default_factory=set)
+    ignored: set[str] = field(default_factory=set)
     unread: list[Unread] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
-def read(paths: Iterable[str]) -> Found:
-    """Return what these paths hold. A model that several of them lead to counts once."""
+def read(
+    models: Iterable[object], profile: notch.Profile = notch.M3, ignore: Collection[str] = ()
+) -> Found:
+    """Return what some paths or MLModels hold. A model that several of them lead to counts once.
+
+    `ignore` may have the names or paths of files and folders in them that are to be left out.
+    """
     found, taken = Found(), set[Path]()
-    for path in dict.fromkeys(paths):
+    for path, model in {path_of(each): each for each in models}.items():
         if hub.is_hub(path):
-            with hub.mirror(path, _is_opened) as mirror:
-                _Search(mirror.root, found, set(), mirror.url_of, mirror.failures).run()
+            with hub.mirror(path, _is_opened) as (root, url_of, failures):
+                _Search(root, found, set(), url_of, failures, profile, ignore).run()
         else:
-            _Search(Path(path), found, taken, str, {}).run()
+            _Search(Path(path), found, taken, str, {}, profile, ignore).run(spec_of(model))
+    _check_bases(found)
     compiled = {identity(each) for each in found.coreml.values() if not each.is_package}
     packages = {name: each for name, each in found.coreml.items() if each.is_package}
     found.twins = {name for name, each in packages.items() if identity(each) in compiled}
@@ -90,6 +103,26 @@ def path_of(model: object) -> str:
     return str(os.fspath(path))
 
 
+def spec_of(model: object) -> object:
+    """Return an MLModel's specification, which may have changed since its package was written."""
+    return model.get_spec() if hasattr(model, "get_spec") else None
+
+
+def _check_bases(found: Found) -> None:
+    """Name each LoRA adapter whose widths no other model has."""
+    adapters = {
+        name: model
+        for name, model in found.unconverted.items()
+        if model.layers and all("lora" in each.name.lower() for each in model.layers)
+    }
+    others = (model for name, model in found.unconverted.items() if name not in adapters)
+    widths = HeldLayers(found.coreml.values(), others).widths if adapters else set()
+    for name, model in adapters.items():
+        if not widths.issuperset(max(each.shape[:2]) for each in model.layers):
+            cause = "this is a LoRA adapter, and its base model was not checked; pass that too"
+            found.unread.append(Unread(name, cause))
+
+
 def _is_opened(path: Path) -> bool:
     """Say whether a reader looks inside a file, and not only at its name."""
     return load.is_description(path) or checkpoint.recognises(path) or path.name == config.CONFIG
@@ -98,7 +131,7 @@ def _is_opened(path: Path) -> bool:
 def _real(path: Path) -> Path:
     """Return the one name of a folder, or of a file in a folder, whatever links lead there."""
     is_folder = os.path.isdir(path)  # noqa: PTH112 (never raises)
-    return Path(os.path.realpath(path)) if is_folder else _real(path.parent) / path.name
+    return real_path(path) if is_folder else _real(path.parent) / path.name
 
 
 class _Search:
@@ -111,18 +144,23 @@ class _Search:
         taken: set[Path],
         name_of: Callable[[Path], str],
         failures: Mapping[Path, str],
+        profile: notch.Profile,
+        ignore: Collection[str],
     ) -> None:
         self._root, self._found, self._taken = root, found, taken
         self._name_of, self._failures = name_of, failures
+        self._profile, self._ignore = profile, {name.rstrip("/"): name for name in ignore}
         self._coreml: list[CoreMLModel] = []
         self._checkpoints: dict[Path, Model] = {}
         self._configs: list[Path] = []
-        self._others: list[Path] = []
-        self._failed: list[Path] = []
+        self._others: dict[Path, int] = {}  # each with its size
         self._is_empty = True
 
-    def run(self) -> None:
-        if os.path.isdir(self._root):  # noqa: PTH112 (never raises)
+    def run(self, spec: object = None) -> None:
+        """Search the path. `spec` stands in for the specification of a package that lies there."""
+        if spec is not None:
+            self._offer(self._root, Reader(bool, partial(load.open_model, spec=spec), load.parts))
+        elif os.path.isdir(self._root):  # noqa: PTH112 (never raises)
             self._search(self._root)
         else:
             self._read_named(self._root)
@@ -136,22 +174,46 @@ class _Search:
         for model in self._checkpoints.values():
             if not model.layers and not model.unsized and not model.unread:
                 self._fail(file, FormatError("it holds the weights of no layer"))
-            self._add_unconverted(file, model)
+            self._add_unconverted(file, model, model.layers)
 
     def _search(self, root: Path) -> None:
         def fail(error: FormatError) -> None:
             self._fail(Path(error.path or root), error)
 
+        listed: list[Path] = []
         for folder, folders, names in walk(root, fail):
-            folders[:] = [name for name in folders if not _RECORDS.search(f"{folder}/{name}")]
+            if folder != root and ("pyvenv.cfg" in names or "conda-meta" in folders):
+                self._found.notes.append(
+                    f"{self._name_of(folder)} is a Python environment, and was not searched."
+                )
+                folders.clear()
+                continue
+            listed += (folder / name for name in folders)
+            folders[:] = [name for name in folders if not self._skips(folder / name)]
+            self._visit(folder)
             # An index comes first, so that it takes its shards.
-            files = sorted(names, key=lambda name: not name.endswith(".json"))
-            for path in (folder, *(folder / name for name in files if not _RECORDS.search(name))):
-                self._visit(path)
-        self._rank()
+            for name in sorted(names, key=lambda name: not name.endswith(".json")):
+                if not self._skips(folder / name):
+                    self._visit(folder / name)
+        read = [model.path for model in self._coreml if model.path != root]
+        for path in load.missing_chunks(read, listed):
+            self._fail(path, FormatError("this chunk of the model is missing"))
+        self._add_checkpoints()
+        self._add_others(self._add_configs())
         if self._is_empty:
             what = "no Core ML model, .safetensors checkpoint or config.json"
             self._fail(root, FormatError(f"this folder has {what}"))
+
+    def _skips(self, path: Path) -> bool:
+        """Say whether a path is a tool's record, or is one that `ignore` names in full."""
+        names = path.name, path.relative_to(self._root).as_posix(), self._name_of(path)
+        ignored = {self._ignore[name] for name in names if name in self._ignore}
+        if ignored and _real(path) not in self._taken:
+            self._is_empty = False
+            self._found.ignored |= ignored
+            self._found.notes.append(f"`ignore` left out {self._name_of(path)}.")
+            return True
+        return bool(_RECORDS.search(path.as_posix()))
 
     def _visit(self, path: Path) -> None:
         if _real(path) in self._taken:
@@ -169,11 +231,16 @@ class _Search:
             self._offer(path, reader)
         elif path.name == config.CONFIG and path.is_file():
             self._configs.append(path)
-        elif filetypes.may_hold_layers(path.name):
-            self._others.append(path)
+        elif path.is_file():
+            try:
+                with reading(path) as file:
+                    if may_hold_layer(file, self._profile):
+                        self._others[path] = stated_size(file)
+            except FormatError as error:
+                self._fail(path, error)
 
     def _offer(self, path: Path, reader: Reader) -> None:
-        parts = [*map(_real, reader.parts(path)), Path(os.path.realpath(path))]
+        parts = [*map(_real, reader.parts(path)), real_path(path)]
         if _real(path) in self._taken or parts[-1] in self._taken:
             self._is_empty = False
             return
@@ -202,57 +269,80 @@ class _Search:
 
     def _fail(self, path: Path, error: FormatError) -> None:
         self._is_empty = False
-        self._failed.append(path)
         inner = Path(error.path or path)
         prefix = f"{inner.relative_to(path)}: " if path in inner.parents else ""
         reason = prefix + self._failures.get(inner, error.message)
         self._found.unread.append(Unread(self._name_of(path), reason))
 
-    def _rank(self) -> None:
-        """Add the checkpoints, configs and other files that nothing better stands for."""
+    def _add_checkpoints(self) -> None:
+        """Add the layers of each checkpoint that no Core ML model was made from."""
+        held = HeldLayers(self._coreml)
         checkpoints = {p: m for p, m in self._checkpoints.items() if m.layers or m.unsized}
-        copies = [path for path in self._others if is_copy(path, checkpoints)]
-        for path in self._others:
-            if path not in copies:
-                self._fail(path, FormatError(filetypes.not_a_model_by_name(path.name) or ""))
-        if names := wording.first_few([self._name_of(path) for path in copies]):
-            self._found.notes.append(f"Not read, as other forms of a checkpoint: {names}.")
         per_folder = Counter(path.parent for path in checkpoints)
         for path, model in checkpoints.items():
-            self._add_unconverted(path if per_folder[path.parent] > 1 else path.parent, model)
-        present = (*(each.path for each in self._coreml), *filter(is_main, checkpoints), *copies)
-        described, explained = (
-            {folder for path in paths for folder in (path, *path.parents)}
-            for paths in (present, (*self._failed, *checkpoints))
-        )
+            place = path if per_folder[path.parent] > 1 else path.parent
+            self._add_unconverted(place, model, held.lacking(model.layers))
+
+    def _add_configs(self) -> dict[Path, Model]:
+        """Add the layers of each config whose shapes no model has. Return what they describe."""
+        held, described = HeldLayers(self._coreml, self._checkpoints.values()), {}
         for path in self._configs:
-            if path.parent not in described and _real(path) not in self._taken:
-                self._taken.add(_real(path))
-                self._add_config(path, is_explained=path.parent in explained)
-
-    def _add_config(self, path: Path, *, is_explained: bool) -> None:
-        """Add a config's layers, unless a checkpoint of any name in its folder has one of them."""
-        below = (model for at, model in self._checkpoints.items() if path.parent in at.parents)
-        stored = {layer.shape for model in below for layer in model.layers}
-        try:
-            # Other programs have a config.json too, as has a module of sentence-transformers.
-            if self._is_empty or config.describes_a_model(path):
-                model = config.read(path)
-                if stored.isdisjoint(layer.shape for layer in model.layers):
-                    self._add_unconverted(path, model)
-        except FormatError as error:
-            if not is_explained:
+            self._taken.add(_real(path))
+            try:
+                model = self._described(path, held)
+            except FormatError as error:
                 self._fail(path, error)
+                continue
+            if model:
+                described[path] = model
+                lacking = [each for each in model.layers if not held.has_shape_of(each)]
+                self._add_unconverted(path, model, lacking)
+        return described
 
-    def _add_unconverted(self, path: Path, model: Model) -> None:
-        """Add the layers that no Core ML model of this search was made from."""
+    def _described(self, path: Path, held: HeldLayers) -> Model | None:
+        """Return a config's model. One of an unknown family is left out if its width is held."""
+        with reading(path) as file:
+            content = config.read_object(file, f"a {config.CONFIG}")
+            try:
+                return config.derive(content)
+            except FormatError:
+                # Other programs have a config.json too, as has a module of sentence-transformers.
+                named = config.dimensions(content) if "model_type" in content else set()
+                widths = config.widths(content) or named
+                if self._is_empty or (widths and widths.isdisjoint(held.widths)):
+                    raise
+        if widths:
+            self._found.notes.append(_left_out(self._name_of(path)))
+        return None
+
+    def _add_others(self, described: Mapping[Path, Model]) -> None:
+        """Name each file that may hold a layer, unless it is a part or a form of what was read."""
+        parameters = {path.parent: model.parameters for path, model in described.items()}
+        for path, model in self._checkpoints.items():
+            for place in [path.with_suffix(""), *([path.parent] if is_whole_model(path) else [])]:
+                parameters[place] = max(model.parameters, parameters.get(place, 0))
+        weights = {_real(path) for model in self._coreml for path in model.weight_files()}
+        exports = []
+        for path, size in self._others.items():
+            if is_export(path, size, parameters):
+                exports.append(self._name_of(path))
+            elif _real(path) not in weights:
+                known = filter(None, map(filetypes.not_a_model_by_name, path.parts[:-3:-1]))
+                self._fail(path, FormatError(next(known, _UNKNOWN_FILE)))
+        if names := wording.first_few(exports):
+            self._found.notes.append(f"Not read, as other forms of a model that was: {names}.")
+
+    def _add_unconverted(self, path: Path, model: Model, layers: Sequence[NamedLayer]) -> None:
+        """Add a model, of which other models lack only these layers."""
         self._is_empty = False
-        name, layers = self._name_of(path), not_converted(model.layers, self._coreml)
+        name = self._name_of(path)
         if number := sum(each.number for each in model.layers) - sum(e.number for e in layers):
-            self._found.notes.append(
-                f"{name}: the Core ML models stand for {wording.count(number, 'layer')} of it,"
-                " since they have the same shapes."
-            )
+            some = f"{wording.count(number, 'layer')} of {name}"
+            self._found.notes.append(_left_out(some if layers else name))
             model = model._replace(layers=layers, has_token_rate=False)
         if model.layers or model.unsized:
             self._found.unconverted[name] = model
+
+
+def _left_out(what: str) -> str:
+    return f"Left out, since a model that was read has the same shapes: {what}."

@@ -36,7 +36,8 @@ def with_flags(message: str) -> str:
 
 def plan_text(plan: Plan, everything: bool = False) -> Iterator[Line]:
     sections = [list(layers) for _, layers in groupby(plan.layers, lambda layer: layer.path)]
-    folds = not everything and sum(map(_is_clear, plan.layers)) > _MAX_CLEAR_ROWS
+    clear = sum(map(_is_clear, plan.layers))
+    folds = not everything and (clear > _MAX_CLEAR_ROWS or clear == len(plan.layers) > 1)
     for layers in sections:
         notes = plan.notes if len(sections) == 1 else ()
         yield from _section(layers, plan.profile, notes, folds)
@@ -45,10 +46,8 @@ def plan_text(plan: Plan, everything: bool = False) -> Iterator[Line]:
         yield from notes_text(plan.notes)
         yield ""
     yield from paragraph(_totals(plan, len(sections)))
-    if plan.layers:
-        if plan.streaming_us.now:
-            yield from paragraph(f"{_gain(plan)} {plan.profile.caveat}")
-        yield from paragraph(caveat(plan.layers) + " To be sure, compile and run `tdtools lint`.")
+    if plan.layers and plan.streaming_us.now:
+        yield from paragraph(f"{_gain(plan)} {plan.profile.caveat}")
 
 
 def _section(
@@ -155,13 +154,6 @@ def _gain(plan: Plan) -> str:
     return f"Estimated {what}: {now}."
 
 
-def caveat(layers: Sequence[Advice]) -> str:
-    weaker = ""
-    if any(layer.bits < 16 for layer in layers):
-        weaker = ", and a weaker one for quantised weights, whose lanes may have other sizes"
-    return f"This is a prediction from shapes{weaker}."
-
-
 def plan_json(plan: Plan) -> dict[str, Any]:
     speed = plan.tokens_per_second
     return {
@@ -235,17 +227,15 @@ def split_text(result: Split) -> Iterator[Line]:
     yield from notes_text(result.notes)
     if cut or left or result.notes:
         yield ""
-    yield from paragraph(_summary(result, len(cut), len(left)))
+    yield _summary(result, len(cut), len(left))
     if any(layer.is_copied for layer in cut):
         yield f"Storing shared weights twice adds {wording.byte_size(result.added_bytes)}."
-    if cut:
+    if cut and result.streaming_us.now:
         now, split = map(wording.duration, result.streaming_us)
-        if result.streaming_us.now:
-            yield from paragraph(
-                f"Estimated time to read the weights once {result.profile.estimates_on}:"
-                f" {now} before, {split} after. {result.profile.caveat}"
-            )
-        yield from paragraph(f"{caveat(cut)} To confirm it, run `tdtools bench` on both, on a Mac.")
+        yield from paragraph(
+            f"Estimated time to read the weights once {result.profile.estimates_on}:"
+            f" {now} before, {split} after. {result.profile.caveat}"
+        )
 
 
 def _function(layer: SplitLayer) -> str:

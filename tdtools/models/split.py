@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, NoReturn
 
 from tdtools import filetypes, notch
 from tdtools.errors import FormatError, UsageError
-from tdtools.files import files_in, is_within, write_folder
+from tdtools.files import is_within
 from tdtools.models import hub
 from tdtools.models.advice import (
     Advice,
@@ -19,13 +20,14 @@ from tdtools.models.advice import (
     make_options,
     streaming_us,
 )
-from tdtools.models.copy import FolderCopy
+from tdtools.models.copy import FolderCopy, check_links
 from tdtools.models.coreml.load import COMPILED, PACKAGE, form_of, interpreting
 from tdtools.models.coreml.rewrite import rewrite
 from tdtools.models.coreml.save import check_files, own_files, save, stored_bytes
-from tdtools.models.read import path_of, read
+from tdtools.models.read import path_of, read, spec_of
 from tdtools.models.survey import AdvisedOperation, Survey, Unchecked, label, rows_of
 from tdtools.notch.splits import Axis
+from tdtools.saving import files_in, write_folder
 from tdtools.severity import FailLevel, reaches
 
 
@@ -53,7 +55,8 @@ class Split:
 
     `layer_count` and `function_count` cover all that was examined. `added_bytes` is the growth of
     the weights, and `output_bytes` is None after a dry run. `written` is also false if the output
-    was there already. It `fails` if something at least as severe as `fail_on` was left.
+    was there already. It `fails` if something was not checked, or if something at least as severe
+    as `fail_on` was left.
     """
 
     path: str
@@ -103,9 +106,10 @@ def split(
     )
     if output is None and not dry_run:
         raise UsageError("pass `output`, or `dry_run`")
+    is_in_memory, model = spec_of(path) is not None, path
     path, target = path_of(path), None if output is None else Path(output)
     source = _source(path, is_needed_whole=target is not None)
-    found = read([str(source)])
+    found = read([model if is_in_memory else source], options.profile, options.ignore)
     survey = Survey(found, options)
     if not found.coreml:
         _refuse(path, survey.unread if form_of(source) or not source.is_file() else ())
@@ -129,7 +133,7 @@ def split(
     operations = [each for per_model in survey.operations.values() for each in per_model]
     left = {each.advice.severity for each in operations if not each.advice.pieces}
     left |= {group.severity for group in unconverted}
-    if survey.unchecked or any(layer.reason for layer in layers):
+    if any(layer.reason for layer in layers):
         left.add("warning")
     notes = list(survey.notes)
     if axis == "in" and any(each.advice.pieces and each.layer.quantize for each in operations):
@@ -137,12 +141,13 @@ def split(
             "The pieces' results are added before they are quantised, since a partial sum may not"
             " fit the whole's scale. `axis='out'` quantises the result of each piece."
         )
-    if axis == "out" and rewritten:
-        notes.append("No one has timed this form on the notch; `axis='in'` gives one that was.")
+    models = found.coreml.values()
+    own = {each.path: own_files(each) for each in models}
     if not survey.unread:
         try:
-            for model in found.coreml.values():
-                check_files(model, rewritten)
+            for coreml in models:
+                check_links(source if source.is_dir() else source.parent, own[coreml.path])
+                check_files(coreml, rewritten)
         except FormatError as error:
             if target:
                 raise
@@ -158,7 +163,7 @@ def split(
         model_count=len(found.coreml),
         streaming_us=streaming_us(survey.groups),
         notes=tuple(notes),
-        fails=reaches(left, options.fail_on),
+        fails=reaches(left, options.fail_on) or bool(survey.unchecked),
         added_bytes=added_bytes,
     )
     if survey.unread:
@@ -170,18 +175,17 @@ def split(
     if dry_run or not target:
         return result
 
-    models = found.coreml.values()
-    own = [path for model in models for path in own_files(model)]
-    programs = [file for model in models for file in model.files]
+    programs = [file for each in models for file in each.files]
+    if is_in_memory:  # its specification may differ from the one on disk
+        rewritten |= {file.path for file in programs}
     wrap = progress or (lambda items, _: items)
 
     def fill(draft: Path) -> None:
         copy = FolderCopy(source, draft, target, own)
         save(programs, rewritten, copy, lambda items, total, _: wrap(items, total))
 
-    input_bytes = sum(
-        file.stat().st_size for file in {*files_in(source), *filter(Path.is_file, own)}
-    )
+    inputs = {*files_in(source), *filter(Path.is_file, chain(*own.values()))}
+    input_bytes = sum(file.stat().st_size for file in inputs)
     written = write_folder(target, fill)
     output_bytes = sum(file.stat().st_size for file in files_in(target))
     return replace(result, input_bytes=input_bytes, output_bytes=output_bytes, written=written)

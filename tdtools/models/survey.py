@@ -5,7 +5,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 from typing import NamedTuple
@@ -17,9 +17,11 @@ from tdtools.models.coreml import constants
 from tdtools.models.coreml.layers import LayerOperation, ProgramLayers, UnsizedOperation
 from tdtools.models.coreml.load import CoreMLModel, ProgramFile, interpreting
 from tdtools.models.coreml.rewrite import smallest_step
+from tdtools.models.duplicates import identity
 from tdtools.models.layers import Model, NamedLayer
 from tdtools.models.read import Found, Unread
 from tdtools.notch.splits import Layer, is_well_outside
+from tdtools.severity import Severity
 from tdtools.wording import DIGITS, shared_pattern
 
 # What converters add to the name that a weight has in the model's source.
@@ -78,7 +80,8 @@ class Survey:
         self.left_out = 0
         self._options = options
         self._unsized: list[Unchecked] = []
-        self._names: set[str] = set()
+        self._names = set(found.ignored)
+        self._with_twins = _with_twins(found.coreml.values(), options)
         self._has_several = len(found.coreml) - len(found.twins) + len(found.unconverted) > 1
         for each in found.unread:
             self._add_unread(each)
@@ -158,7 +161,10 @@ class Survey:
             names = (name for layer in layers for name in _names(layer))
             if self._chooses(names, sum(each.function is layers[0].function for each in layers)):
                 reader = found.other_readers.get(storage)
-                for layer, advice, is_copied in _advise_sharers(layers, reader, self._options):
+                has_twin = layers[0] in self._with_twins
+                for layer, advice, is_copied in _advise_sharers(
+                    layers, reader, has_twin, self._options
+                ):
                     advised[layer] = AdvisedOperation(file, stage, layer, advice, is_copied)
         return [advised[layer] for layer in found.layers if layer in advised]
 
@@ -237,7 +243,10 @@ def _converted(layer: NamedLayer, path: str | None, options: Options) -> list[La
         f"it is in the notch {hit}, and clear {clear}; say how your converter cuts it, with"
         " `lm_head_shards` (1 is whole) or `lm_head_tile`"
     )
-    return [replace(whole, severity="warning", is_certain=False, notes=(note, *whole.notes))]
+    # Any other cut is only a guess at what a converter might do.
+    is_likely = cuts["whole"] or cuts.get(f"in {layer.shards} shards")
+    severity: Severity = "warning" if is_likely else "note"
+    return [replace(whole, severity=severity, is_certain=False, notes=(note, *whole.notes))]
 
 
 def _parts(head: Layer, shards: int | None, tile: int | None) -> dict[Layer, int]:
@@ -258,8 +267,30 @@ def _may_reach_notch(unsized: UnsizedOperation, profile: notch.Profile) -> bool:
     return lane > profile.period_bytes or not is_well_outside(lane, profile)
 
 
+def _twin_key(layer: LayerOperation) -> tuple[str, Layer]:
+    """Return what a layer shares with its twin in another model, such as the one for prefill."""
+    return label("", layer.weight_name), layer.shape
+
+
+def _with_twins(models: Collection[CoreMLModel], options: Options) -> set[LayerOperation]:
+    """Return the layers of which another model has a chosen twin that runs on few rows."""
+    layers = [
+        (owner, _twin_key(layer), layer)
+        for model in models
+        for owner in [hash(identity(model))]
+        for found in model.layers.values()
+        for layer in found.layers
+    ]
+    owners = defaultdict(set)
+    for owner, key, layer in layers:
+        is_chosen = options.chooses([*filter(None, _names(layer))])
+        if is_chosen and (rows_of(layer, options.rows) or 1) < MANY_ROWS:
+            owners[key].add(owner)
+    return {layer for owner, key, layer in layers if any(each != owner for each in owners[key])}
+
+
 def _advise_sharers(
-    layers: Sequence[LayerOperation], other_reader: str | None, options: Options
+    layers: Sequence[LayerOperation], other_reader: str | None, has_twin: bool, options: Options
 ) -> Iterator[tuple[LayerOperation, Advice, bool]]:
     """Yield each use of one weight, with its advice and whether that copies the weight.
 
@@ -267,7 +298,7 @@ def _advise_sharers(
     """
     each_rows = [rows_of(layer, options.rows) for layer in layers]
     rows = None if None in each_rows else min(each or 0 for each in each_rows)
-    usages = {layer: _usage(layer, rows, options) for layer in layers}
+    usages = {layer: _usage(layer, rows, options)._replace(has_twin=has_twin) for layer in layers}
     advice = {layer: advise(layer.shape, options, usages[layer]) for layer in layers}
     cuts = {
         (pieces := advice[each].pieces) and (pieces, _stored_axis(each, options)) for each in layers

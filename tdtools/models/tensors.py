@@ -25,6 +25,7 @@ from tdtools.models.config import (
     mlx_packing,
     quantisation,
     quantisation_notes,
+    widths,
 )
 from tdtools.models.layers import Model, NamedLayer
 from tdtools.models.safetensors import TensorInfo, Tensors
@@ -82,7 +83,6 @@ _MASKED_HEAD = r"lm|^head|(?<!discriminator )predictions|vocab|pred layer"
 _OTHER_TABLE = r"per layer|pos(?:itions?|itional)?|wpe"
 _NOT_PER_TOKEN = r"experts?|vision|visual|audio|mtp"
 
-_WIDTHS = ("hidden_size", "d_model", "n_embd", "dim")
 # A longer last dimension is that of a stack of matrices, unless the name says "conv".
 _LONGEST_KERNEL = 128
 # A lane of fewer weights than this takes under 512 KiB, which is far from the notch.
@@ -153,9 +153,7 @@ class Classifier:
             for name, tensor in self._matrices.items()
             if _WEIGHT.search(name) and len(tensor.shape) == 2 and name not in self.packed
         )
-        decoder = language_model(config)
-        widths = [decoder[key] for key in _WIDTHS if type(decoder.get(key)) is int]
-        self._widths = set(widths) or {table.shape[1] for table in self.tables.values()}
+        self._widths = widths(config) or {table.shape[1] for table in self.tables.values()}
 
     def weights(self) -> Iterator[Weight | Unsized]:
         """Yield every tensor that is, or may be, the weight of a layer."""
@@ -404,7 +402,7 @@ def _named(stored: Model, described: Sequence[NamedLayer]) -> Model:
         if twin is None:
             note = f"The tensors differ from what {CONFIG} describes, and were planned as they are."
             return stored._replace(notes=[note, *stored.notes])
-        layers.append(twin._replace(name=layer.name))
+        layers.append(twin._replace(name=layer.name, shards=layer.shards))
         others.remove(twin)
     has_token_rate = layers[-1].is_head and not stored.unsized
     notes = list(stored.notes)

@@ -29,7 +29,7 @@ PROFILE_VERSION = 1
 
 _DEFAULT = "m3"
 _SHIPPED = tomllib.loads(Path(__file__).with_name("chips.toml").read_text(encoding="utf-8"))
-_APPLE_CHIP = re.compile(r"[am]\d+(-[a-z]|-bionic|-pro|-max|-ultra)?")
+_APPLE_CHIP = re.compile(r"m[1-9](-pro|-max|-ultra)?|a[12]\d(-[xz])?(-bionic|-pro)?")
 _NO_EVIDENCE = "No public measurement of it is known."
 
 
@@ -170,9 +170,10 @@ def profile_for(chip: "str | os.PathLike[str] | Profile | None") -> Profile:
     if isinstance(chip, os.PathLike) or is_path(chip):
         return read_profile(Path(chip))
     name = chip_name(this_chip() if chip.lower() == "auto" else chip)
-    doubt = f"No chip of that name is known to exist{did_you_mean(name, PROFILES) or '.'}"
-    note = "" if _APPLE_CHIP.fullmatch(name) else doubt
-    return PROFILES.get(name) or make_profile(name or chip, "unknown", _NO_EVIDENCE, note)
+    if not _APPLE_CHIP.fullmatch(name):
+        hint = did_you_mean(name, PROFILES) or "; give a name such as m4-max, or a profile's path"
+        raise UsageError(f"no Apple chip is called {chip}{hint}")
+    return PROFILES.get(name) or make_profile(name, "unknown", _NO_EVIDENCE)
 
 
 def is_path(chip: str, folder: Path = Path()) -> bool:

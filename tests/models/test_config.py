@@ -124,14 +124,23 @@ def test_a_head_that_only_some_converters_cut_badly_is_a_warning(cli):
     ("width", "vocabulary", "severity"),
     [
         (1152, 262_144, "warning"),  # Gemma 3 1B: 36 MiB whole, and 4.5 or 2.25 MiB in parts
-        (2048, 65_536, "error"),  # 16, 2, 1 and 4 MiB
+        (2048, 32_768, "warning"),  # 8, 1, 0.5 and 4 MiB
+        (2048, 128_256, "note"),  # only tiles, which ANEMLL does not make
         (576, 49_152, None),  # 3.375 MiB, less than half of one, and 1.125 MiB
     ],
 )
 def test_a_head_is_tried_in_the_usual_cuts(save, width, vocabulary, severity):
     config = save(json.dumps(LLAMA | {"hidden_size": width, "vocab_size": vocabulary}), "c.json")
     assert [head.severity for head in head_of(config)] == [severity]
-    assert ("lm_head_shards" in " ".join(tdtools.plan(config).notes)) == (severity == "warning")
+    assert ("lm_head_shards" in " ".join(tdtools.plan(config).notes)) == bool(severity)
+
+
+def test_a_lane_past_8_mib_is_a_warning_with_no_loss():
+    (confirmed,), (larger,) = (
+        tdtools.plan(in_channels=size, out_channels=size).layers for size in (8192, 12288)
+    )
+    assert confirmed.severity == "error" and confirmed.lost_us
+    assert (larger.severity, larger.lost_us) == ("warning", 0) and "8 MiB" in larger.notes[0]
 
 
 def test_assumptions_are_stated(cli, golden):

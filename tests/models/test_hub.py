@@ -12,19 +12,18 @@ from collections import Counter
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from types import SimpleNamespace
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 
 import tdtools
 from tdtools.errors import Error
 from tdtools.models import hub
+from tdtools.models.other_files import lfs_pointer
 from tdtools.models.read import read
 from tests.models.coreml.programs import dense, program
 
 constants = pytest.importorskip("huggingface_hub.constants")
-file_download = pytest.importorskip("huggingface_hub.file_download")
 
 ROOT = Path(__file__).parents[2]
 LLAMA = (ROOT / "fixtures" / "configs" / "llama-3.2-1b.json").read_bytes()
@@ -42,7 +41,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         server, path = self.server, urlsplit(self.path).path.removeprefix("/api/models")
-        route = re.fullmatch(r"/(\w+/\w+)(?:/(revision|resolve)/([^/]+)/?(.*))?", path)
+        route = re.fullmatch(r"/(\w+/\w+)(?:/(revision|resolve|tree)/([^/]+)/?(.*))?", path)
         repo, action, revision, name = (unquote(each or "") for each in route.groups())
         server.asked[name] += 1
         server.tokens.add(self.headers.get("Authorization"))
@@ -50,12 +49,21 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer(401, headers={"X-Error-Code": "RepoNotFound"})
         if fault := server.faults.get(name) and server.faults[name].pop(0):
             return fault(self)
-        if revision not in ([COMMIT] if name else ["", "main", "v1", "refs/pr/1", "fix/it"]):
+        if revision not in (
+            [COMMIT] if action != "revision" else ["main", "v1", "refs/pr/1", "fix/it"]
+        ):
             return self.answer(404, headers={"X-Error-Code": "RevisionNotFound"})
-        if action != "resolve":
-            files = [{"rfilename": name, "size": len(body)} for name, body in server.files.items()]
-            listing = {"id": repo, "sha": COMMIT, "siblings": files}
-            return self.answer(200, json.dumps(listing).encode())
+        if action == "revision":
+            return self.answer(200, json.dumps({"id": repo, "sha": COMMIT}).encode())
+        if action == "tree":  # in pages of two, as the Hub gives a long listing in pages
+            page = int(parse_qs(urlsplit(self.path).query).get("cursor", ["0"])[0])
+            files = [
+                {"type": "file", "path": name, "size": len(body), "oid": COMMIT}
+                for name, body in server.files.items()
+            ]
+            more = f"<http://{self.headers['Host']}/api/models{path}?cursor={page + 2}>; rel=next"
+            links = {"Link": more} if files[page + 2 :] else {}
+            return self.answer(200, json.dumps(files[page : page + 2]).encode(), links)
         start, last = map(int, re.findall(r"\d+", self.headers["Range"]))
         body = server.files[name][start : last + 1]
         server.sent[name] += len(body)
@@ -88,7 +96,6 @@ def point_at(monkeypatch, tmp_path):
         }
         for name, value in settings.items():
             monkeypatch.setattr(constants, name, value)
-            monkeypatch.setattr(file_download, name, value, raising=False)  # 0.34 keeps copies
         monkeypatch.setenv("no_proxy", "127.0.0.1")
 
     return point
@@ -150,6 +157,8 @@ def repos(header):
         },
         "pipeline": {".p/coremldata.bin": WEIGHTS, ".p/model0/model.mil": NOTCH},
         "others": {"a.mlmodelc/model.mil": b"program(", "b.zip": WEIGHTS, "m.gguf": WEIGHTS},
+        "large": {"a.mlmodelc/model.mil": CLEAR, "model.bin": WEIGHTS * 16},
+        "small": {"a.mlmodelc/model.mil": CLEAR, "model.bin": WEIGHTS},
     }
 
 
@@ -173,6 +182,8 @@ def repos(header):
         ("chunks", "", 2),
         ("chunks", "/a.mlmodelc", 0),
         ("pipeline", "", 1),
+        ("large", "", 2),
+        ("small", "", 0),
         ("others", "", 2),
         ("others", "/m.gguf", 2),
     ],
@@ -192,7 +203,7 @@ def test_a_mirror_has_placeholders_and_headers_and_is_removed(server, header):
     start = header({"fc.weight": [8, 8]})
     server.files = {"a/m.safetensors": start + WEIGHTS, "a/w.bin": WEIGHTS, "b.safetensors": start}
     with hub.mirror("hf://org/m/a", lambda path: path.suffix != ".bin") as mirror:
-        assert files_in(mirror.root) == {"m.safetensors": start, "w.bin": b""}
+        assert files_in(mirror.root) == {"m.safetensors": start, "w.bin": lfs_pointer(len(WEIGHTS))}
     assert not mirror.root.exists() and set(server.sent) == {"a/m.safetensors"}
 
 
@@ -248,11 +259,11 @@ def test_a_missing_repository_does_not_hide_another(cli, server):
 
 def test_a_busy_server_is_asked_again_a_few_times(server, monkeypatch):
     waits = []
-    monkeypatch.setattr(hub, "time", SimpleNamespace(sleep=waits.append))
+    monkeypatch.setattr("time.sleep", waits.append)
     server.files = {"config.json": LLAMA}
-    busy = [status(429, {"Retry-After": wait}) for wait in (7, 9999)]
-    server.faults = {"": [status(503)], "config.json": busy}
-    assert tdtools.plan("hf://org/m").layers and waits == [1, 7, 30]
+    limited = status(429, {"RateLimit": '"api";r=0;t=55'})
+    server.faults = {"": [limited], "config.json": [status(503), limited]}
+    assert tdtools.plan("hf://org/m").layers and waits == [56, 1, 56]
     server.faults = {"config.json": [status(500)] * 4}
     with pytest.raises(Error, match="status 500"):
         tdtools.plan("hf://org/m")
@@ -414,3 +425,10 @@ def test_real_repositories(repo):
     for layer in model.layers:
         found[layer.shape[:2]] += layer.number
     assert (found, list(model.unsized), held.unread) == (REAL[repo], [], [])
+
+
+@pytest.mark.skipif(not os.environ.get("TDTOOLS_HUB_TESTS"), reason="TDTOOLS_HUB_TESTS is not set")
+@pytest.mark.parametrize("repo", ["openai/whisper-base", "google-t5/t5-small"])
+def test_a_head_that_only_some_tiling_would_slow_is_a_note(repo):
+    plan = tdtools.plan(f"hf://{repo}")
+    assert not plan.fails and plan.counts["note"] == 1

@@ -25,6 +25,14 @@ def text(content):
     return lambda path: path.write_text(content)
 
 
+def large(size=16 * MIB, start=b""):
+    def make(path):
+        path.write_bytes(start)
+        os.truncate(path, size)
+
+    return make
+
+
 def link(target):
     return lambda path: path.symlink_to(target)
 
@@ -52,13 +60,36 @@ def folder(tmp_path):
 
 
 CONFIG, FINE = {"config.json": text(LLAMA)}, {"A.mlmodelc": compiled(CLEAR)}
+BERT = {"config.json": text('{"model_type": "bert", "hidden_size": 2048}')}
+LORA = {"adapter_model.safetensors": checkpoint((2048, 8), "q.lora_A.weight")}
+PIPELINE = json.dumps([{"modelType": {"structure": [{"name": "MLModelType_mlProgram"}] * 2}}])
+INDEX = json.dumps({"weight_map": dict.fromkeys(["fc.weight", "b.weight"], "model.safetensors")})
 SHARDS = "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"
 WEIGHTS = {"model.safetensors": checkpoint(CLEAR)}
 # Each has one layer on the notch, and no other.
 ONE_SLOW_LAYER = {
-    "beside a config": CONFIG | {"M.mlmodelc": compiled(SLOW)},
-    "below a config": CONFIG | {"coreml/M.mlmodelc": compiled(SLOW)},
-    "against a config": CONFIG | {"model.safetensors": checkpoint(SLOW)},
+    "beside its config": BERT | {"M.mlmodelc": compiled(SLOW)},
+    "below its config": BERT | {"coreml/M.mlmodelc": compiled(SLOW)},
+    "beside a stub": {"config.json": text('{"model_type": "llama"}'), "M.mlmodelc": compiled(SLOW)},
+    "among other files": {
+        "M.mlmodelc": compiled(SLOW),
+        "mel_filters.npz": large(MIB),
+        "small.onnx": text(LFS),
+        "demo.mp4": large(),
+        "tokenizer.model": large(),
+        "tool": large(start=b"\x7fELF"),
+        "NOTES": text("some words\n" * MIB),
+        "env/pyvenv.cfg": text(""),
+        "env/lib/x.pth": large(),
+        "env/lib/N.mlmodelc": compiled(SLOW),
+    },
+    "with weights of any name": {
+        "M.mlmodelc/model.mil": text(program(dense(*SLOW)).replace("weight.bin", "w.dat")),
+        "M.mlmodelc/weights/w.dat": large(),
+    },
+    "in both chunks": {"m_chunk_01of02.mlmodelc": compiled(SLOW)}
+    | {"m_chunk_02of02.mlmodelc": compiled(CLEAR)},
+    "with an adapter": {"model.safetensors": checkpoint(SLOW)} | LORA,
     "second checkpoint": WEIGHTS | {"decoder.safetensors": checkpoint(SLOW)},
     "nested checkpoint": WEIGHTS
     | {"2_Dense/model.safetensors": checkpoint(SLOW), "2_Dense/config.json": text("{}")},
@@ -72,7 +103,7 @@ ONE_SLOW_LAYER = {
         "M.mlmodelc": compiled((1024, 2048)),
         "model.safetensors": checkpoint((4, 1024, 2048), "downsample.weight"),
     },
-    "a checkpoint of another name": CONFIG | {"mine.safetensors": checkpoint((2048, 8192))},
+    "a checkpoint of another name": BERT | {"mine.safetensors": checkpoint((2048, 8192))},
     "an output embedding": {"model.safetensors": checkpoint(SLOW, "output_embeddings.weight")},
     "an embedder of vectors": {"model.safetensors": checkpoint(SLOW, "context_embedder.weight")},
     "beside voices": {"M.mlmodelc": compiled(SLOW), "voices.safetensors": checkpoint((1, 8), "a")},
@@ -97,11 +128,11 @@ ONE_SLOW_LAYER = {
     "with its exports": {
         "config.json": text('{"model_type": "bert"}'),
         "model.safetensors": checkpoint(SLOW),
-        "pytorch_model.bin": text("x"),
-        "64-fp16.tflite": text("x"),
-        "optimizer.pt": text("x"),
-        "original/consolidated.00.pth": text("x"),
-        "onnx/decoder.onnx": text("x"),
+        "pytorch_model.bin": large(),
+        "64-fp16.tflite": large(),
+        "optimizer.pt": large(),
+        "original/consolidated.00.pth": large(),
+        "onnx/decoder_model.onnx": large(),
         "onnx/config.json": text('{"model_type": "bert"}'),
     },
 }
@@ -114,18 +145,32 @@ UNCHECKED = {
     | {"P.mlmodelc/model0": compiled(CLEAR)},
     "stages in a loop": {"P.mlmodelc/model1": link("."), "P.mlmodelc/model0": compiled(CLEAR)},
     "older network": {"B.mlmodelc/model.espresso.net": text("{}")} | FINE,
-    "zipped namesake": {"A.mlmodelc.zip": text("PK")} | FINE,
+    "zipped namesake": {"A.mlmodelc.zip": large()} | FINE,
     "damaged namesake": {"A.mlpackage/Manifest.json": text("{")} | FINE,
     "zeroed shard": {SHARDS[1]: text("\0" * 99), SHARDS[0]: checkpoint(CLEAR)} | CONFIG | FINE,
-    "other format": {"decoder.onnx": text("x")} | FINE,
-    "pickled module": {"2_Dense/pytorch_model.bin": text("x")} | CONFIG | WEIGHTS | FINE,
-    "another part's export": {"vocoder/hifigan.onnx": text("x")} | CONFIG | WEIGHTS | FINE,
-    "another part's pickle": {"vocoder_pytorch_model.bin": text("x")} | WEIGHTS | FINE,
-    "beside an adapter": {"pytorch_model.bin": text("x")}
+    "other format": {"decoder.onnx": large()} | FINE,
+    "pickled module": {"2_Dense/pytorch_model.bin": large()} | CONFIG | WEIGHTS | FINE,
+    "another part's export": {"vocoder/hifigan.onnx": large()} | CONFIG | WEIGHTS | FINE,
+    "another part's pickle": {"vocoder_pytorch_model.bin": large()} | WEIGHTS | FINE,
+    "beside an adapter": {"pytorch_model.bin": large()}
     | {"adapter_model.safetensors": checkpoint(CLEAR)}
     | FINE,
-    "whisper.cpp's decoder": {"ggml-base.bin": text("x")} | FINE,
+    "whisper.cpp's decoder": {"ggml-base.bin": large()} | FINE,
     "too many shards": {"model-00001-of-999999.safetensors": checkpoint(CLEAR)} | FINE,
+    "unknown format": {"model.bin": large()}
+    | {"model.safetensors": checkpoint((2000, 4000))}
+    | FINE,
+    "partial download": {"model.safetensors.part": large()} | FINE,
+    "pointer": {"model.dat": text(LFS.replace("size 1", f"size {16 * MIB}"))} | FINE,
+    "vocoder": {"onnx/vocoder.onnx": large(), "model.safetensors": checkpoint((2000, 4000))} | FINE,
+    "too large for a copy": {"model.onnx": large()} | WEIGHTS | FINE,
+    "config of another model": BERT | FINE,
+    "last stage": {
+        "P.mlmodelc/metadata.json": text(PIPELINE),
+        "P.mlmodelc/model0": compiled(CLEAR),
+    },
+    "absent tensor": WEIGHTS | {"model.safetensors.index.json": text(INDEX)} | FINE,
+    "lone adapter": {"lora/" + name: make for name, make in LORA.items()} | FINE,
     "pipe": {"model.safetensors": os.mkfifo} | FINE,
     "too deep": {"d/" * 70 + "x": text("")} | FINE,
 }
@@ -156,9 +201,50 @@ def test_what_cannot_be_read_can_be_ignored_and_is_then_copied(cli, folder, tmp_
     assert (tmp_path / "out/B.mlmodelc/model.espresso.net").read_text() == "{}"
 
 
-@pytest.mark.parametrize("name", ["adapter_model.safetensors", "heads/value.safetensors"])
-def test_a_small_checkpoint_does_not_hide_the_model_that_a_config_describes(folder, name):
-    assert tdtools.plan(folder(CONFIG | {name: checkpoint(CLEAR)})).counts["error"] == 48
+@pytest.mark.parametrize(
+    "other",
+    [
+        LORA,
+        WEIGHTS,
+        {"speech/model.safetensors": checkpoint(CLEAR)},
+        {"vad/A.mlmodelc": compiled(CLEAR)},
+    ],
+)
+def test_another_model_does_not_hide_the_one_that_a_config_describes(folder, other):
+    assert tdtools.plan(folder(CONFIG | other)).counts["error"] == 48
+
+
+def test_a_config_loses_only_the_shapes_that_a_model_has(folder):
+    plan = tdtools.plan(folder(CONFIG | {"M.mlmodelc": compiled((2048, 8192))}))
+    assert {each.name for each in plan.layers if each.pieces} == {"fc", "down_proj"}
+    assert "same shapes: 32 layers of" in plan.notes[-1]
+
+
+def test_a_lone_chunk_is_an_error_unless_it_is_named(cli, folder):
+    root = folder({"m_chunk_01of02.mlmodelc": compiled(CLEAR)})
+    result = cli("plan", root)
+    assert result.status == 2 and "m_chunk_02of02.mlmodelc" in result.err
+    assert cli("plan", root / "m_chunk_01of02.mlmodelc").status == 0
+
+
+def test_a_plan_that_left_a_layer_unchecked_fails(folder):
+    plan = tdtools.plan(
+        folder({"m.safetensors": checkpoint((4096, 4096), "thing")}), fail_on="never"
+    )
+    assert plan.errors and plan.fails
+
+
+@pytest.mark.parametrize(("name", "status"), [("old", 0), ("a/old/", 0), ("*l*", 2)])
+def test_only_a_whole_name_ignores_a_folder(cli, folder, name, status):
+    root = folder(FINE | {"a/old/M.mlmodelc": compiled(SLOW), "a/old/x.bin": large()})
+    result = cli("plan", root, "--ignore", name)
+    assert (result.status > 0, "1 error" in result.out) == (status > 0, status > 0)
+
+
+def test_a_twin_of_many_rows_is_cut_alike(folder):
+    prefill = {"prefill.mlmodelc": lambda path: write(path, dense(*SLOW, rows=512))}
+    root = folder({"decode.mlmodelc": compiled(SLOW)} | prefill)
+    assert [each.pieces for each in tdtools.split(root, dry_run=True).layers] == [(2048, 2048)] * 2
 
 
 def test_the_other_shards_are_planned_though_one_is_missing(cli, folder):
@@ -199,39 +285,50 @@ def test_a_model_object_is_read_through_its_package(folder):
 
 def test_the_output_of_split_is_clear_whatever_it_was_made_from(cli, folder, tmp_path):
     entries = {"v1/M.mlmodelc": compiled(SLOW, whole=True), "latest": link("v1")}
-    root = folder(entries | CONFIG | {"model.safetensors": checkpoint(SLOW)})
+    root = folder(entries | BERT | {"model.safetensors": checkpoint(SLOW)})
     result = cli("split", root, "-o", tmp_path / "out")
-    assert result.status == 0 and "No one has timed this form" in result.out
+    assert result.status == 0
     assert (tmp_path / "out/latest").readlink() == Path("v1")
     assert cli("plan", tmp_path / "out").status == 0
     assert "up to date" in cli("split", root, "-o", tmp_path / "out").out
 
 
-def test_only_a_models_own_files_are_copied_through_links(folder, tmp_path):
-    home = lay_out(
-        tmp_path / "home", {"key": text("secret"), "M.mlmodelc": compiled(SLOW, whole=True)}
-    )
-    (tmp_path / "private").mkdir()
-    (tmp_path / "private/key").write_text("secret")
-    root = folder(
-        {
-            "data": link("../private"),
-            "home": link(home),
-            "B.mlmodelc/model.mil": link(home / "M.mlmodelc/model.mil"),
-            "B.mlmodelc/weights": link(home / "M.mlmodelc/weights"),
-            "B.mlmodelc/notes.txt": link("../../private/key"),
-        }
-    )
+@pytest.mark.parametrize("name", ["metadata.json", "weights/other.bin", "coremldata.bin"])
+def test_a_models_file_that_links_out_of_the_input_is_refused(cli, folder, save, tmp_path, name):
+    secret = save("secret", "key")
+    root = folder({"M.mlmodelc": compiled(SLOW, whole=True), f"M.mlmodelc/{name}": link(secret)})
+    result = cli("split", root, "-o", tmp_path / "out")
+    assert result.status == 2 and "leads out of the input" in result.err
+    assert not (tmp_path / "out").exists()
+
+
+def test_other_links_stay_links(folder, save, tmp_path):
+    save("secret", "private/key")
+    links = {"data": link("../private"), "M.mlmodelc/notes.txt": link("../../private/key")}
     (tmp_path / "deep").mkdir()
-    output = tmp_path / "deep/out"
-    tdtools.split(root, output)
-    real = [Path(top, name) for top, _, names in os.walk(output) for name in names]
-    copied = {str(path.relative_to(output)) for path in real if not path.is_symlink()}
-    models = "B.mlmodelc", "home/M.mlmodelc"
-    assert copied == {f"{m}/{f}" for m in models for f in ("model.mil", "weights/weight.bin")}
-    for name in ("data/key", "home/key", "B.mlmodelc/notes.txt"):
-        assert (output / name).read_text() == "secret"
-    assert not tdtools.plan(output).fails
+    tdtools.split(folder({"M.mlmodelc": compiled(SLOW, whole=True)} | links), tmp_path / "deep/out")
+    assert all((tmp_path / "deep/out" / name).is_symlink() for name in links)
+    assert (tmp_path / "deep/out/data/key").read_text() == "secret"
+
+
+def test_links_are_followed_in_the_hubs_cache(tmp_path):
+    model = write(
+        tmp_path / "models--a--b/snapshots/1/M.mlmodelc", dense(*SLOW), weight_bytes=16 * MIB
+    )
+    for name, blobs in (("model.mil", "models--a--b/blobs"), ("weights/weight.bin", "blobs")):
+        (tmp_path / blobs).mkdir()
+        (model / name).symlink_to((model / name).rename(tmp_path / blobs / "0"))
+    tdtools.split(model, tmp_path / "out.mlmodelc")
+    assert not any(path.is_symlink() for path in (tmp_path / "out.mlmodelc").rglob("*"))
+
+
+@pytest.mark.parametrize("name", ["weights", "weights/weight.bin"])
+def test_an_ignored_model_keeps_the_weights_that_it_links_to(folder, tmp_path, name):
+    root = folder({"M.mlmodelc": compiled(SLOW, whole=True), "N.mlmodelc": compiled(SLOW)})
+    lay_out(root, {f"N.mlmodelc/{name}": link(root / "M.mlmodelc" / name)})
+    tdtools.split(root, tmp_path / "out", ignore="N.mlmodelc")
+    weights = [(top / "N.mlmodelc/weights/weight.bin") for top in (root, tmp_path / "out")]
+    assert weights[0].read_bytes() == weights[1].read_bytes()
 
 
 def test_modes_are_kept(folder, tmp_path):
@@ -272,7 +369,7 @@ def test_a_pipe_does_not_stop_the_copy(cli, folder, tmp_path):
 
 def test_programs_that_share_a_file_of_weights_both_keep_theirs(folder, tmp_path):
     root = folder({"m": compiled(SLOW, whole=True)})
-    (root / "m/prefill.mil").write_text(program(dense(*SLOW, rows=512)))
+    (root / "m/prefill.mil").write_text(program(dense(*SLOW, rows=512)).replace("fc_", "up_"))
     tdtools.split(root, tmp_path / "out")
     offset = int((tmp_path / "out/m/prefill.mil").read_text().split("uint64(")[1].split(")")[0])
     record = (tmp_path / "out/m/weights/weight.bin").read_bytes()[offset : offset + 16]

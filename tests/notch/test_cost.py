@@ -152,8 +152,9 @@ def test_auto_is_this_mac(monkeypatch):
     assert notch.profile_for("auto").name == "m4-max"
 
 
-def test_a_misspelt_chip_is_doubted():
-    assert "did you mean m4-max" in notch.profile_for("m4mx").caveat
+def test_a_misspelt_chip_is_an_error():
+    with pytest.raises(ValueError, match="did you mean m4-max"):
+        notch.profile_for("m4mx")
     assert (
         notch.profile_for("M2 Ultra").caveat == "The M2 Ultra has no figures, so the M3's are used."
     )

@@ -42,7 +42,6 @@ def run(
         program,
         inputs or (),
         output,
-        overlays or (),
         procedure=procedure,
         trace=trace,
         progress=common.with_progress,

@@ -35,7 +35,7 @@ def run(
 
     program = load(path, raw=raw, target=target, schema=overlays or ())
     tasks = tasks_in(program, ranges or ())
-    saved = save_weights(program, tasks, output, overlays or (), common.with_progress)
+    saved = save_weights(program, tasks, output, common.with_progress)
     common.show(saved_json(saved) if form == "json" else saved_text(saved))
     errors, rest = saved.errors[:_MAX_ERRORS], len(saved.errors[_MAX_ERRORS:])
     errors += [f"and {rest:,} more tasks; --format json lists them"] if rest else []

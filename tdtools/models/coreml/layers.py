@@ -63,7 +63,8 @@ class LayerOperation:
 
     `source` holds its activations, and `rows` is the fewest that it runs on. Unless it
     `has_exact_rows`, that takes each dimension that cannot be told as 1.
-    `dequantize` gives it its activations, and `quantize` is all that reads its result.
+    `dequantize` gives it its activations, and `quantize` is all that reads its result, perhaps
+    after a `rectifier`.
     """
 
     op: Operation
@@ -76,6 +77,7 @@ class LayerOperation:
     has_exact_rows: bool
     dequantize: Quantisation | None
     quantize: Quantisation | None = None
+    rectifier: Operation | None = None
 
     @property
     def weight_name(self) -> str | None:
@@ -143,6 +145,7 @@ class _Search:
         self._reads: Counter[str] = Counter()
         self._dequantized: dict[str, Quantisation] = {}
         self._quantized: dict[str, Quantisation] = {}
+        self._rectified: dict[str, Operation] = {}
 
     def run(self, body: MilBlock) -> None:
         first = len(self._found.layers)
@@ -154,7 +157,10 @@ class _Search:
             self._shapes.define(variable)
         self._visit(body)
         for layer in self._found.layers[first:]:
-            if self._reads[result := layer.op.outputs[0].name] == 1:
+            if self._reads[result := layer.op.outputs[0].name] == 1 and result in self._rectified:
+                layer.rectifier = self._rectified[result]
+                result = layer.rectifier.outputs[0].name
+            if self._reads[result] == 1:
                 layer.quantize = self._quantized.get(result)
 
     def _visit(self, block: MilBlock) -> None:
@@ -187,6 +193,8 @@ class _Search:
 
     def _note_other(self, op: Operation) -> None:
         """Record what an operation that is no sized layer does with constants."""
+        if op.type in ("relu", "relu6"):
+            self._rectified |= dict.fromkeys(op.names_read(), op)
         if op.type in ("quantize", "dequantize"):
             self._note_quantisation(op)
         else:

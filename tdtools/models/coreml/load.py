@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tdtools import filetypes
 from tdtools.documents import parse_json
@@ -13,7 +13,7 @@ from tdtools.errors import FormatError
 from tdtools.files import MAX_DEPTH, Input, reading, unreadable
 from tdtools.models.coreml import protobuf, text
 from tdtools.models.coreml.layers import ProgramLayers, find_layers
-from tdtools.models.coreml.mil import MilProgram, Offsets
+from tdtools.models.coreml.mil import MilProgram, Offsets, Stored, Type
 from tdtools.wording import in_natural_order
 
 PACKAGE, COMPILED = ".mlpackage", ".mlmodelc"
@@ -23,11 +23,13 @@ _MANIFEST = "Manifest.json"
 _TEXT = "model.mil"
 _OLDER_NETWORK = "model.espresso.net"
 _DATA = "coremldata.bin"
+_METADATA = "metadata.json"
+_CHUNK = re.compile(r"(.*chunk_?)(\d{1,3})(of(\d{1,3}).*)")
 _STAGE = re.compile(r"model\d+")
 _COMPILED_FILES = (
     _TEXT,
     _DATA,
-    "metadata.json",
+    _METADATA,
     *(f"model.espresso.{suffix}" for suffix in ("net", "shape", "weights")),
     *(f"{folder}/{_DATA}" for folder in ("analytics", "model", "neural_network_optionals")),
 )
@@ -66,6 +68,10 @@ class ProgramFile(NamedTuple):
         """Return the path of a file that a program names."""
         return self.path.parent / _inside(self.path, name.removeprefix("@model_path/"))
 
+    def blobs(self) -> dict[Stored, Type]:
+        """Return all that the programs keep in files of weights."""
+        return {key: kind for each in self.programs.values() for key, kind in each.blobs().items()}
+
 
 class CoreMLModel(NamedTuple):
     """A package or a compiled model, with the `layers` of each stage that is a program.
@@ -78,6 +84,13 @@ class CoreMLModel(NamedTuple):
     unread: Sequence[tuple[str, str]]
     layers: Mapping[str, ProgramLayers]
     is_package: bool
+
+    def weight_files(self) -> list[Path]:
+        """Return the files of weights that its programs name."""
+        named = dict.fromkeys(
+            (n, blob.file) for n, file in enumerate(self.files) for blob in file.blobs()
+        )
+        return [self.files[n].weight_file(name) for n, name in named]
 
 
 _Stages = tuple[list[ProgramFile], list[tuple[str, str]]]
@@ -110,7 +123,20 @@ def is_description(path: Path) -> bool:
     """Say whether `open_model` may read this file. It reads no other."""
     is_in_package = path.parent.name == "com.apple.CoreML" and path.suffix == ".mlmodel"
     is_of_stage = path.name == _DATA and bool(_STAGE.fullmatch(path.parent.name))
-    return path.suffix.lower() == ".mil" or path.name == _MANIFEST or is_in_package or is_of_stage
+    is_listing = path.name in (_MANIFEST, _METADATA)
+    return path.suffix.lower() == ".mil" or is_listing or is_in_package or is_of_stage
+
+
+def missing_chunks(models: Iterable[Path], folders: Iterable[Path]) -> list[Path]:
+    """Return the chunks that names such as chunk_01of02 promise, but that no folder is."""
+    present, promised = {each.with_suffix("") for each in folders}, {}
+    for model in models:
+        if chunk := _CHUNK.fullmatch(model.stem):
+            stem, number, rest, count = chunk.groups()
+            first = min(int(number), 1)
+            for each in range(first, first + int(count)):
+                promised[model.with_name(f"{stem}{each:0{len(number)}}{rest}")] = model.suffix
+    return [Path(f"{each}{suffix}") for each, suffix in promised.items() if each not in present]
 
 
 def parts(model: Path) -> list[Path]:
@@ -130,12 +156,12 @@ def parts(model: Path) -> list[Path]:
     return [model, *dict.fromkeys(inside)]
 
 
-def open_model(path: Path) -> CoreMLModel:
-    """Return a model that `form_of` recognises."""
+def open_model(path: Path, spec: Any = None) -> CoreMLModel:
+    """Return a model that `form_of` recognises. `spec` stands in for a package's specification."""
     is_package = form_of(path) == PACKAGE
     try:
         path.stat()
-        files, unread = _open_package(path) if is_package else _open_compiled(path)
+        files, unread = _open_package(path, spec) if is_package else _open_compiled(path)
     except OSError as error:
         raise unreadable(str(path), error) from error
     with interpreting(path):
@@ -158,16 +184,31 @@ def _open_compiled(path: Path) -> _Stages:
             unread.append(
                 (stage, f"it has no {_TEXT}, so it is incomplete or is not an ML program")
             )
-    # Stages count from 0. That the last is missing cannot be told.
-    names = {stage for stage, _ in stages}
+    # Stages count from 0, so each one implies the one before it.
+    promised = _listed_stages(path)
     for stage, folder in stages[1:]:
-        number = int(folder.name.removeprefix("model"))
-        if (
-            number
-            and (before := f"{stage.removesuffix(folder.name)}model{number - 1}") not in names
-        ):
-            unread.append((before, "this stage of the pipeline is missing"))
-    return files, unread
+        if number := int(folder.name.removeprefix("model")):
+            promised.append(f"{stage.removesuffix(folder.name)}model{number - 1}")
+    missing = sorted(set(promised).difference(dict(stages)), key=in_natural_order)
+    return files, unread + [(stage, "this stage of the pipeline is missing") for stage in missing]
+
+
+def _listed_stages(model: Path) -> list[str]:
+    """Return the stages that a pipeline's metadata.json lists, if it has that optional file."""
+
+    def below(kind: Any, prefix: str) -> Iterator[str]:
+        for number, stage in enumerate(kind.get("structure", ())):
+            yield f"{prefix}model{number}"
+            yield from below(stage, f"{prefix}model{number}/")
+
+    if os.path.lexists(model / _TEXT) or not os.path.lexists(model / _METADATA):
+        return []
+    with opening(model / _METADATA) as file:
+        metadata = parse_json(file.whole(_MAX_MANIFEST_BYTES))
+        try:
+            return list(below(metadata[0].get("modelType", {}), ""))
+        except (AttributeError, LookupError, TypeError) as error:
+            raise FormatError("damaged: it describes no model") from error
 
 
 def _compiled_stages(model: Path) -> list[tuple[str, Path]]:
@@ -206,7 +247,7 @@ def _read_text(path: Path, stage: str) -> ProgramFile:
     return ProgramFile(path, {stage: program}, lambda moved: text.unparse(program, style, moved))
 
 
-def _open_package(path: Path) -> _Stages:
+def _open_package(path: Path, given: Any) -> _Stages:
     # coremltools' own `load_spec` would write the manifest anew.
     if not path.is_dir():
         cause = f"not an {PACKAGE}, which is a folder with a {_MANIFEST}"
@@ -214,7 +255,7 @@ def _open_package(path: Path) -> _Stages:
     spec = protobuf.proto().Model_pb2.Model()
     spec_file = _spec_file(path)
     with opening(spec_file) as file:
-        data = file.whole(MAX_SPECIFICATION_BYTES)
+        data = file.whole(MAX_SPECIFICATION_BYTES) if given is None else given.SerializeToString()
         try:
             spec.ParseFromString(data)
         except Exception as error:  # protobuf's own, whose package is optional too

@@ -102,6 +102,9 @@ class _Editor:
                 self._cut_operand(piece, "bias", operands.bias, 0, span)
             kind = result.type.resized(axis, _share(layer.shape.out_channels, span))
             part = self._add(piece, f"{result.name}_piece", kind)
+            if layer.quantize and layer.rectifier:  # rectifying the whole again changes nothing
+                rectifier = Operation(layer.rectifier.type, [], {"x": part}, {})
+                part = self._add(rectifier, f"{part}_rectified", kind)
             if layer.quantize:
                 part = self._requantised(layer.quantize, Variable(part, kind), axis, span)
             parts.append(part)

@@ -18,7 +18,7 @@ from tdtools.errors import FormatError
 from tdtools.files import Input, Progress
 from tdtools.models.copy import FolderCopy
 from tdtools.models.coreml.load import CoreMLModel, ProgramFile, opening, parts
-from tdtools.models.coreml.mil import Stored, Type
+from tdtools.models.coreml.mil import Stored
 
 _ALIGNMENT = 64
 _HEADER = Struct("count" / Int32ul, Const(2, Int32ul), Padding(56))
@@ -94,13 +94,12 @@ def write_blob(target: IO[bytes], number: int, blob: Blob, data: Iterable[bytes]
 
 def stored_bytes(file: ProgramFile) -> int:
     """Return the size of all that the programs keep in files of weights."""
-    return sum(-(-prod(kind.shape) * kind.bits // 8) for kind in _blobs(file).values())
+    return sum(-(-prod(kind.shape) * kind.bits // 8) for kind in file.blobs().values())
 
 
 def own_files(model: CoreMLModel) -> list[Path]:
     """Return the files and folders that are a model's own, with the weights that it names."""
-    named = (path for file in model.files for path in (file.path, *_by_path(file)))
-    return [*parts(model.path), *named]
+    return [*parts(model.path), *(file.path for file in model.files), *model.weight_files()]
 
 
 def check_files(model: CoreMLModel, rewritten: Collection[Path]) -> None:
@@ -136,7 +135,7 @@ def save(
     }
     programs = [f for f in files if f.path in rewritten or offsets.keys() & _by_path(f).keys()]
     written = dict.fromkeys([*offsets, *(file.path for file in programs)])
-    copy.fill(written)
+    copy.fill(written.keys())
     for path in offsets:
         with path.open("rb") as old, copy.of(path).open("wb") as new:
             writer = BlobWriter(Input(str(path), old, None), new)
@@ -148,12 +147,8 @@ def save(
     copy.keep_modes(written)
 
 
-def _blobs(file: ProgramFile) -> dict[Stored, Type]:
-    return {key: kind for each in file.programs.values() for key, kind in each.blobs().items()}
-
-
 def _by_path(file: ProgramFile) -> dict[Path, list[Stored]]:
     paths = defaultdict(list)
-    for stored in _blobs(file):
+    for stored in file.blobs():
         paths[file.weight_file(stored.file)].append(stored)
     return paths

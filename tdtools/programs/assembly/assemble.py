@@ -14,7 +14,7 @@ from typing import IO, cast
 from tdtools import wording
 from tdtools.errors import BuildError, Error, FormatError
 from tdtools.extras import needing_extra
-from tdtools.files import STDIN, Input, Source, is_within, reading
+from tdtools.files import STDIN, Input, Source, reading, real_path
 from tdtools.programs import containers
 from tdtools.programs.assembly.conventions import (
     FORMAT_VERSION,
@@ -49,7 +49,7 @@ from tdtools.programs.descriptors.framing import OPENER, ZERO_OPENER
 from tdtools.programs.descriptors.generations import Schema, schema
 from tdtools.programs.lanes import weight_source
 from tdtools.programs.parts import Stored
-from tdtools.programs.registers.catalog import Overlays, overlay_paths
+from tdtools.programs.registers.catalog import Overlays, catalog, overlay_paths
 from tdtools.programs.registers.fields import WORD_MASK
 
 _NO_VERSION = f"assembly text begins with the line `format_version {FORMAT_VERSION}`"
@@ -77,7 +77,7 @@ def assemble(source: Source, output: str | os.PathLike[str], *, schema: Overlays
                 written = save(image, Path(output), [file, *reader.files.values()], overlays)
             except BuildError as error:
                 raise FormatError(str(error)) from None
-    return replace(written, lines=reader.lines)
+    return replace(written, embedded=tuple(reader.files), lines=reader.lines)
 
 
 class Assembler:
@@ -278,28 +278,45 @@ class Assembler:
         region = self._regions.setdefault(key, region)
         stream.bindings = [*earlier, Binding(slot, region, line.number("offset", 0, size), tensor)]
 
-    def _open(self, name: str, is_vouched_for: bool = False) -> Path:
-        """Open a file that the text names. A stranger's text must not pull in private files."""
-        path = self._folder / name
-        if not (is_vouched_for or is_within(path, self._folder)):
-            raise BuildError(f"{name} is outside the text's folder; move it there")
+    def _open(self, name: str, start: int | None = None) -> Path:
+        """Open a file that the text names. A stranger's text must not pull in private files.
+
+        Bytes whose hash the text gives may lie in any program, and `start` is where they begin.
+        """
+        path, folder = self._folder / name, real_path(self._folder)
+        real = real_path(path)
+        is_own = folder in real.parents and not any(
+            part.startswith(".") for part in real.relative_to(folder).parts
+        )
+        if not is_own and (start is None or not self._is_program(path, start)):
+            raise BuildError(
+                f"{name} is outside the text's folder, or hidden; copy it beside the text"
+            )
         if os.path.exists(path) and not path.is_file():  # noqa: PTH110 (never raises)
             raise BuildError(f"{path} is not a regular file")
         if path not in self.files:
             self.files[path] = self._stack.enter_context(reading(path.absolute()))
         return path
 
+    def _is_program(self, path: Path, start: int) -> bool:
+        if os.path.exists(path) and not path.is_file():  # noqa: PTH110 (never raises)
+            return False
+        with reading(path.absolute()) as file:
+            known = catalog(self._overlays)
+            return bool(containers.recognise(file)) or containers.bare.resembles(file, known, start)
+
     def _content(self, line: Directive) -> Stored:
-        """Return the bytes that a `weights` line names. Who knows their hash has them anyway."""
-        digest = line.text("sha256", "").lower()
-        path = self._open(line.words[0], bool(digest))
-        file, start = self.files[path], line.number("start", 0)
+        """Return the bytes that a `weights` line names."""
+        digest, start = line.text("sha256", "").lower(), line.number("start", 0)
+        path = self._open(line.words[0], start if digest else None)
+        file = self.files[path]
         content = Stored(file, start, line.number("size", max(file.size() - start, 0)))
         if start + content.size > file.size():
             raise BuildError(f"{path} has only {file.size():#x} bytes")
         if digest and content.sha256() != digest:
             raise BuildError(
                 f"these bytes of {path} do not have that sha256; has the file changed?"
+                " If you meant to change it, delete sha256="
             )
         return content
 

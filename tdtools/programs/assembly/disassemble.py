@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
 
 from tdtools.errors import UsageError
-from tdtools.files import STDIN, Input, Source, writing
+from tdtools.files import CHUNK, STDIN, Input, Source
 from tdtools.programs import containers
 from tdtools.programs.assembly.conventions import FORMAT_VERSION, quoted, usual_strides
 from tdtools.programs.assembly.printer import TaskPrinter
@@ -22,14 +23,20 @@ from tdtools.programs.load import opened
 from tdtools.programs.parts import Stored, losses, take_apart
 from tdtools.programs.program import Program, Task
 from tdtools.programs.registers.catalog import Overlays, overlay_paths
+from tdtools.saving import OutputKind, writing
+
+_FIRST_LINE = re.compile(rb"(\xef\xbb\xbf)?(\s|#[^\r\n]*+)*+format_version\s+\d", re.IGNORECASE)
+_TEXT = OutputKind(
+    "assembly text", ".tds", lambda file: bool(_FIRST_LINE.match(file.read(0, CHUNK)))
+)
 
 
 class Disassembly(NamedTuple):
-    """A program and its text, a task at a time. `files` has the constants that are to be saved."""
+    """A program and its text, a task at a time. `files` are those that will hold its constants."""
 
     program: Program
     text: Iterator[str]
-    files: Mapping[Path, Region]
+    files: Sequence[Path]
     warnings: Sequence[str]
 
 
@@ -67,31 +74,35 @@ def disassembling(
             places = {region: _place_in_source(region, file) for region in stored}
             if None in places.values():
                 warnings.append("its constants were not saved; pass -o")
-            yield Disassembly(program, _text(image, members, places), {}, warnings)
+            yield Disassembly(program, _text(image, members, places), (), warnings)
             return
-        if containers.named(output):
-            raise UsageError(
-                f"{output}: this is the name of a program; call the text {output.stem}.tds"
-            )
-        # Any other suffix stays in the name, or model.h13 and model.h14 would share a file.
-        stem = output.name.removesuffix(".tds")
-        files = {
-            output.parent / f"{stem}.weights{number or ''}.bin": region
-            for number, region in enumerate(stored)
-        }
         # The text is entered first so that it appears last, and never names a missing file.
-        draft = stack.enter_context(writing(output, [file, *overlays]))
-        for path, region in files.items():
-            assert region.content
-            stack.enter_context(writing(path, [file, *overlays])).writelines(region.content())
+        draft = stack.enter_context(writing(output, _TEXT, [file]))
+        files, places = list[Path](), {}
+        for region in stored:
+            digest = cast(Stored, region.content).sha256()
+            path = output.with_name(f"{output.stem.lstrip('.')}_{digest[:12]}.weights.bin")
+            places[region] = f"{quoted(path.name)} sha256={digest}"
+            if path not in files:
+                files.append(path)
+                _save_weights(path, cast(Stored, region.content), digest, stack)
 
         def saved(pieces: Iterable[str]) -> Iterator[str]:
             for piece in pieces:
                 draft.write(piece.encode())
                 yield piece
 
-        places = {region: quoted(path.name) for path, region in files.items()}
         yield Disassembly(program, saved(_text(image, members, places)), files, warnings)
+
+
+def _save_weights(path: Path, content: Stored, digest: str, stack: ExitStack) -> None:
+    """Write a file that the user did not name, so it may replace nothing but the same bytes."""
+    if path.is_symlink():
+        raise UsageError(f"{path}: it is a link; remove it, or give the output another name")
+    kind = OutputKind(
+        "these weights", ".bin", lambda old: Stored(old, 0, old.size()).sha256() == digest
+    )
+    stack.enter_context(writing(path, kind)).writelines(content())
 
 
 def _keep_habits(anec: Anec, file: Input, image: Image, tasks: Sequence[Task]) -> list[str]:

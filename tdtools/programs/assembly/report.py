@@ -14,6 +14,7 @@ _KINDS = {"hwx": "a .hwx", "anec": "an .anec", "bare": "a bare stream"}
 def written_text(written: Written) -> Iterator[Line]:
     program, findings = written.program, written.findings
     yield from findings_text(findings, written.lines)
+    yield from (f"Embedded {path}." for path in written.embedded)
     what = f"{_KINDS[program.container]} of {wording.count(len(program.tasks), 'task')}"
     found = wording.count(len(findings), "finding") if findings else "no findings"
     yield f"Wrote {program.path}: {what} for {program.target}, with {found}."
@@ -26,5 +27,6 @@ def written_json(written: Written) -> dict[str, Any]:
         "container": program.container,
         "target": program.target,
         "task_count": len(program.tasks),
+        "embedded": map(str, written.embedded),
         "findings": map(finding_json, written.findings),
     }

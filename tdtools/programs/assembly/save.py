@@ -6,30 +6,35 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tdtools.errors import BuildError, FormatError
-from tdtools.files import Input, Inputs, writing
+from tdtools.files import Input
 from tdtools.programs import containers
+from tdtools.programs.containers.hwx.write import is_built
 from tdtools.programs.containers.image import Image
 from tdtools.programs.lint.engine import validity_findings
 from tdtools.programs.lint.rule import Finding
 from tdtools.programs.load import decode, reopener, require_complete
 from tdtools.programs.program import Program
+from tdtools.programs.registers.catalog import catalog
+from tdtools.saving import writing
 
 
 @dataclass(frozen=True)
 class Written:
     """A program that was written, with its validity findings.
 
-    `warnings` say what was left out, and `lines` where in the text each task begins.
+    `warnings` say what was left out. For assembly text, `embedded` has the files that it names, and
+    `lines` says where each task begins.
     """
 
     program: Program
     findings: tuple[Finding, ...]
     warnings: tuple[str, ...] = ()
+    embedded: tuple[Path, ...] = ()
     lines: Sequence[int] = field(default=(), repr=False)
 
 
 def save(
-    image: Image, output: Path, inputs: Inputs, overlays: Sequence[str | os.PathLike[str]]
+    image: Image, output: Path, inputs: Sequence[Input], overlays: Sequence[str | os.PathLike[str]]
 ) -> Written:
     """Write an image, and empty it. Raises BuildError if it does not fit the container."""
     container, target = containers.named(output), image.schema.target
@@ -37,7 +42,10 @@ def save(
     if raw and image.schema.framing == "linked":  # constants could pass for more packets
         raw += f":{len(image.streams[0].tasks[0])}"
     weights = [region for region in image.regions if region.place == "weights" and region.size]
-    with writing(output, [*inputs, *overlays]) as draft:
+    kind = containers.output_kind(container, catalog(overlays))
+    if container is containers.hwx:  # one of Apple's has symbols and relocations, which ours lack
+        kind = kind._replace(what="a .hwx that tdtools wrote", recognises=is_built)
+    with writing(output, kind, inputs) as draft:
         containers.write(image, container, draft)
         image.streams = ()  # reading the file back takes as much memory again
         try:

@@ -12,6 +12,7 @@ from tdtools.programs.containers import anec, bare, hwx
 from tdtools.programs.containers.contents import Contents
 from tdtools.programs.containers.image import Image
 from tdtools.programs.registers.catalog import Catalog
+from tdtools.saving import OutputKind
 
 
 class Container(Protocol):
@@ -51,6 +52,14 @@ def container_of(file: Input) -> Container:
 def named(path: Path) -> Container | None:
     """Return the container that a file's suffix stands for, if any."""
     return next((each for each in CONTAINERS if path.suffix.lower() in each.SUFFIXES), None)
+
+
+def output_kind(container: Container | None, known: Catalog) -> OutputKind:
+    """Return the kind of a container's files, or else that of bare streams."""
+    if container is None:
+        return OutputKind("a bare stream", ".bin", lambda file: bare.resembles(file, known))
+    suffix, hint = container.SUFFIXES[0], " (`tdtools convert` makes an .anec of a .hwx)"
+    return OutputKind(f"in the {suffix} format", suffix, container.recognises, hint)
 
 
 def write(image: Image, container: Container | None, output: IO[bytes]) -> None:

@@ -1,5 +1,6 @@
 """Reads and writes a task stream that has no container, and so does not say what it is."""
 
+import io
 from collections import Counter
 from contextlib import suppress
 from typing import IO
@@ -32,6 +33,17 @@ from tdtools.programs.registers.fields import WORD_BYTES
 
 CONSTANT_ALIGNMENT = 16
 _ROUND_BYTES = 64
+_PROBE_BYTES = 1 << 16
+
+
+def resembles(file: Input, known: Catalog, end: int = _PROBE_BYTES) -> bool:
+    """Say whether a file's bytes before `end` begin with a task of any generation."""
+    start = Input(file.name, io.BytesIO(file.read(0, min(end, _PROBE_BYTES))), None)
+    for target in known.targets:
+        with suppress(FormatError):
+            read(start, known, target)
+            return True
+    return False
 
 
 def read(file: Input, known: Catalog, raw: str) -> Contents:

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from tdtools import wording
 from tdtools.errors import BuildError, UsageError
-from tdtools.files import Input, Source, writing
+from tdtools.files import Input, Source
+from tdtools.programs import containers
 from tdtools.programs.descriptors.packets import SLOT_LSB
-from tdtools.programs.edit.output import check_suffix
 from tdtools.programs.lint.engine import validity_findings
 from tdtools.programs.lint.rule import Finding, any_harmful
 from tdtools.programs.load import decode, reading_program, require_complete
 from tdtools.programs.program import Program, Task, descriptor_of
-from tdtools.programs.registers.catalog import Overlays, overlay_paths
+from tdtools.programs.registers.catalog import Overlays, catalog, overlay_paths
 from tdtools.programs.registers.fields import (
     HEAD_BITS,
     SLOT,
@@ -24,6 +24,7 @@ from tdtools.programs.registers.fields import (
 )
 from tdtools.programs.registers.vocabulary import Given, fields_named, number_for
 from tdtools.programs.selection import tasks_in
+from tdtools.saving import writing
 
 Assignments = Mapping[str, Given]
 
@@ -116,9 +117,9 @@ def _write_copy(
     target: str | None,
     overlays: Sequence[str | os.PathLike[str]],
 ) -> Patched:
-    check_suffix(file, output)
+    kind = containers.output_kind(containers.recognise(file), catalog(overlays))
     edits = [edit for index in values for edit in _edits(original, index, values[index])]
-    with writing(output, [file, *overlays]) as draft:
+    with writing(output, kind, [file]) as draft:
         draft.writelines(file.chunks(0, file.size()))
         for offset, word in _edited_words(original, edits).items():
             draft.seek(offset)

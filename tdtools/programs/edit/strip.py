@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 
 from tdtools.errors import FormatError
-from tdtools.files import Source, writing
+from tdtools.files import Source
 from tdtools.filetypes import RAW_ADVICE
 from tdtools.programs import containers
-from tdtools.programs.edit.output import check_suffix
 from tdtools.programs.load import decode, reading_program, require_complete
-from tdtools.programs.registers.catalog import Overlays, overlay_paths
+from tdtools.programs.registers.catalog import Overlays, catalog, overlay_paths
+from tdtools.saving import writing
 
 
 def strip(
@@ -27,6 +27,7 @@ def strip(
         except FormatError as error:
             error.cause = error.cause.replace(RAW_ADVICE, "a bare task stream cannot be stripped")
             raise
-        check_suffix(file, Path(output))
-        with writing(Path(output), [file, *overlays]) as copy:
-            containers.container_of(file).copy_without_weights(file, copy)
+        container = containers.container_of(file)
+        kind = containers.output_kind(container, catalog(overlays))
+        with writing(Path(output), kind, [file]) as copy:
+            container.copy_without_weights(file, copy)

@@ -1,7 +1,8 @@
 """Reads .npy files, writes .npz files, and sums an array up."""
 
+import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -9,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tdtools.errors import FormatError
-from tdtools.files import Inputs, unreadable, writing
+from tdtools.files import Input, unreadable
 from tdtools.programs.simulator.memory import Array
+from tdtools.saving import OutputKind, writing
 
 
 class Summary(NamedTuple):
@@ -42,13 +44,19 @@ def load_array(path: Path) -> Array:
         raise FormatError(cause, path=str(path)) from error
 
 
+def _is_npz(file: Input) -> bool:
+    """Say whether a file is a zip archive that is empty, or whose first member is an array."""
+    return bool(re.match(rb"(?s)PK\x05\x06|PK\x03\x04.{26}[^\0]*?\.npy", file.read(0, 1024)))
+
+
 @contextmanager
-def saving(path: Path | None, inputs: Inputs) -> Iterator[Callable[[str, Array], None]]:
+def saving(path: Path | None, inputs: Sequence[Input]) -> Iterator[Callable[[str, Array], None]]:
     """Yield a function that adds an array to an .npz, so that they need not all be in memory."""
     if path is None:
         yield lambda name, array: None
         return
-    with writing(path, inputs) as draft, zipfile.ZipFile(draft, "w") as archive:
+    kind = OutputKind("an .npz", ".npz", _is_npz)
+    with writing(path, kind, inputs) as draft, zipfile.ZipFile(draft, "w") as archive:
 
         def add(name: str, array: Array) -> None:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tdtools import wording
 from tdtools.errors import RunError, UsageError
-from tdtools.files import Inputs, Progress
+from tdtools.files import Progress
 from tdtools.programs.lint.engine import validity_findings
 from tdtools.programs.load import opened
 from tdtools.programs.program import Program, Task
@@ -35,13 +35,12 @@ def run_files(
     program: Program,
     assignments: Iterable[str],
     output: Path | None,
-    others: Inputs,
     *,
     procedure: str | None,
     trace: bool,
     progress: Progress,
 ) -> Saved:
-    """Run a program on "NAME=FILE.npy" inputs. `others` are further files that must not be lost."""
+    """Run a program on "NAME=FILE.npy" inputs."""
     paths: dict[str, Path] = {}
     for assignment in assignments:
         name, _, path = assignment.partition("=")
@@ -55,7 +54,7 @@ def run_files(
         inputs = {name: load_array(path) for name, path in paths.items()}
         tasks = iter(machine.tasks if trace else ())
         try:
-            with saving(output, [file, *paths.values(), *others]) as add:
+            with saving(output, [file]) as add:
                 for name, array in machine.run(inputs, trace=trace, progress=progress):
                     saved.arrays.append((next(tasks, None), Summary.of(name, array)))
                     add(name, array)
@@ -71,11 +70,11 @@ def run_files(
 
 
 def save_weights(
-    program: Program, tasks: Sequence[Task], output: Path | None, others: Inputs, progress: Progress
+    program: Program, tasks: Sequence[Task], output: Path | None, progress: Progress
 ) -> Saved:
     """List the stored arrays of some tasks, and save them if all could be read."""
     saved = Saved(program, output, warnings=[f"{program.path}: {w}" for w in program.warnings])
-    with opened(program) as (_, file), suppress(RunError), saving(output, [file, *others]) as add:
+    with opened(program) as (_, file), suppress(RunError), saving(output, [file]) as add:
         for task, arrays, operand, error in stored_weights(
             program, file, progress(tasks, len(tasks), "weights")
         ):

@@ -1,5 +1,6 @@
 """Loads a procedure, puts a caller's arrays into its buffers, and runs its tasks in order."""
 
+import re
 from collections.abc import Iterator, Mapping
 from math import prod
 from typing import Any
@@ -19,6 +20,8 @@ from tdtools.programs.simulator.kernels import unpacked_bytes
 from tdtools.programs.simulator.memory import Array, Slots, full_shape, nchw
 from tdtools.programs.simulator.slots import Operand, Uses
 from tdtools.programs.simulator.support import MAX_MEMORY_BYTES, about, check_supported
+
+_PLAIN_NAME = re.compile(r"(?!.*\.npy$)\w[\w @.+-]*(:\d+)?(/\w[\w @.+-]*(:\d+)?)*")
 
 
 class Machine:
@@ -75,9 +78,15 @@ class Machine:
             if trace:
                 yield f"task{task.index}", result.reshape(nchw(result.shape)).copy()
             del result
+        taken = {f"task{task.index}" for task in self.tasks if trace}
+        taken |= {f"slot{each.slot}" for each in self.outputs}
         for each in self.outputs:
+            # A name becomes a path in an .npz, and must not hide another array.
+            name = each.name if _PLAIN_NAME.fullmatch(each.name) else ""
+            name = name if name and name not in taken else f"slot{each.slot}"
+            taken.add(name)
             with about(self._program):
-                yield each.name, each.read(*slots.at(each.slot))
+                yield name, each.read(*slots.at(each.slot))
 
     def _fill(self, slots: Slots, inputs: Mapping[str, Any]) -> None:
         """Put the caller's arrays into their buffers."""

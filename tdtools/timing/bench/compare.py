@@ -239,7 +239,7 @@ def _as_real_files(model: CoreMLModel, stem: Path) -> Path:
     folder_links = {each for each in inside if each.is_symlink() and not each.is_file()} - own
     try:
         copy.mkdir()
-        FolderCopy(model.path, copy, copy, inside - folder_links).fill(folder_links)
+        FolderCopy(model.path, copy, copy, {model.path: inside - folder_links}).fill(folder_links)
     except OSError as error:
         cause = f"cannot copy it to {copy.parent} for Core ML: {error.strerror or error}"
         raise FormatError(cause, path=str(model.path)) from error

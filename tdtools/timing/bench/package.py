@@ -8,10 +8,11 @@ from uuid import uuid4
 
 import numpy as np
 
-from tdtools.files import CHUNK, write_folder
+from tdtools.files import CHUNK
 from tdtools.models.coreml import mil
 from tdtools.models.coreml.protobuf import proto, write_program, write_variables
 from tdtools.models.coreml.save import Blob, write_blob
+from tdtools.saving import write_folder
 from tdtools.timing.shapes import Channels
 
 # A 1×1 conv on this many rows is reported to reach the engine, where a lone `linear` does not.

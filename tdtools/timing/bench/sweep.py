@@ -12,9 +12,10 @@ from pathlib import Path
 from tdtools import wording
 from tdtools.documents import text_of
 from tdtools.errors import UsageError
-from tdtools.files import CHUNK, STDIN, Progress, reading, unwritable
+from tdtools.files import CHUNK, STDIN, Progress, reading
 from tdtools.models.coreml.protobuf import proto
 from tdtools.notch.profiles import chip_name
+from tdtools.saving import unwritable
 from tdtools.timing.bench.mac import Mac
 from tdtools.timing.bench.package import RESULT, ROWS, SOURCE, activations, write_package
 from tdtools.timing.bench.runtime import CallSpec, CoreML, InputSpec, Runtime, running

@@ -154,7 +154,10 @@ def test_a_copied_weight_gives_the_same_results(cli, tmp_path, in_three):
 
 @pytest.mark.parametrize("axis", ["out", "in"])
 @pytest.mark.parametrize("is_per_channel", [False, True])
-def test_quantised_activations_stay_around_each_piece(tmp_path, in_three, axis, is_per_channel):
+@pytest.mark.parametrize("has_relu", [False, True])
+def test_quantised_activations_stay_around_each_piece(
+    tmp_path, in_three, axis, is_per_channel, has_relu
+):
     def rounded(x, step):
         scale = np.float16(step * np.linspace(1, 2, x.shape[1]) if is_per_channel else step)
         settings = {"scale": scale, "axis": 1 if is_per_channel else None}
@@ -163,7 +166,8 @@ def test_quantised_activations_stay_around_each_piece(tmp_path, in_three, axis, 
         )
 
     def body(x):
-        return rounded(mb.linear(x=rounded(x, 0.01), weight=fp16(12, 16), bias=fp16(12)), 0.001)
+        y = mb.linear(x=rounded(x, 0.01), weight=fp16(12, 16), bias=fp16(12))
+        return rounded(mb.relu(x=y) if has_relu else y, 0.001)
 
     package, output = build(tmp_path / "a.mlpackage", body, tensor(2, 16)), tmp_path / "b.mlpackage"
     split(package, output, axis=axis)
@@ -173,6 +177,8 @@ def test_quantised_activations_stay_around_each_piece(tmp_path, in_three, axis, 
     main = program_of(output).functions["main"]
     pieces = main.find_ops(op_type="linear")
     assert [piece.x.op.op_type for piece in pieces] == ["dequantize"] * 3
+    if has_relu and axis == "out":
+        pieces = [piece.outputs[0].child_ops[0] for piece in pieces]
     readers = [op.op_type for piece in pieces for op in piece.outputs[0].child_ops]
     assert readers == ["quantize" if axis == "out" else "add"] * 3
     assert len(main.find_ops(op_type="slice_by_index")) == (3 if axis == "in" else 0)

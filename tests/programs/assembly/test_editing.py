@@ -1,5 +1,6 @@
 """Text that a person has written or changed."""
 
+import hashlib
 import re
 
 import pytest
@@ -159,11 +160,28 @@ def test_no_input_is_overwritten(cli, save):
     for result in (
         cli("asm", text, "-o", text),
         cli("asm", text, "-o", weights),
-        cli("disasm", program, "-o", program.with_name("a.tds")),
+        cli("disasm", program, "-o", program),
     ):
         assert (result.status, "this is the input" in result.err) == (2, True)
     assert [path.read_bytes() for path in (weights, text, program)] == before
-    assert not program.with_name("a.tds").exists()
+
+
+@pytest.mark.parametrize("name", [".ssh/id", "../secret", "link", "../text/.ssh/id"])
+@pytest.mark.parametrize("keys", ["", f" size=1 sha256={hashlib.sha256(b's').hexdigest()}"])
+def test_text_reaches_no_private_file(cli, save, tmp_path, name, keys):
+    save("secret", "text/.ssh/id")
+    (tmp_path / "text/link").symlink_to(save("secret", "secret"))
+    text = save(f"{HEAD}weights {name}{keys}\ntask\nin_channels=1\n", "text/in.tds")
+    assert "outside the text's folder, or hidden" in cli("asm", text, "-o", tmp_path / "x.hwx").err
+
+
+def test_text_may_reach_into_a_bare_stream_in_a_hidden_folder(cli, save, tmp_path):
+    task = tdtools.build_task("h13", relu("h13", 8))
+    stream = task + bytes(-len(task) % 16) + b"w" * 64
+    source = save(stream, ".cache/x.bin")
+    text = save(cli("disasm", source, "--raw", f"h13:{len(task)}").out, "text/in.tds")
+    assert f"Embedded {source}" in cli("asm", text, "-o", tmp_path / "y.bin").out
+    assert (tmp_path / "y.bin").read_bytes() == stream
 
 
 @pytest.mark.parametrize("target", ["h13", "h15"])

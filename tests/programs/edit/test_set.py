@@ -174,7 +174,7 @@ def test_it_never_writes_over_its_input(cli, model, save):
     overlay = save('extends = "h13"\n', "mine.toml")
     for output in (model, overlay):
         result = cli("set", model, "in_channels=1", "--task=0", "--schema", overlay, "-o", output)
-        assert (result.status, "this is the input" in result.err) == (2, True)
+        assert (result.status, "another name" in result.err) == (2, True)
     with pytest.raises(tdtools.UsageError, match="same bytes as the input"):
         patch(io.BytesIO(original), model, {0: {"in_channels": 1}})
     assert (model.read_bytes(), overlay.read_text()) == (original, 'extends = "h13"\n')

@@ -125,6 +125,14 @@ def write(image: Image, output: IO[bytes]) -> None:
             output.writelines(section.content())
 
 
+def is_built(file: Input) -> bool:
+    """Say whether a file is a .hwx that `write` made."""
+    try:
+        return BUILDER in read_commands(file).identity
+    except FormatError:
+        return False
+
+
 def _stored(segment: str, name: str, data: bytes | bytearray) -> _Section:
     return _Section(segment, name, len(data), lambda: [bytes(data)])
 
