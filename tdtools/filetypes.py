@@ -150,7 +150,9 @@ _TYPES = (
         *_unread_model("an ExecuTorch program"), ("*.pte",), (b"ET12",), offset=4, is_export=True
     ),
     _FileType(*_unread_model("a Core AI model"), ("*.aimodel", "*.aimodelc")),
-    _FileType(*_unread_model("an ONNX model"), ("*.onnx", "*.ort"), is_export=True),
+    _FileType(
+        *_unread_model("an ONNX model"), ("*.onnx", "*.onnx[._]data*", "*.ort"), is_export=True
+    ),
     _FileType(
         *_unread_model("a LiteRT model"),
         ("*.tflite", "*.litertlm"),

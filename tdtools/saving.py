@@ -87,7 +87,7 @@ def writing(path: Path, kind: OutputKind, inputs: Collection[Input] = ()) -> Ite
         if (named := filetypes.what_is(path.name)) not in (None, filetypes.what_is(kind.suffix)):
             raise UsageError(
                 f"{path}: this is the name of {named}, but the output is {kind.what};"
-                f" name it *{kind.suffix}{kind.hint}"
+                f" name it as in out{kind.suffix}{kind.hint}"
             )
         with draft.open("x+b") as file:
             yield file

@@ -50,7 +50,7 @@ def test_only_an_output_of_the_same_kind_is_replaced(cli, commands, tmp_path, su
 )
 def test_another_kinds_name_is_refused(cli, commands, tmp_path, suffix, name):
     result = cli(*commands[suffix][0], "-o", tmp_path / name)
-    assert result.status == 2 and f"*{suffix}" in result.err and not (tmp_path / name).exists()
+    assert result.status == 2 and f"out{suffix}" in result.err and not (tmp_path / name).exists()
 
 
 def test_asm_keeps_a_program_from_another_compiler(cli, commands, save):
@@ -84,7 +84,13 @@ def test_each_text_keeps_its_own_weights(cli, save, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "saved"),
-    [("../../x", "slot4"), ("/x", "slot4"), ("task0", "slot4"), ("a/b:0", "a/b:0")],
+    [
+        ("../../x", "slot4"),
+        ("/x", "slot4"),
+        ("task0", "slot4"),
+        ("a/b:0",) * 2,
+        ("onnx::x[0]",) * 2,
+    ],
 )
 def test_a_tensors_name_is_no_path_and_hides_no_trace(cli, tmp_path, name, saved):
     text = tmp_path / "xor.tds"

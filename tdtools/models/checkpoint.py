@@ -16,6 +16,8 @@ from tdtools.models.tensors import model_of
 
 _INDEX_SUFFIX = ".safetensors.index.json"
 _MAX_SHARDS = 10_000
+_OTHER_HALF = {"lora_A": "lora_B", "lora_a": "lora_b", "lora_down": "lora_up"}
+_LORA = re.compile("|".join(_OTHER_HALF))
 _SHARD = re.compile(r"(.*-)(\d{1,6})(-of-(\d{1,6}).*\.safetensors)")
 
 
@@ -101,4 +103,10 @@ def _model_in(files: Sequence[Path], listed: Mapping[str, str]) -> Model:
         unread=unread,
         has_token_rate=model.has_token_rate and not unread,
         parameters=sum(prod(tensor.shape) for tensor in tensors.values()),
+        adapts=[
+            (max(tensors[name].shape, default=0), max(tensors[twin].shape, default=0))
+            for name in tensors
+            if (twin := _LORA.sub(lambda half: _OTHER_HALF[half[0]], name)) != name
+            and twin in tensors
+        ],
     )

@@ -11,10 +11,10 @@ from tdtools.models.coreml.load import CoreMLModel
 from tdtools.models.layers import Model, NamedLayer
 from tdtools.notch.splits import Layer
 
-# An export is named after a whole model, as tf_model.h5 and 64-fp16.tflite are.
-_WHOLE_MODEL = re.compile(
-    r"(((diffusion_)?pytorch|tf|flax|rust|openvino|(en|de)coder(_with_past)?)_)?model"
-    r"|consolidated|weights|\d+[.-]"
+# A whole model's name has only words for its format and precision, as in model_q4f16.onnx.
+_WORD_OF_WHOLE_MODEL = re.compile(
+    r".*\d.*|model|consolidated|weights|diffusion|pytorch|tf|flax|rust|openvino|onnx|data"
+    r"|(en|de)coder|with|past|merged|quantized|vnni|of"
 )
 # An export in fp32 may store a tied weight twice.
 _MOST_BYTES_PER_PARAMETER = 8
@@ -40,7 +40,7 @@ def is_export(file: Path, size: int, parameters: Mapping[Path, int]) -> bool:
     """
     folder = file.parent
     # Exports may have a folder that is named for their format, and Meta's files are in original/.
-    is_apart = folder.name in (file.suffix[1:], "openvino", "original")
+    is_apart = folder.name in (file.suffix[1:], "onnx", "openvino", "original")
     places = [file.with_suffix("")]
     if is_whole_model(file):
         places += [folder, folder.parent] if is_apart else [folder]
@@ -50,7 +50,7 @@ def is_export(file: Path, size: int, parameters: Mapping[Path, int]) -> bool:
 
 def is_whole_model(file: Path) -> bool:
     """Say whether a file is named as a whole model is, and not as an adapter or a part."""
-    return bool(_WHOLE_MODEL.match(file.name))
+    return all(map(_WORD_OF_WHOLE_MODEL.fullmatch, re.split(r"[._-]", file.stem)))
 
 
 class HeldLayers:
@@ -66,7 +66,9 @@ class HeldLayers:
                 stem = re.sub(r"(_piece)?_?\d+", "", each.weight_name or each.name)
                 shards[each.function, stem, each.shape.in_channels] += each.shape.out_channels
             self._heads |= {(inputs, outputs) for (_, _, inputs), outputs in shards.items()}
-        self.widths = {width for matrix in self._counts for width in matrix}
+
+    def has_any(self, matrices: Iterable[tuple[int, int]]) -> bool:
+        return any(matrix in self._counts for matrix in matrices)
 
     def has_shape_of(self, layer: NamedLayer) -> bool:
         return _matrix(layer.shape) in self._counts or self._has_head(layer)

@@ -29,7 +29,8 @@ class Model(NamedTuple):
     `notes` say what was assumed, `unsized` gives the name of each weight that could not be sized,
     with the reason, and `unread` has an error for each of its files that could not be read. A
     decoder that reads every weight once per token `has_token_rate`. `parameters` counts all that it
-    stores, and is 0 if that is not known.
+    stores, and is 0 if that is not known. A LoRA adapter has the inputs and outputs of the layers
+    that it `adapts`.
     """
 
     layers: Sequence[NamedLayer]
@@ -38,3 +39,4 @@ class Model(NamedTuple):
     has_token_rate: bool = False
     unread: Sequence[FormatError] = ()
     parameters: int = 0
+    adapts: Sequence[tuple[int, int]] = ()

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,9 +24,10 @@ from tdtools.models.duplicates import HeldLayers, identity, is_export, is_whole_
 from tdtools.models.layers import Model, NamedLayer
 from tdtools.models.other_files import may_hold_layer, stated_size
 
-# These hold only what tools record about files, under those files' names.
+# These hold only what tools record about files, or files that have their names elsewhere.
 _RECORDS = re.compile(
-    r"(^|/)(\._[^/]*|\.git|\.AppleDouble|__MACOSX|\.no_exist|\.cache/huggingface/download)$"
+    r"(^|/)(\._[^/]*|\.git|\.AppleDouble|__MACOSX|\.no_exist|\.cache/huggingface/download"
+    r"|(hub|models--[^/]*)/blobs)$"
 )
 _UNKNOWN_FILE = (
     "it is large enough to hold a layer on the notch, and in no format that tdtools reads"
@@ -109,16 +111,11 @@ def spec_of(model: object) -> object:
 
 
 def _check_bases(found: Found) -> None:
-    """Name each LoRA adapter whose widths no other model has."""
-    adapters = {
-        name: model
-        for name, model in found.unconverted.items()
-        if model.layers and all("lora" in each.name.lower() for each in model.layers)
-    }
-    others = (model for name, model in found.unconverted.items() if name not in adapters)
-    widths = HeldLayers(found.coreml.values(), others).widths if adapters else set()
+    """Name each LoRA adapter whose layers no model has."""
+    adapters = {name: model for name, model in found.unconverted.items() if model.adapts}
+    held = HeldLayers(found.coreml.values(), found.unconverted.values()) if adapters else None
     for name, model in adapters.items():
-        if not widths.issuperset(max(each.shape[:2]) for each in model.layers):
+        if held and not held.has_any(model.adapts):
             cause = "this is a LoRA adapter, and its base model was not checked; pass that too"
             found.unread.append(Unread(name, cause))
 
@@ -149,7 +146,7 @@ class _Search:
     ) -> None:
         self._root, self._found, self._taken = root, found, taken
         self._name_of, self._failures = name_of, failures
-        self._profile, self._ignore = profile, {name.rstrip("/"): name for name in ignore}
+        self._profile, self._ignore = profile, {os.path.normpath(name): name for name in ignore}
         self._coreml: list[CoreMLModel] = []
         self._checkpoints: dict[Path, Model] = {}
         self._configs: list[Path] = []
@@ -195,8 +192,8 @@ class _Search:
             for name in sorted(names, key=lambda name: not name.endswith(".json")):
                 if not self._skips(folder / name):
                     self._visit(folder / name)
-        read = [model.path for model in self._coreml if model.path != root]
-        for path in load.missing_chunks(read, listed):
+        models = [model.path for model in self._coreml if model.path != root]
+        for path in load.missing_chunks(models, listed):
             self._fail(path, FormatError("this chunk of the model is missing"))
         self._add_checkpoints()
         self._add_others(self._add_configs())
@@ -206,8 +203,8 @@ class _Search:
 
     def _skips(self, path: Path) -> bool:
         """Say whether a path is a tool's record, or is one that `ignore` names in full."""
-        names = path.name, path.relative_to(self._root).as_posix(), self._name_of(path)
-        ignored = {self._ignore[name] for name in names if name in self._ignore}
+        names = path.name, path.relative_to(self._root), path.absolute(), self._name_of(path)
+        ignored = {*filter(None, map(self._ignore.get, [os.path.normpath(str(n)) for n in names]))}
         if ignored and _real(path) not in self._taken:
             self._is_empty = False
             self._found.ignored |= ignored
@@ -300,19 +297,21 @@ class _Search:
         return described
 
     def _described(self, path: Path, held: HeldLayers) -> Model | None:
-        """Return a config's model. One of an unknown family is left out if its width is held."""
+        """Return a config's model, or None if it describes none, or one that was read."""
         with reading(path) as file:
             content = config.read_object(file, f"a {config.CONFIG}")
             try:
                 return config.derive(content)
             except FormatError:
+                widths, sizes = config.widths(content), config.dimensions(content)
                 # Other programs have a config.json too, as has a module of sentence-transformers.
-                named = config.dimensions(content) if "model_type" in content else set()
-                widths = config.widths(content) or named
-                if self._is_empty or (widths and widths.isdisjoint(held.widths)):
+                if not self._is_empty and not (widths or (sizes and "model_type" in content)):
+                    return None
+                # Its family is not known, but its layers lead from its width to some size in it.
+                is_beside = not widths and path.with_name("model.safetensors") in self._checkpoints
+                if not (is_beside or held.has_any(product(widths, sizes))):
                     raise
-        if widths:
-            self._found.notes.append(_left_out(self._name_of(path)))
+        self._found.notes.append(_left_out(self._name_of(path)))
         return None
 
     def _add_others(self, described: Mapping[Path, Model]) -> None:
@@ -321,14 +320,17 @@ class _Search:
         for path, model in self._checkpoints.items():
             for place in [path.with_suffix(""), *([path.parent] if is_whole_model(path) else [])]:
                 parameters[place] = max(model.parameters, parameters.get(place, 0))
-        weights = {_real(path) for model in self._coreml for path in model.weight_files()}
+        weights = (path for model in self._coreml for path in model.weight_files())
+        parts = set(map(real_path, [*self._taken, *weights])) if self._others else set()
         exports = []
         for path, size in self._others.items():
             if is_export(path, size, parameters):
                 exports.append(self._name_of(path))
-            elif _real(path) not in weights:
+            elif real_path(path) not in parts:
                 known = filter(None, map(filetypes.not_a_model_by_name, path.parts[:-3:-1]))
-                self._fail(path, FormatError(next(known, _UNKNOWN_FILE)))
+                self._fail(
+                    path, FormatError(f"{next(known, _UNKNOWN_FILE)}; `ignore` leaves it out")
+                )
         if names := wording.first_few(exports):
             self._found.notes.append(f"Not read, as other forms of a model that was: {names}.")
 

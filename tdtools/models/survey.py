@@ -112,7 +112,7 @@ class Survey:
         names = {stage} if stage else {path, PurePath(path).name}
         self._names |= names
         if self._options.ignores(names):
-            self.notes.append(f"`ignore` left out {stage or path}, which cannot be read.")
+            self.notes.append(f"`ignore` left out {stage or path}, which was not checked.")
             return
         message = f"its stage {stage} was not checked: {reason}" if stage else reason
         self.unread.append(

@@ -60,8 +60,8 @@ def folder(tmp_path):
 
 
 CONFIG, FINE = {"config.json": text(LLAMA)}, {"A.mlmodelc": compiled(CLEAR)}
-BERT = {"config.json": text('{"model_type": "bert", "hidden_size": 2048}')}
-LORA = {"adapter_model.safetensors": checkpoint((2048, 8), "q.lora_A.weight")}
+BERT = {"config.json": text('{"model_type": "bert", "hidden_size": 2048, "ffn": 4096}')}
+LORA = {"adapter_model.safetensors": checkpoint((2048, 8), "q.lora_A.weight", "q.lora_B.weight")}
 PIPELINE = json.dumps([{"modelType": {"structure": [{"name": "MLModelType_mlProgram"}] * 2}}])
 INDEX = json.dumps({"weight_map": dict.fromkeys(["fc.weight", "b.weight"], "model.safetensors")})
 SHARDS = "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"
@@ -70,6 +70,11 @@ WEIGHTS = {"model.safetensors": checkpoint(CLEAR)}
 ONE_SLOW_LAYER = {
     "beside its config": BERT | {"M.mlmodelc": compiled(SLOW)},
     "below its config": BERT | {"coreml/M.mlmodelc": compiled(SLOW)},
+    "in the Hub's cache": {
+        "models--a--b/blobs/0": large(),
+        "models--a--b/snapshots/1/demo.mp4": link("../../blobs/0"),
+        "models--a--b/snapshots/1/model.safetensors": checkpoint(SLOW),
+    },
     "beside a stub": {"config.json": text('{"model_type": "llama"}'), "M.mlmodelc": compiled(SLOW)},
     "among other files": {
         "M.mlmodelc": compiled(SLOW),
@@ -87,9 +92,10 @@ ONE_SLOW_LAYER = {
         "M.mlmodelc/model.mil": text(program(dense(*SLOW)).replace("weight.bin", "w.dat")),
         "M.mlmodelc/weights/w.dat": large(),
     },
-    "in both chunks": {"m_chunk_01of02.mlmodelc": compiled(SLOW)}
-    | {"m_chunk_02of02.mlmodelc": compiled(CLEAR)},
-    "with an adapter": {"model.safetensors": checkpoint(SLOW)} | LORA,
+    "in both chunks": {"m4_chunk_01of02.mlmodelc": compiled(SLOW)}
+    | {"m6_chunk_02of02.mlmodelc": compiled(CLEAR)},
+    "with an adapter": {"M.mlmodelc": compiled(SLOW), "model.safetensors": checkpoint((2048, 2048))}
+    | LORA,
     "second checkpoint": WEIGHTS | {"decoder.safetensors": checkpoint(SLOW)},
     "nested checkpoint": WEIGHTS
     | {"2_Dense/model.safetensors": checkpoint(SLOW), "2_Dense/config.json": text("{}")},
@@ -103,7 +109,7 @@ ONE_SLOW_LAYER = {
         "M.mlmodelc": compiled((1024, 2048)),
         "model.safetensors": checkpoint((4, 1024, 2048), "downsample.weight"),
     },
-    "a checkpoint of another name": BERT | {"mine.safetensors": checkpoint((2048, 8192))},
+    "a checkpoint of another name": BERT | {"mine.safetensors": checkpoint(SLOW)},
     "an output embedding": {"model.safetensors": checkpoint(SLOW, "output_embeddings.weight")},
     "an embedder of vectors": {"model.safetensors": checkpoint(SLOW, "context_embedder.weight")},
     "beside voices": {"M.mlmodelc": compiled(SLOW), "voices.safetensors": checkpoint((1, 8), "a")},
@@ -133,6 +139,7 @@ ONE_SLOW_LAYER = {
         "optimizer.pt": large(),
         "original/consolidated.00.pth": large(),
         "onnx/decoder_model.onnx": large(),
+        "onnx/model.onnx_data": large(),
         "onnx/config.json": text('{"model_type": "bert"}'),
     },
 }
@@ -164,7 +171,12 @@ UNCHECKED = {
     "pointer": {"model.dat": text(LFS.replace("size 1", f"size {16 * MIB}"))} | FINE,
     "vocoder": {"onnx/vocoder.onnx": large(), "model.safetensors": checkpoint((2000, 4000))} | FINE,
     "too large for a copy": {"model.onnx": large()} | WEIGHTS | FINE,
-    "config of another model": BERT | FINE,
+    "config of another model": BERT | FINE | {"x/model.safetensors": checkpoint((512, 2048))},
+    "named as a part": {
+        "model_vocoder.onnx": large(),
+        "model.safetensors": checkpoint((2000, 4000)),
+    }
+    | FINE,
     "last stage": {
         "P.mlmodelc/metadata.json": text(PIPELINE),
         "P.mlmodelc/model0": compiled(CLEAR),

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path, PurePosixPath
@@ -14,7 +15,7 @@ from tdtools.files import MAX_DEPTH, Input, reading, unreadable
 from tdtools.models.coreml import protobuf, text
 from tdtools.models.coreml.layers import ProgramLayers, find_layers
 from tdtools.models.coreml.mil import MilProgram, Offsets, Stored, Type
-from tdtools.wording import in_natural_order
+from tdtools.wording import DIGITS, in_natural_order
 
 PACKAGE, COMPILED = ".mlpackage", ".mlmodelc"
 
@@ -128,15 +129,21 @@ def is_description(path: Path) -> bool:
 
 
 def missing_chunks(models: Iterable[Path], folders: Iterable[Path]) -> list[Path]:
-    """Return the chunks that names such as chunk_01of02 promise, but that no folder is."""
-    present, promised = {each.with_suffix("") for each in folders}, {}
-    for model in models:
-        if chunk := _CHUNK.fullmatch(model.stem):
-            stem, number, rest, count = chunk.groups()
-            first = min(int(number), 1)
-            for each in range(first, first + int(count)):
-                promised[model.with_name(f"{stem}{each:0{len(number)}}{rest}")] = model.suffix
-    return [Path(f"{each}{suffix}") for each, suffix in promised.items() if each not in present]
+    """Return the first chunk that is not among `folders`, of each series such as chunk_01of02."""
+
+    def series(path: Path) -> tuple[Path, str]:
+        return path.parent, DIGITS.sub("", path.stem)  # chunks may differ in their bits
+
+    numbers = defaultdict(set)
+    for folder in folders:
+        if chunk := _CHUNK.fullmatch(folder.name):
+            numbers[series(folder)].add(int(chunk[2]))
+    missing = []
+    for key, model in {series(each): each for each in models}.items():
+        if (chunk := _CHUNK.fullmatch(model.name)) and len(numbers[key]) < int(chunk[4]):
+            absent = min({*range(1, int(chunk[4]) + 1)} - numbers[key])
+            missing.append(model.with_name(f"{chunk[1]}{absent:0{len(chunk[2])}}{chunk[3]}"))
+    return missing
 
 
 def parts(model: Path) -> list[Path]:

@@ -316,7 +316,7 @@ class Assembler:
         if digest and content.sha256() != digest:
             raise BuildError(
                 f"these bytes of {path} do not have that sha256; has the file changed?"
-                " If you meant to change it, delete sha256="
+                " To use new weights, put them beside the text and delete sha256="
             )
         return content
 

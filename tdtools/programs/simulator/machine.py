@@ -21,7 +21,7 @@ from tdtools.programs.simulator.memory import Array, Slots, full_shape, nchw
 from tdtools.programs.simulator.slots import Operand, Uses
 from tdtools.programs.simulator.support import MAX_MEMORY_BYTES, about, check_supported
 
-_PLAIN_NAME = re.compile(r"(?!.*\.npy$)\w[\w @.+-]*(:\d+)?(/\w[\w @.+-]*(:\d+)?)*")
+_PATH = re.compile(r"(^|/)\.*(/|$)|^\w:/|\\|\.npy$")
 
 
 class Machine:
@@ -82,8 +82,9 @@ class Machine:
         taken |= {f"slot{each.slot}" for each in self.outputs}
         for each in self.outputs:
             # A name becomes a path in an .npz, and must not hide another array.
-            name = each.name if _PLAIN_NAME.fullmatch(each.name) else ""
-            name = name if name and name not in taken else f"slot{each.slot}"
+            name = (
+                f"slot{each.slot}" if _PATH.search(each.name) or each.name in taken else each.name
+            )
             taken.add(name)
             with about(self._program):
                 yield name, each.read(*slots.at(each.slot))
