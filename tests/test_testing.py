@@ -9,8 +9,6 @@ from hypothesis import Phase, given, settings
 import tdtools
 from fixtures.build import TARGETS
 from tdtools import testing
-from tdtools.programs.flow.ports import ports_of
-from tdtools.programs.program import descriptor_of
 from tdtools.testing.recipes import Data, Recipe
 
 
@@ -76,8 +74,8 @@ def test_a_source_has_the_shape_and_layout_that_its_producer_wrote(target):
         written = {}
         for task in program.tasks:
             *sources, result = zip(
-                (*task.sources[: len(ports_of(descriptor_of(task))) - 1], task.result),
-                ports_of(descriptor_of(task)),
+                (*task.sources[: len(task.op.sources)], task.result),
+                task.op.operands,
                 strict=True,
             )
             for access, port in sources:

@@ -14,14 +14,9 @@ from tdtools.programs.containers.image import Binding, Image, Region, StreamPlan
 from tdtools.programs.descriptors.encoding import FieldValues, encode_task
 from tdtools.programs.descriptors.framing import TaskSection
 from tdtools.programs.descriptors.generations import Schema, schema
-from tdtools.programs.lanes import (
-    TABLE_BYTES,
-    active_lanes,
-    lane_extents,
-    lane_span,
-    table_source,
-    weight_source,
-)
+from tdtools.programs.operations.lanes import lane_span
+from tdtools.programs.operations.operation import Operation
+from tdtools.programs.operations.table import TABLE_BYTES
 
 Tasks = Sequence[FieldValues | bytes]
 
@@ -129,10 +124,9 @@ def _weights_end(generation: Schema, task: bytes) -> int:
         raise BuildError(f"these bytes are no {generation.target} task: {error}") from None
     if descriptor.get("header.task_size") not in (None, len(section.words)) or len(task) % 4:
         raise BuildError(f"a task of {len(task)} bytes is not as long as its header says")
-    ends = [(WEIGHT_SLOT, 0)]
-    if lanes := lane_extents(descriptor, active_lanes(descriptor)):
-        slot, offset = weight_source(descriptor) or (WEIGHT_SLOT, 0)
-        ends.append((slot, offset + lane_span(lanes)[1]))
-    if table := table_source(descriptor):
-        ends.append((table[0], table[1] + TABLE_BYTES))
-    return max(end for slot, end in ends if slot == WEIGHT_SLOT)
+    op, ends = Operation(descriptor, {}), [0]
+    if (weights := op.weights) and weights.slot in (WEIGHT_SLOT, None):
+        ends.append(weights.offset + lane_span(weights.extents)[1])
+    if op.lookup and not op.lookup.is_in_lane and (table := op.table) and table.slot == WEIGHT_SLOT:
+        ends.append(table.offset + TABLE_BYTES)
+    return max(ends)

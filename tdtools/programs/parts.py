@@ -12,27 +12,24 @@ from tdtools.programs.containers.bare import CONSTANT_ALIGNMENT
 from tdtools.programs.containers.contents import (
     SECTION_NAMES,
     TASK_SLOT,
-    WEIGHT_SLOT,
     Section,
     Stream,
     place_of,
 )
-from tdtools.programs.containers.hwx.write import BUILDER
 from tdtools.programs.containers.image import (
     Binding,
     Image,
     Region,
     StreamPlan,
-    with_usual_slots,
 )
 from tdtools.programs.descriptors.framing import LINK_ALIGNMENT, OPENER, ZERO_OPENER
-from tdtools.programs.program import Program, Task, stream_of
+from tdtools.programs.program import Program, Task, buffers_of, stream_of
 
 _TENSORS = ("input", "output")
 
 
 @dataclass(frozen=True)
-class Stored:
+class FileRange:
     """Bytes of an open file, as the content of a region."""
 
     file: Input
@@ -51,7 +48,8 @@ class Stored:
 
 def take_apart(program: Program, file: Input) -> tuple[Image, list[list[Task]]]:
     """Return a program's image, and the tasks of each stream. The image's own are left empty."""
-    regions = {each: _region(program, each, file) for each in program.sections if place_of(each)}
+    sections = program.sections or [each.section for each in buffers_of(program.tasks[0]).values()]
+    regions = {each: _region(program, each, file) for each in sections if place_of(each)}
     plans, members = [], []
     for _, group in groupby(program.tasks, key=lambda task: id(stream_of(task))):
         tasks = list(group)
@@ -66,18 +64,15 @@ def take_apart(program: Program, file: Input) -> tuple[Image, list[list[Task]]]:
     image = Image(program.schema, plans)
     if program.container == "bare":
         end = program.tasks[-1].offset + program.tasks[-1].size
-        plans[0].bindings, image.layout = _tail(program, file, end)
+        if not regions and end < file.size():
+            image.layout = {"padding": file.size() - end}
+        elif any(each.offset == end and end % CONSTANT_ALIGNMENT for each in regions):
+            image.layout = {"gap": 0}  # the padding is not zero, and is kept with the weights
     elif program.container == "hwx":
         image.compiler = (program.compiler or "", *program.flags)
         bound = set(image.regions)
         unbound = (r for r in regions.values() if r.place == "weights" and r not in bound)
         plans[0].bindings = [*plans[0].bindings, *(Binding(None, region) for region in unbound)]
-        # An h19 file has no table of slots, but one that tdtools built has the usual ones.
-        if program.compiler == BUILDER and not program.tasks[0].slots and len(plans) == 1:
-            scratch = (Binding(None, r) for r in regions.values() if r.place == "scratch")
-            bindings = with_usual_slots([*plans[0].bindings, *scratch])
-            if len({each.slot for each in bindings}) == len(bindings):
-                plans[0].bindings = bindings
     return image, members
 
 
@@ -97,13 +92,6 @@ def losses(program: Program, members: list[list[Task]]) -> Iterator[str]:
         yield f"slots that hold no tensor, weights or scratch memory are left out: {slots}"
 
 
-def bindings_by_task(program: Program, file: Input) -> dict[Task, dict[int | None, Binding]]:
-    """Return what each task's slots are bound to."""
-    image, members = take_apart(program, file)
-    slots = ({binding.slot: binding for binding in stream.bindings} for stream in image.streams)
-    return {task: bound for bound, own in zip(slots, members, strict=True) for task in own}
-
-
 def _region(program: Program, section: Section, file: Input) -> Region:
     place, names = place_of(section) or "scratch", (section.segment, section.name)
     region = Region(place, section.size, names=None if names == SECTION_NAMES[place] else names)
@@ -112,7 +100,7 @@ def _region(program: Program, section: Section, file: Input) -> Region:
         start = program.anec.stored_weights if program.anec else section.offset
         if file.size() < start + section.size:
             raise FormatError("it is cut off before the end of its weights", file.size())
-        region.content = Stored(file, start, section.size)
+        region.content = FileRange(file, start, section.size)
     return region
 
 
@@ -167,14 +155,3 @@ def _framed(
         own.append(task)
         end = task.offset + task.size
     yield replace(plan, gaps=gaps), own
-
-
-def _tail(program: Program, file: Input, end: int) -> tuple[list[Binding], dict[str, int]]:
-    """Return what follows a bare stream: its constants, or from h14 only zeros."""
-    size, padding = file.size() - end, -end % CONSTANT_ALIGNMENT
-    if not size or program.schema.framing == "packed":
-        return [], {"padding": size} if size else {}
-    is_aligned = size > padding and not any(file.read(end, padding))
-    start = end + padding * is_aligned
-    region = Region("weights", file.size() - start, Stored(file, start, file.size() - start))
-    return [Binding(WEIGHT_SLOT, region)], {} if is_aligned else {"gap": 0}

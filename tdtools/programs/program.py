@@ -1,25 +1,30 @@
 """The public classes Program, Procedure and Task."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from types import MappingProxyType
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from tdtools import wording
 from tdtools.errors import BuildError, FormatError
 from tdtools.files import Reopen
 from tdtools.programs.containers.anec.header import Anec
 from tdtools.programs.containers.contents import Buffer, Section, Stream, Tensor, place_of
-from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
+from tdtools.programs.descriptors.descriptor import Descriptor
 from tdtools.programs.descriptors.generations import Schema
-from tdtools.programs.flow.trace import Access, ProcedureFlow, StreamFlow
-from tdtools.programs.lanes import Lane, active_lanes, weight_source
-from tdtools.programs.operations import Shape, signature_of
-from tdtools.programs.registers.fields import WORD_BYTES, FieldRef
+from tdtools.programs.operations.lanes import Lane
+from tdtools.programs.operations.operation import Operation, weight_source
+from tdtools.programs.operations.shapes import Shape
+from tdtools.programs.registers.fields import FLOAT_FORMATS, WORD_BYTES, FieldRef
 from tdtools.programs.registers.maps import INDEX_RANGE, RegisterMap, name_hint
 from tdtools.programs.registers.vocabulary import fields_named, has_name
+
+if TYPE_CHECKING:
+    from tdtools.programs.flow.trace import Access, StreamFlow
 
 # The enable words of 16 lanes could hide among this many. Real tasks have at most ten.
 _MANY_UNKNOWN = 16
@@ -42,31 +47,37 @@ class WeightLocation(NamedTuple):
 
 
 class Origin:
-    """What the tasks of one stream share."""
+    """What the tasks of one stream share. `procedure` has the origins of all its streams."""
 
     def __init__(self, stream: Stream, first_index: int) -> None:
-        self.stream = stream
-        self.first_index = first_index
-        self.flow = ProcedureFlow([(first_index, stream)])
+        self.stream, self.first_index = stream, first_index
+        self.ops = [Operation(task, stream.buffers) for task in stream.tasks]
+        self.procedure = [self]
 
     @cached_property
-    def accesses(self) -> StreamFlow:
-        return self.flow.by_stream[self.first_index]
+    def flow(self) -> StreamFlow:
+        from tdtools.programs.flow.trace import Tracer  # slow to import, and often not needed
+
+        tracer = Tracer()
+        for each in self.procedure:
+            each.flow = tracer.trace(each.ops, each.first_index)
+        return self.flow
 
     @cached_property
     def slots(self) -> Mapping[int, Buffer | None]:
         in_use = (slot for slot, address in enumerate(self.stream.slots) if address)
-        return MappingProxyType({**dict.fromkeys(in_use), **self.stream.buffers})
+        stated = {} if self.stream.are_inferred else self.stream.buffers
+        return MappingProxyType({**dict.fromkeys(in_use), **stated})
 
 
 class Task:
-    """One task descriptor. `index` counts from 0 through the whole file.
+    """A task descriptor. `index` counts from 0 through the whole file, and `op` is what it does.
 
     `task[name]` is a field's value: what the task writes, or else the default, or else None.
     A range of lanes gives a tuple of them.
     """
 
-    __slots__ = ("_descriptor", "_lanes", "_origin", "index")
+    __slots__ = ("_descriptor", "_origin", "index", "op")
 
     # Without this, Python would iterate by calling task[0], task[1], ...
     __iter__ = None
@@ -75,7 +86,7 @@ class Task:
         self.index = index
         self._descriptor = descriptor
         self._origin = origin
-        self._lanes: tuple[Lane, ...] | None = None
+        self.op = origin.ops[index - origin.first_index]
 
     def __repr__(self) -> str:
         return f"<Task {self.index}: {self.operation}, {self.input_shape} -> {self.output_shape}>"
@@ -83,12 +94,12 @@ class Task:
     def _repr_html_(self) -> str:
         from tdtools.programs.notebook import task_html
 
-        return task_html(self)
+        return task_html(self, self._descriptor)
 
     def _ipython_key_completions_(self) -> list[str]:
         from tdtools.programs.notebook import completions
 
-        return completions(self)
+        return completions(self._descriptor)
 
     def __getitem__(self, name: str) -> Any:
         schema = self._descriptor.layout.schema
@@ -112,8 +123,14 @@ class Task:
         return default if number is None else number
 
     def get_many(self, names: Iterable[str]) -> tuple[int | None, ...]:
-        """Return `task.get(name)` for each name, in little more time than one of them takes."""
+        """Return `task.get(name)` for each name, but faster."""
         return _reader(self._descriptor.layout.schema, tuple(names))(self._descriptor)
+
+    def value(self, name: str) -> Any:
+        """Return the number in a floating-point field, and otherwise what `task[name]` gives."""
+        number, field = self[name], _fields(self._descriptor.layout.schema, name)[0].field
+        is_float = isinstance(number, int) and field.unit in FLOAT_FORMATS
+        return field.as_float(number) if is_float else number
 
     def label(self, name: str) -> str | None:
         """Return the name of an enum field's value, or None if there is none."""
@@ -167,38 +184,36 @@ class Task:
     @property
     def operation(self) -> str:
         """The operation in words, such as "conv 3x3 + relu"."""
-        return signature_of(self._descriptor).operation
+        return self.op.signature.operation
 
     @property
     def input_shape(self) -> Shape:
         """The shape of one group of the input."""
-        return signature_of(self._descriptor).input
+        return self.op.signature.input
 
     @property
     def output_shape(self) -> Shape:
         """The shape of one group of the output, after upsampling or reduction, untransposed."""
-        return signature_of(self._descriptor).output
+        return self.op.signature.output
 
     @property
     def weight_format(self) -> str | None:
         """The format of what the active lanes hold, such as "fp16" or "look-up table"."""
-        return signature_of(self._descriptor).weight_format if self.lanes else None
+        return self.op.signature.weight_format if self.lanes else None
 
     @property
     def lanes(self) -> tuple[Lane, ...]:
         """The active lanes."""
-        if self._lanes is None:
-            self._lanes = active_lanes(self._descriptor)
-        return self._lanes
+        return self.op.lanes
 
     @property
     def weight_location(self) -> WeightLocation | None:
         """The place that the lanes' bases count from, if it is known to be in a weight section."""
-        source = weight_source(self._descriptor)
-        buffer = source and self._origin.stream.buffers.get(source[0])
-        if not source or not buffer or buffer.place != "weights":
+        slot, base = weight_source(self._descriptor)
+        buffer = None if slot is None else self.slots.get(slot)
+        if not buffer or buffer.place != "weights":
             return None
-        return WeightLocation(buffer.section, buffer.offset + source[1])
+        return WeightLocation(buffer.section, buffer.offset + base)
 
     @property
     def slots(self) -> Mapping[int, Buffer | None]:
@@ -211,12 +226,12 @@ class Task:
     @property
     def sources(self) -> tuple[Access, ...]:
         """The data that the task reads: src1, then any src2, weights and look-up table."""
-        return self._origin.accesses.sources[self.index - self._origin.first_index]
+        return self._origin.flow.sources[self.index - self._origin.first_index]
 
     @property
     def result(self) -> Access:
         """The data that the task writes."""
-        return self._origin.accesses.results[self.index - self._origin.first_index]
+        return self._origin.flow.results[self.index - self._origin.first_index]
 
 
 @lru_cache(1 << 8)
@@ -224,7 +239,7 @@ def _reader(
     schema: RegisterMap, names: tuple[str, ...]
 ) -> Callable[[Descriptor], tuple[int | None, ...]]:
     full = [value.name if (value := _field(schema, name)) else "" for name in names]
-    return depends_on(full)(lambda task: tuple(map(task.get, full)))
+    return lambda task: tuple(map(task.get, full))
 
 
 def _fields(schema: RegisterMap, name: str) -> tuple[FieldRef, ...]:
@@ -257,10 +272,9 @@ def tasks_of(stream: Stream, first_index: int) -> list[Task]:
 
 def join_streams(tasks: Iterable[Task]) -> None:
     """Let data flow between the streams of these tasks. A long procedure may take several."""
-    origins = dict.fromkeys(task._origin for task in tasks)
-    flow = ProcedureFlow([(origin.first_index, origin.stream) for origin in origins])
+    origins = [*dict.fromkeys(task._origin for task in tasks)]
     for origin in origins:
-        origin.flow = flow
+        origin.procedure = origins
 
 
 def buffers_of(task: Task) -> Mapping[int, Buffer]:

@@ -13,17 +13,19 @@ from tdtools.programs.build import build_file, build_task
 from tdtools.programs.containers.contents import WEIGHT_SLOT, Tensor
 from tdtools.programs.descriptors.framing import TaskSection
 from tdtools.programs.descriptors.generations import Schema, schema
-from tdtools.programs.flow.ports import (
+from tdtools.programs.load import load
+from tdtools.programs.operations.lanes import whole_lines
+from tdtools.programs.operations.operation import Operation
+from tdtools.programs.operations.ports import (
+    DMA_FORMATS,
     DRAM_LINE_BYTES,
     L2_LINE_BYTES,
-    MEM_FORMAT_16_BITS,
     Route,
     broadcast_fields,
     dma_field,
     l2_field,
 )
-from tdtools.programs.lanes import KERNEL_FIELDS, TABLE_BYTES, kernel_of, looks_up
-from tdtools.programs.load import load
+from tdtools.programs.operations.table import TABLE_BYTES
 from tdtools.programs.program import Program
 from tdtools.programs.registers.vocabulary import Given
 
@@ -252,7 +254,7 @@ def _dma_values(generation: Schema, port: str, data: Data, slot: int) -> TaskVal
         **({"common.src2_dma_enable": 1} if port == "src2" else {}),
         f"header.{port[:3]}_loc": 1,
         dma_field(port, "enable"): 1,
-        dma_field(port, "mem_format"): MEM_FORMAT_16_BITS,
+        dma_field(port, "mem_format"): DMA_FORMATS["fp16"][1],
         dma_field(port, "truncate"): 3,
         dma_field(port, "base"): data.offset,
         **{dma_field(port, f"{axis}_stride"): step for axis, step in data.strides.items()},
@@ -276,15 +278,12 @@ def _first_free(taken: Sequence[tuple[int, int]], size: int) -> int:
 
 
 def _lane_sizes(generation: Schema, values: TaskValues) -> list[int]:
-    needed = {name: value for name, value in values.items() if name in KERNEL_FIELDS}
-    section = TaskSection(generation, build_task(generation, needed), 0)
-    task = section.task(0, len(section.words), len(section.words))
-    kernel, table = kernel_of(task), looks_up(task) * TABLE_BYTES
-    cores = range(
-        min(1 << (task.get("common.active_cores") or 0), int(values["common.out_channels"]))
-    )
-    sizes = (table + (kernel.groups * kernel.group_bytes(core) if kernel else 0) for core in cores)
-    return list(filter(None, sizes))
+    section = TaskSection(generation, build_task(generation, values), 0)
+    op = Operation(section.task(0, len(section.words), len(section.words)), {})
+    if kernel := op.kernel:
+        return [whole_lines(kernel.lane_bytes(share)) for share in kernel.shares]
+    cores = min(1 << int(values.get("common.active_cores", 0)), int(values["common.out_channels"]))
+    return [TABLE_BYTES] * cores if op.lookup else []
 
 
 def _filled(size: int, table: bytes) -> bytes:

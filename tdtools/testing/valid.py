@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tdtools.programs.containers.contents import FIRST_TENSOR_SLOT, SCRATCH_SLOT
 from tdtools.programs.descriptors.generations import Schema, schema
-from tdtools.programs.flow.ports import PORTS, dma_field, l2_field
+from tdtools.programs.operations.ports import PORTS, dma_field, l2_field
 from tdtools.programs.registers.catalog import catalog
 from tdtools.programs.registers.vocabulary import Given
 from tdtools.testing.recipes import AXES, PE_KINDS, Data, Recipe, TaskKind, TaskValues
@@ -206,6 +206,5 @@ def _convolution(
     most = min(_MOST_ELEMENTS // (height * width), _MOST_WEIGHTS // (source.channels * side**2))
     channels = max(min(draw(_LENGTHS), most // source.groups), 1)
     largest_tile = min(max(channels // generation.lane_count, 1).bit_length() - 1, 5)
-    is_even = channels % generation.lane_count == 0  # no real tiles differ between lanes
-    options["common.ocg_size"] = draw(st.integers(0, largest_tile if is_even else 0))
+    options["common.ocg_size"] = draw(st.integers(0, largest_tile))
     return (channels, height, width), options

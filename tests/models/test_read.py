@@ -230,6 +230,9 @@ def test_a_config_loses_only_the_shapes_that_a_model_has(folder):
     plan = tdtools.plan(folder(CONFIG | {"M.mlmodelc": compiled((2048, 8192))}))
     assert {each.name for each in plan.layers if each.pieces} == {"fc", "down_proj"}
     assert "same shapes: 32 layers of" in plan.notes[-1]
+    # What is left of the config is no whole decoder.
+    assert tdtools.plan(folder(CONFIG) / "config.json").tokens_per_second
+    assert plan.tokens_per_second is None
 
 
 def test_a_lone_chunk_is_an_error_unless_it_is_named(cli, folder):

@@ -174,7 +174,7 @@ def test_findings_are_those_of_strict_lint(browser, visit, cli, chip):
         if each["task"] == 2
     }
     *found, unchecked = browser.each("#task .finding")
-    assert set(found) == expected and unchecked.startswith("not fully checked: the size of src1")
+    assert set(found) == expected and unchecked.startswith("not fully checked: ne.post_scale")
     assert browser.each("#row-2 b") == ["error"]
     assert listed(browser, "kernel-dma-notch") == [0, 2, 4, 6]
 
@@ -200,7 +200,7 @@ def test_the_table_is_a_curve_unless_it_is_stripped(browser, visit, cli, block, 
     visit("tasks", tmp_path / "bare.hwx")
     browser.evaluate("location.hash = 'task-2'")
     arrives_at(browser, 2)
-    assert "has no table bytes" in browser.each("#table")[0] and not browser.each("#table svg")
+    assert "holds no weights" in browser.each("#table")[0] and not browser.each("#table svg")
 
 
 @pytest.mark.parametrize(

@@ -47,8 +47,8 @@ from tdtools.programs.containers.hwx.structs import ELEMENT_TYPES
 from tdtools.programs.containers.image import Binding, Image, Region, StreamPlan, extent_of
 from tdtools.programs.descriptors.framing import OPENER, ZERO_OPENER
 from tdtools.programs.descriptors.generations import Schema, schema
-from tdtools.programs.lanes import weight_source
-from tdtools.programs.parts import Stored
+from tdtools.programs.operations.operation import weight_source
+from tdtools.programs.parts import FileRange
 from tdtools.programs.registers.catalog import Overlays, catalog, overlay_paths
 from tdtools.programs.registers.fields import WORD_MASK
 
@@ -246,7 +246,7 @@ class Assembler:
         if not any(each.region.place == "weights" and each.slot for each in stream.bindings):
             self._inherits = False
             self._declare(Directive("weights", [], [("size", "0")]))
-        slot, _ = weight_source(decoded) or (None, 0)
+        slot, _ = weight_source(decoded)
         bound = [each for each in stream.bindings if each.region.place == "weights" and each.slot]
         self._spool = self._spool or self._stack.enter_context(TemporaryFile())  # noqa: SIM115
         weights = next((each for each in bound if each.slot == slot), bound[0])
@@ -305,12 +305,12 @@ class Assembler:
             known = catalog(self._overlays)
             return bool(containers.recognise(file)) or containers.bare.resembles(file, known, start)
 
-    def _content(self, line: Directive) -> Stored:
+    def _content(self, line: Directive) -> FileRange:
         """Return the bytes that a `weights` line names."""
         digest, start = line.text("sha256", "").lower(), line.number("start", 0)
         path = self._open(line.words[0], start if digest else None)
         file = self.files[path]
-        content = Stored(file, start, line.number("size", max(file.size() - start, 0)))
+        content = FileRange(file, start, line.number("size", max(file.size() - start, 0)))
         if start + content.size > file.size():
             raise BuildError(f"{path} has only {file.size():#x} bytes")
         if digest and content.sha256() != digest:

@@ -9,7 +9,7 @@ from math import prod
 from tdtools.programs.descriptors.encoding import HIGH_WORD, HeadValues, block_base, layout_for
 from tdtools.programs.descriptors.generations import Schema
 from tdtools.programs.descriptors.packets import Layout
-from tdtools.programs.flow.ports import DRAM_LINE_BYTES
+from tdtools.programs.operations.ports import DRAM_LINE_BYTES
 from tdtools.programs.registers.fields import SLOT, FieldRef, Word
 
 FORMAT_VERSION = 1

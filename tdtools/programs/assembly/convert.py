@@ -18,9 +18,9 @@ from tdtools.programs.containers.image import Binding, Image, Region, StreamPlan
 from tdtools.programs.descriptors.descriptor import Descriptor, words_of
 from tdtools.programs.descriptors.encoding import HIGH_WORD
 from tdtools.programs.descriptors.packets import SLOT_LSB
-from tdtools.programs.flow.ports import PORTS, dma_field
-from tdtools.programs.lanes import lane_cores
 from tdtools.programs.load import opened
+from tdtools.programs.operations.lanes import active_lanes
+from tdtools.programs.operations.ports import PORTS, dma_field
 from tdtools.programs.parts import losses, take_apart
 from tdtools.programs.program import Program, Task, descriptor_of
 from tdtools.programs.registers.catalog import Overlays, overlay_paths
@@ -153,7 +153,7 @@ def _bases(task: Descriptor, slot_field: str) -> list[Word]:
     if port in PORTS:
         names = [dma_field(port, "base")]
     elif port == "kernel0":
-        names = [f"kernel_dma.coeff_base[{core}]" for core in lane_cores(task)]
+        names = [f"kernel_dma.coeff_base[{lane.core}]" for lane in active_lanes(task)]
         names += (f"kernel_dma.{n}_base" for n in _TRANSFERS if task.get(f"kernel_dma.{n}_enable"))
     else:
         raise BuildError(

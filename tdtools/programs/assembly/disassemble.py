@@ -20,7 +20,7 @@ from tdtools.programs.containers.contents import SECTION_NAMES
 from tdtools.programs.containers.image import Binding, Image, Region, StreamPlan, extent_of
 from tdtools.programs.descriptors.framing import OPENER
 from tdtools.programs.load import opened
-from tdtools.programs.parts import Stored, losses, take_apart
+from tdtools.programs.parts import FileRange, losses, take_apart
 from tdtools.programs.program import Program, Task
 from tdtools.programs.registers.catalog import Overlays, overlay_paths
 from tdtools.saving import OutputKind, writing
@@ -80,12 +80,12 @@ def disassembling(
         draft = stack.enter_context(writing(output, _TEXT, [file]))
         files, places = list[Path](), {}
         for region in stored:
-            digest = cast(Stored, region.content).sha256()
+            digest = cast(FileRange, region.content).sha256()
             path = output.with_name(f"{output.stem.lstrip('.')}_{digest[:12]}.weights.bin")
             places[region] = f"{quoted(path.name)} sha256={digest}"
             if path not in files:
                 files.append(path)
-                _save_weights(path, cast(Stored, region.content), digest, stack)
+                _save_weights(path, cast(FileRange, region.content), digest, stack)
 
         def saved(pieces: Iterable[str]) -> Iterator[str]:
             for piece in pieces:
@@ -95,12 +95,12 @@ def disassembling(
         yield Disassembly(program, saved(_text(image, members, places)), files, warnings)
 
 
-def _save_weights(path: Path, content: Stored, digest: str, stack: ExitStack) -> None:
+def _save_weights(path: Path, content: FileRange, digest: str, stack: ExitStack) -> None:
     """Write a file that the user did not name, so it may replace nothing but the same bytes."""
     if path.is_symlink():
         raise UsageError(f"{path}: it is a link; remove it, or give the output another name")
     kind = OutputKind(
-        "these weights", ".bin", lambda old: Stored(old, 0, old.size()).sha256() == digest
+        "these weights", ".bin", lambda old: FileRange(old, 0, old.size()).sha256() == digest
     )
     stack.enter_context(writing(path, kind)).writelines(content())
 
@@ -147,7 +147,7 @@ def _name_shared_buffers(stream: StreamPlan) -> Iterator[str]:
 
 def _place_in_source(region: Region, file: Input) -> str | None:
     """Return where weights lie in the program's own file, if that has a name to find it by."""
-    assert isinstance(region.content, Stored)
+    assert isinstance(region.content, FileRange)
     if file.name == STDIN or not file.is_at(Path(file.name)) or not Path(file.name).is_file():
         return None
     span = f"start={region.content.start:#x} size={region.size:#x}"

@@ -11,20 +11,13 @@ from tdtools.files import Input
 from tdtools.programs.containers.image import Binding, Content, Region
 from tdtools.programs.descriptors.descriptor import Descriptor
 from tdtools.programs.descriptors.encoding import TaskDraft
-from tdtools.programs.lanes import (
-    LANE_LINE_BYTES,
-    TABLE_BYTES,
-    Kernel,
-    Lane,
-    active_lanes,
-    kernel_of,
-    weight_source,
-)
-from tdtools.programs.parts import Stored
+from tdtools.programs.operations.lanes import LANE_LINE_BYTES, Kernel, Lane, active_lanes, kernel_of
+from tdtools.programs.operations.operation import weight_source
+from tdtools.programs.operations.table import TABLE_BYTES
+from tdtools.programs.parts import FileRange
 from tdtools.programs.simulator.arrays import load_array
-from tdtools.programs.simulator.kernels import Weights, pack
+from tdtools.programs.simulator.kernels import KernelArrays, pack
 from tdtools.programs.simulator.memory import TYPES, Array, cast
-from tdtools.programs.simulator.support import first_failing, unknown_format
 
 
 def add_kernel(
@@ -41,7 +34,7 @@ def add_kernel(
     weight = _array(paths["kernel"], shape, kernel.element_type)
     bias = _array(paths["bias"], (outputs,), "fp16") if kernel.has_bias else None
     table = _table(task, paths.get("table"), weights) if kernel.has_table else b""
-    lanes, data = pack(kernel, Weights(weight, bias), table)
+    lanes, data = pack(kernel, KernelArrays(weight, bias), table)
     padding = bytes(-region.size % LANE_LINE_BYTES)
     _point(task, draft, lanes, weights.slot or 0, region.size + len(padding) - weights.offset)
     _append(region, spool, padding + data)
@@ -50,13 +43,10 @@ def add_kernel(
 def _dense_kernel(task: Descriptor) -> Kernel:
     if not (kernel := kernel_of(task)):
         raise BuildError("it has a kernel, but is no convolution")
-    is_dense = {
-        "ne.sparse_enable": not kernel.is_sparse,
-        "kernel_dma.kernel_ocg_stride": not kernel.ocg_stride,
-    }
-    if field := first_failing(is_dense) or unknown_format(task, kernel):
-        advice = "; 0 suits any number of outputs" if field == "common.ocg_size" else ""
-        raise BuildError(f"its kernel cannot be packed, as {task.describe(field)}{advice}")
+    if kernel.unknown:
+        raise BuildError(f"its kernel cannot be packed: {kernel.unknown[0].reason}")
+    if kernel.is_sparse or kernel.palette_bits or kernel.ocg_stride or kernel.phases > 1:
+        raise BuildError("its kernel cannot be packed: only plain dense weights can")
     return kernel
 
 
@@ -79,7 +69,7 @@ def _table(task: Descriptor, path: Path | None, weights: Binding) -> bytes:
     lanes, source, data = active_lanes(task), weight_source(task), b""
     if path:
         data = load_array(path).tobytes()
-    elif lanes and source and weights.region.content:
+    elif lanes and source[0] is not None and weights.region.content:
         start = weights.offset + source[1] + lanes[0].base
         for chunk in weights.region.content():
             data, start = data + chunk[max(start, 0) :][:TABLE_BYTES], start - len(chunk)
@@ -112,7 +102,7 @@ def _point(task: Descriptor, draft: TaskDraft, lanes: list[Lane], slot: int, off
 
 def _append(region: Region, spool: IO[bytes], data: bytes) -> None:
     """Add bytes to a region. They wait in a temporary file, so that large models fit."""
-    added = Stored(Input("", spool, None), spool.seek(0, 2), spool.write(data))
+    added = FileRange(Input("", spool, None), spool.seek(0, 2), spool.write(data))
     if not isinstance(region.content, _Pieces):
         region.content = _Pieces([region.content] if region.content else [])
     region.content.pieces.append(added)

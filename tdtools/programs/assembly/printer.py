@@ -23,7 +23,7 @@ from tdtools.programs.descriptors.descriptor import Descriptor
 from tdtools.programs.descriptors.encoding import HeadValues
 from tdtools.programs.descriptors.generations import Schema
 from tdtools.programs.descriptors.packets import Layout
-from tdtools.programs.operations import Signature, signature_of
+from tdtools.programs.operations.words import Signature
 from tdtools.programs.program import Task, descriptor_of
 from tdtools.programs.registers.fields import UNNAMED, WORD_MASK, FieldRef, Register, Word
 from tdtools.programs.registers.runs import fold
@@ -43,7 +43,7 @@ class _Group:
     heads: HeadValues
 
 
-class _Step(NamedTuple):
+class _GroupStep(NamedTuple):
     """How to find a group's numbers in a task. Of a header word, only the bits of `mask` matter."""
 
     group: _Group
@@ -65,7 +65,7 @@ class _Latest(NamedTuple):
     The next task takes only the steps that have tags, or a word that has changed.
     """
 
-    steps: list[_Step]
+    steps: list[_GroupStep]
     steps_by_position: Sequence[tuple[int, ...]]
     steps_with_tags: set[int]
     words: list[int]
@@ -101,7 +101,7 @@ class TaskPrinter:
             items += (f"layer={quoted(name)}" for name in task.layers)
             items += [f"gap={stream.gaps[position]:#x}"] if position in stream.gaps else []
             items += ["last=no"] if is_last and not ends else []
-            text = f"\n{' '.join(items)}  # {task.index}: {_comment(signature_of(descriptor))}\n"
+            text = f"\n{' '.join(items)}  # {task.index}: {_comment(task.op.signature)}\n"
             if number != (previous + 1) % len(self._id.field.values):
                 text += f"{_INDENT}{self._id.name}={number}\n"
             if (awaited := descriptor.read(self._dependency)) is not None:
@@ -148,7 +148,7 @@ class TaskPrinter:
             steps, by_position, with_tags, [-1] * layout.size, [""] * len(steps), [()] * len(steps)
         )
 
-    def _make_steps(self, layout: Layout) -> list[_Step]:
+    def _make_steps(self, layout: Layout) -> list[_GroupStep]:
         by_register = defaultdict[Register, list[Word]](list)
         for word in sorted(layout.positions, key=layout.positions.__getitem__):
             by_register[word.register].append(word)
@@ -157,7 +157,7 @@ class TaskPrinter:
             refs = [ref for word in words for ref in word.fields]
             implied = sum(ref.field.mask for ref in refs if ref in self._implied)
             steps.append(
-                _Step(
+                _GroupStep(
                     self._group(
                         tuple(words), tuple(each for each in heads if each[0].word in words)
                     ),

@@ -19,6 +19,7 @@ from tdtools.programs.descriptors.encoding import HeadValues, TaskDraft, checked
 from tdtools.programs.descriptors.framing import TaskSection
 from tdtools.programs.descriptors.generations import Schema
 from tdtools.programs.descriptors.packets import Layout
+from tdtools.programs.operations.lanes import core_counts
 from tdtools.programs.registers.fields import WORD_MASK, FieldRef, Word
 from tdtools.programs.registers.vocabulary import fields_named
 
@@ -109,10 +110,11 @@ class TaskText:
     def choose_cores(self, schema: Schema) -> None:
         """Use a core for each output channel, as far as there are any, unless the text says."""
         draft, cores = self.draft, schema.values["common.active_cores"]
-        outputs = self.decoded(schema).get("common.out_channels") or 1
-        draft.imply(cores, (min(outputs, schema.lane_count) - 1).bit_length())
+        task = self.decoded(schema)
+        outputs, stacked = task.get("common.out_channels") or 1, core_counts(task)[1]
+        draft.imply(cores, (min(outputs, max(schema.lane_count // stacked, 1)) - 1).bit_length())
         if enable := schema.find("header.core_enable"):
-            draft.imply(enable, cores.read(draft.words[cores.word]) + 1)
+            draft.imply(enable, cores.read(draft.words[cores.word]) + stacked.bit_length())
 
     def decoded(self, schema: Schema) -> Descriptor:
         """Return the task as it stands."""

@@ -10,10 +10,13 @@ from tdtools.errors import BuildError, FormatError, UsageError
 from tdtools.files import Input
 from tdtools.programs.containers.contents import (
     MAX_TASK_BYTES,
+    SECTION_NAMES,
     UNNAMED_STREAM,
     WEIGHT_SLOT,
+    Buffer,
     Contents,
     DecodedStreams,
+    Section,
     Stream,
 )
 from tdtools.programs.containers.image import Image
@@ -60,7 +63,26 @@ def read(file: Input, known: Catalog, raw: str) -> Contents:
         decoded = _read_packed(section)
     decoded.check_address_limit()
     _check_target(schema, decoded)
+    if schema.framing == "linked" and not decoded.faults:
+        _bind_constants(section.data, decoded)
     return Contents("bare", schema, decoded)
+
+
+def _bind_constants(data: bytes | bytearray, decoded: DecodedStreams) -> None:
+    """Bind the weight slot to what follows the tasks, at the place where the driver reads it."""
+    (stream,) = decoded.streams
+    end = stream.end * WORD_BYTES
+    padding = data[end : end + -end % CONSTANT_ALIGNMENT]
+    start = end if any(padding) else end + len(padding)  # so that no byte is left out
+    if any(padding):
+        decoded.warnings.append(
+            f"the padding from {end:#x} is not zero. The driver reads the weights from"
+            f" {end + -end % CONSTANT_ALIGNMENT:#x} all the same, and so does tdtools"
+        )
+    if start < len(data):
+        section = Section(*SECTION_NAMES["weights"], 0, len(data) - start, start)
+        stream.buffers = {WEIGHT_SLOT: Buffer("weights", None, section, end + len(padding) - start)}
+        stream.are_inferred = True
 
 
 def write(image: Image, output: IO[bytes]) -> None:
@@ -73,7 +95,9 @@ def write(image: Image, output: IO[bytes]) -> None:
         output.write(bytes(gap) + stream.joined(image.schema))
     output.write(bytes(image.layout.get("padding", 0)))
     stored = [each for each in image.bindings if each.region.content] if is_linked else []
-    if any(each.slot != WEIGHT_SLOT or each.offset for each in stored):
+    if any(
+        each.slot != WEIGHT_SLOT or (each.offset and "gap" not in image.layout) for each in stored
+    ):
         raise BuildError(
             f"a bare stream holds only the weights of slot {WEIGHT_SLOT}; write a .hwx"
         )

@@ -96,7 +96,8 @@ class Stream:
 
     `offset` is their section's place in the file, and `slots` are base addresses. `buffers` says
     what each slot points into, where that is known. `layers` names the model's layers that a task
-    computes, by the task's position in the stream.
+    computes, by the task's position in the stream. If the file has no table of slots, any buffers
+    `are_inferred` from a convention.
     """
 
     name: str
@@ -105,6 +106,7 @@ class Stream:
     tasks: list[Descriptor] = field(default_factory=list)
     buffers: Mapping[int, Buffer] = field(default_factory=dict)
     layers: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
+    are_inferred: bool = False
 
     @property
     def end(self) -> int:

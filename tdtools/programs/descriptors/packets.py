@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import construct as c
 
-from tdtools.programs.registers.fields import WORD_BITS, WORD_BYTES, FieldRef, Word
+from tdtools.programs.registers.fields import SLOT, WORD_BITS, WORD_BYTES, Field, FieldRef, Word
 from tdtools.programs.registers.maps import RegisterMap
 
 RUN, RELOCATED, MASKED = "run", "relocated", "masked"
@@ -203,6 +203,24 @@ class Layout:
         header = self.schema.header[: self.header_words]
         positions = {word: position for position, word in enumerate(header)}
         return positions | {word: position for position, word, _ in self.writes}
+
+    @cached_property
+    def reader(self) -> Callable[[str], tuple[int, Callable[[int], int | None], Field]]:
+        """The function from a value's name to its position, its reader and its field.
+
+        The reader takes the word at that position. It gives None for a name that the map lacks.
+        """
+
+        @cache
+        def reader(name: str) -> tuple[int, Callable[[int], int | None], Field]:
+            if (value := self.schema.find(name)) is None:
+                return 0, lambda _: None, SLOT
+            if value.word in self.positions and not value.in_head:
+                return self.positions[value.word], value.read, value.field
+            number = self.head_values.get(value, value.default)
+            return 0, lambda _: number, value.field
+
+        return reader
 
     @property
     def overwritten(self) -> list[int]:

@@ -11,8 +11,8 @@ from itertools import product
 from typing import NamedTuple
 
 from tdtools.notch.splits import Axis
-from tdtools.programs.operations import Signature, signature_of
-from tdtools.programs.program import Program, Task, descriptor_of
+from tdtools.programs.operations.words import Signature
+from tdtools.programs.program import Program, Task
 
 _MAX_PIECES = 256
 # How many changed or inserted layers may lie just before a split, on each side; nearest first.
@@ -193,7 +193,7 @@ def _find_splits(
     shape. So both lists are walked together, and `pairs` is used only to resynchronise them.
     """
     sides = ours, theirs
-    signatures = [[signature_of(descriptor_of(task)) for task in side] for side in sides]
+    signatures = [[task.op.signature for task in side] for side in sides]
     paired = [{pair[side] for pair in pairs} for side in (0, 1)]
     anchors = iter([*pairs, (len(ours), len(theirs))])
 
@@ -254,12 +254,12 @@ def _by_position(ours: Sequence[Task], theirs: Sequence[Task]) -> list[Match]:
 
 
 def _operation(task: Task) -> Hashable:
-    signature = signature_of(descriptor_of(task))
+    signature = task.op.signature
     return signature.operator, signature.activation
 
 
 def _operation_and_shapes(task: Task) -> Hashable:
-    signature = signature_of(descriptor_of(task))
+    signature = task.op.signature
     return signature.operator, signature.activation, signature.input, signature.output
 
 

@@ -13,11 +13,10 @@ from tdtools.programs.containers.anec.header import tiles_for
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
 from tdtools.programs.descriptors.packets import Layout
 from tdtools.programs.diff.align import Row, TaskSplit, align
-from tdtools.programs.diff.weights import TaskWeights, WeightComparer, Weights
-from tdtools.programs.flow.ports import ports_of
-from tdtools.programs.lanes import LANE_FIELDS, active_lanes
-from tdtools.programs.operations import signature_of
-from tdtools.programs.program import Program, Task, buffers_of, descriptor_of
+from tdtools.programs.diff.weights import TaskWeights, WeightComparer, WeightDiff
+from tdtools.programs.operations.lanes import LANE_FIELDS, active_lanes
+from tdtools.programs.operations.ports import dma_field
+from tdtools.programs.program import Program, Task, descriptor_of
 from tdtools.programs.registers.fields import WORD_BITS, FieldRef, Word
 from tdtools.programs.registers.maps import RegisterMap
 from tdtools.programs.selection import selector
@@ -109,13 +108,13 @@ class Diff:
     container: tuple[ContainerChange, ...] = field(repr=False)
     positional_left_out: bool
     options: DiffOptions = field(default=DiffOptions(), repr=False)
-    weights: Weights | None = field(default=None, repr=False)
+    weights: WeightDiff | None = field(default=None, repr=False)
 
     def __bool__(self) -> bool:
         return bool(self.tasks or self.errors or (self.weights and self.weights.differing))
 
     def _repr_html_(self) -> str:
-        from tdtools.programs.notebook import diff_html
+        from tdtools.programs.diff.notebook import diff_html
 
         return diff_html(self)
 
@@ -261,9 +260,8 @@ def _without_constant_bases(changes: tuple[ValueChange, ...], row: Row) -> tuple
 
 
 def _constant_bases(task: Task) -> set[str]:
-    slots = {slot for slot, buffer in buffers_of(task).items() if buffer.place == "weights"}
-    sources = ports_of(descriptor_of(task))[:-1]
-    return {base.name for port in sources if port.slot in slots for base in port.dram_bases}
+    ports = (e.port for e in task.op.sources if e.buffer and e.buffer.place == "weights")
+    return {dma_field(port, name) for port in ports for name in ("base", "base_hi")}
 
 
 def _is_positional(name: str, schemas: Sequence[RegisterMap]) -> bool:
@@ -479,4 +477,4 @@ def _outline(task: Task | None) -> Hashable:
     if task is None:
         return None
     sizes = tuple([lane.size for lane in task.lanes])
-    return task.procedure, signature_of(descriptor_of(task)), sizes
+    return task.procedure, task.op.signature, sizes

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from tdtools.errors import FormatError, UsageError
 from tdtools.files import CHUNK, Input, unreadable
@@ -18,38 +18,15 @@ from tdtools.programs.containers.contents import (
     place_of,
 )
 from tdtools.programs.containers.hwx.symbols import DEBUG_SECTION
-from tdtools.programs.flow.ports import DMA_ROUTES, ports_of
-from tdtools.programs.lanes import (
-    TABLE_BYTES,
-    kernel_of,
-    lane_extents,
-    looks_up,
-    table_source,
-    weight_source,
-)
-from tdtools.programs.program import Program, Task, buffers_of, descriptor_of, slot_table_of
+from tdtools.programs.operations.constants import Reason, locate
+from tdtools.programs.operations.table import TABLE_BYTES
+from tdtools.programs.program import Program, Task, buffers_of, slot_table_of
 
-Reason = Literal["run time", "stripped", "cut off", "out of bounds", "unknown slot", "unknown size"]
 # What reads weights: a lane, by its core, or else "src1", "src2" or "table".
 Reader = int | str
 
-# Why the bytes of a reader cannot be found.
-REASONS: dict[Reason, str] = {
-    "run time": "the weights are an input or are computed at run time",
-    "stripped": "the file holds no weights",
-    "cut off": "the file ends before the weights do",
-    "out of bounds": "they reach past the end of their section",
-    "unknown slot": "the file does not say where the weights lie",
-    "unknown size": "the size of the weights cannot be worked out",
-}
 
-# In every real bare h13 stream with constants, they are the weight slot's, and follow the tasks.
-_BARE_TARGET = "h13"
-# They start on a multiple of 64 bytes if cut from a .hwx, and of 16 if cut from an .anec.
-_BARE_ALIGNMENTS = (16, 64)
-
-
-class Span(NamedTuple):
+class Extent(NamedTuple):
     """What one reader reads. `at` is its offset in the file, or why it cannot be compared.
 
     One that is not located may still have an `address`: a slot or section, and an offset in it.
@@ -76,7 +53,6 @@ class Constants:
             cause = "its weights cannot be read, since its file has been closed"
             raise UsageError(f"{program.path}: {cause}") from error
         self._is_bare = program.container == "bare"
-        self._bare_buffers: Mapping[int, Buffer] = {}
         self._ends: dict[int, int] = {}  # of the bytes that were located, by their start
         self._unnamed = [
             section
@@ -86,8 +62,8 @@ class Constants:
             and (section.segment, section.name) != DEBUG_SECTION
         ]
         sections = [section for section in program.sections if section.holds_weights]
-        if self._is_bare and program.schema.framing == "linked" and not program.errors:
-            sections.append(self._behind_tasks())
+        if self._is_bare:
+            sections += (e.section for task in program.tasks[:1] for e in buffers_of(task).values())
         elif (anec := program.anec) and not anec.is_stripped:
             # The driver loads the whole body, which may go on behind the weights.
             rest = range(anec.weights.stop, min(anec.body.stop, self.size))
@@ -97,20 +73,6 @@ class Constants:
         self.sections = [section for section in sections if section.size]
         # A container has all the constants. A bare stream may have been cut anywhere.
         self._limit = sum(each.size for each in self.sections) if self._is_bare else math.inf
-
-    def _behind_tasks(self) -> Section:
-        """Return what follows a bare stream, and bind the weight slot to it if that is certain."""
-        last = self.program.tasks[-1]
-        first = end = last.offset + last.size
-        start, *others = {end + -end % alignment for alignment in _BARE_ALIGNMENTS}
-        is_certain = self.program.target == _BARE_TARGET and not others
-        if is_certain and not any(self._file.read(end, start - end)):
-            first = start
-        size = max(self.size - first, 0)
-        section = Section(*SECTION_NAMES["weights"], 0, size, first if size else 0)
-        if is_certain:
-            self._bare_buffers = {WEIGHT_SLOT: Buffer("weights", None, section, start - first)}
-        return section
 
     @property
     def is_whole(self) -> bool:
@@ -131,28 +93,24 @@ class Constants:
     def chunks(self, start: int, end: int) -> Iterator[bytes]:
         return (self.read(at, min(CHUNK, end - at)) for at in range(start, end, CHUNK))
 
-    def spans(self, task: Task) -> dict[Reader, Span]:
+    def spans(self, task: Task) -> dict[Reader, Extent]:
         """Return what a task's lanes read, then its table and its constant sources."""
-        descriptor = descriptor_of(task)
-        spans: dict[Reader, Span] = {}
-        if lanes := tuple([lane for lane in task.lanes if lane.size]):
-            slot, base = weight_source(descriptor) or (None, 0)
-            is_sized = not descriptor.get("kernel_dma.kernel_ocg_stride") or (
-                (kernel := kernel_of(descriptor)) and not kernel.unknown
-            )
-            for core, start, extent in lane_extents(descriptor, lanes):
-                spans[core] = self._span(task, slot, base + start, extent if is_sized else None)
-        if descriptor.get("kernel_dma.lut_enable") and looks_up(descriptor):
-            slot, base = table_source(descriptor) or (None, 0)
-            spans["table"] = self._span(task, slot, base, TABLE_BYTES)
-        for port in ports_of(descriptor)[:-1]:
-            if port.route not in DMA_ROUTES or port.slot is None:
+        op, spans = task.op, dict[Reader, Extent]()
+        if weights := op.weights:
+            for (core, start, extent), lane in zip(weights.extents, op.lanes, strict=True):
+                if lane.size:
+                    size = extent if weights.is_sized else None
+                    spans[core] = self._span(task, weights.slot, weights.offset + start, size)
+        if op.lookup and not op.lookup.is_in_lane and (table := op.table):
+            spans["table"] = self._span(task, table.slot, table.offset, TABLE_BYTES)
+        for source in op.sources:
+            if (slot := source.slot) is None:
                 continue
-            is_certain = self._is_constant(task, port.slot)
-            if is_certain or self._may_be_constant(task, port.slot):
-                start = sum(descriptor.read(base) or 0 for base in port.dram_bases)
-                span = self._span(task, port.slot, start, port.dram.size if port.dram else None)
-                spans[port.name] = span._replace(is_certain=is_certain)
+            is_certain = self._is_constant(task, slot)
+            if is_certain or self._may_be_constant(task, slot):
+                size = source.footprint.size if source.footprint else None
+                span = self._span(task, slot, source.offset, size)
+                spans[source.port] = span._replace(is_certain=is_certain)
         return spans
 
     def unread(self) -> Iterator[tuple[Section, int, int]]:
@@ -169,7 +127,7 @@ class Constants:
 
     def _buffer(self, task: Task, slot: int) -> Buffer | None:
         """Return what a slot points into. Stored bytes of no known kind count as weights."""
-        if buffer := buffers_of(task).get(slot) or self._bare_buffers.get(slot):
+        if buffer := buffers_of(task).get(slot):
             return buffer
         for address in slot_table_of(task)[slot : slot + 1]:
             for section in self._unnamed:
@@ -194,30 +152,26 @@ class Constants:
     def _result_slots(self) -> Mapping[str, set[int | None]]:
         slots = defaultdict(set)
         for task in self.program.tasks:
-            slots[task.procedure].add(ports_of(descriptor_of(task))[-1].slot)
+            slots[task.procedure].add(task.op.result.slot)
         return slots
 
-    def _span(self, task: Task, slot: int | None, start: int, size: int | None) -> Span:
+    def _span(self, task: Task, slot: int | None, start: int, size: int | None) -> Extent:
         if slot is None or (buffer := self._buffer(task, slot)) is None:
             if self._is_written(task, slot):
-                return Span(size, "run time")
+                return Extent(size, "run time")
+            if self._is_bare and self.program.schema.framing == "linked" and slot == WEIGHT_SLOT:
+                return Extent(size, "stripped")
             # These bytes cannot be among the file's constants, however equal those are.
             if slot is None or task.slots or start + (size or 1) > self._limit:
-                return Span(size, "unknown slot")
-            return Span(size, "unknown slot", (slot, start))
-        section, start = buffer.section, buffer.offset + start
-        if buffer.place in ("input", "output", "scratch"):
-            return Span(size, "run time")
-        if not section.offset:
-            return Span(size, "stripped")
-        if start + (size or 1) > section.size:
-            return Span(size, "cut off" if self._is_bare else "out of bounds")
+                return Extent(size, "unknown slot")
+            return Extent(size, "unknown slot", (slot, start))
+        at = locate(buffer, start, size or 1, self.size)
+        if isinstance(at, str):
+            return Extent(size, "cut off" if self._is_bare and at == "out of bounds" else at)
         if size is None:
-            return Span(
-                size, "unknown size", (str(section), start) if section in self.sections else None
+            address = str(buffer.section), buffer.offset + start
+            return Extent(
+                size, "unknown size", address if buffer.section in self.sections else None
             )
-        start += section.offset
-        if start + size > self.size:
-            return Span(size, "cut off")
-        self._ends[start] = max(self._ends.get(start, 0), start + size)
-        return Span(size, start)
+        self._ends[at] = max(self._ends.get(at, 0), at + size)
+        return Extent(size, at)

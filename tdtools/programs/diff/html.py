@@ -42,9 +42,10 @@ from tdtools.programs.diff.sweep_report import (
     span_text,
     variable_text,
 )
+from tdtools.programs.operations.words import lanes_text
 from tdtools.programs.program import Task
 from tdtools.programs.registers.fields import Field
-from tdtools.programs.show.values import lanes_text, standing_text, work_text, zone_of
+from tdtools.programs.show.values import standing_text, zone_of
 
 # More files than this do not fit side by side on paper.
 _MAX_COLUMNS = 5
@@ -142,9 +143,9 @@ def _describe(diff: Diff, labels: list[str], entry: TaskDiff) -> tuple[str, list
 
 def _task_text(diff: Diff, task: Task) -> str:
     if not task.lanes:
-        return work_text(task)
+        return str(task.op.signature)
     standing = plain_text(standing_text(diff.estimate_of(task)))
-    return f"{work_text(task)}, {lanes_text(task.lanes)} bytes, notch: {standing}"
+    return f"{task.op.signature}, {lanes_text(task.lanes)} bytes, notch: {standing}"
 
 
 def _split_group(diff: Diff, splits: Sequence[TaskSplit], labels: list[str]) -> dict[str, Any]:

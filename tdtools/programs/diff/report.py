@@ -1,8 +1,10 @@
 """A diff as text and as JSON, and the rows and sentences that all its views share."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tdtools import wording
 from tdtools.notch.report import exposure_json
@@ -17,14 +19,18 @@ from tdtools.output.terminal import (
     titled_table,
 )
 from tdtools.programs.diff.align import Row, TaskSplit
-from tdtools.programs.diff.compare import Diff, TaskDiff
-from tdtools.programs.diff.constants import REASONS, Reader
-from tdtools.programs.diff.weights import TaskWeights, Weights
+from tdtools.programs.diff.constants import Reader
+from tdtools.programs.diff.weights import TaskWeights, WeightDiff
+from tdtools.programs.operations.constants import REASONS
+from tdtools.programs.operations.words import lanes_text
 from tdtools.programs.program import Task, descriptor_of
 from tdtools.programs.registers.fields import WORD_BYTES
 from tdtools.programs.registers.report import value_text
 from tdtools.programs.registers.runs import Run, fold
-from tdtools.programs.show.values import lanes_text, offsets_text, standing_text, work_text
+from tdtools.programs.show.values import offsets_text, standing_text
+
+if TYPE_CHECKING:
+    from tdtools.programs.diff.compare import Diff, TaskDiff
 
 _MAX_FILES = 4
 _MAX_FACT_LENGTH = 40
@@ -214,7 +220,7 @@ def _tasks_outcome(diff: Diff) -> str:
     return f"No difference{scope}, in {tasks}"
 
 
-def _weights_outcome(weights: Weights) -> str:
+def _weights_outcome(weights: WeightDiff) -> str:
     counts = {
         "differ in {}": weights.differing,
         "are the same in {}": weights.same,
@@ -329,7 +335,7 @@ def _split_group(diff: Diff, splits: Sequence[TaskSplit], labels: list[str]) -> 
 
 
 def _task_spans(diff: Diff, task: Task) -> list[Span]:
-    text = work_text(task) + (f", {lanes_text(task.lanes)}" if task.lanes else "")
+    text = str(task.op.signature) + (f", {lanes_text(task.lanes)}" if task.lanes else "")
     estimate = diff.estimate_of(task)
     if estimate is None or estimate.severity is None:
         return [text]
@@ -389,7 +395,7 @@ def _layers(row: Row) -> list[tuple[str, ...] | None]:
     return [task.layers if task else None for task in row]
 
 
-def _weights(weights: Weights) -> dict[str, Any]:
+def _weights(weights: WeightDiff) -> dict[str, Any]:
     return {
         "same": weights.same,
         "differing": weights.differing,

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tdtools import notch, wording
 from tdtools.errors import UsageError
 from tdtools.programs.diff.compare import Diff, DiffOptions, TaskDiff, compare_programs
-from tdtools.programs.lanes import Lane
+from tdtools.programs.operations.lanes import Lane
 from tdtools.programs.program import Program, Task
 from tdtools.programs.selection import tasks_in
 

@@ -13,7 +13,8 @@ from tdtools import wording
 from tdtools.errors import FormatError
 from tdtools.files import CHUNK
 from tdtools.programs.diff.align import Row
-from tdtools.programs.diff.constants import REASONS, Constants, Reader, Reason, Span
+from tdtools.programs.diff.constants import Constants, Extent, Reader
+from tdtools.programs.operations.constants import REASONS, Reason
 from tdtools.programs.program import Program, Task, check_map_fits, slot_table_of
 
 # The files to compare, each with the offset to read from.
@@ -44,7 +45,7 @@ class TaskWeights(NamedTuple):
         return tuple(task.index if task else None for task in self.tasks)
 
 
-class Weights(NamedTuple):
+class WeightDiff(NamedTuple):
     """The comparison of weights. `tasks` lists only those that are not known to be the same.
 
     The counts are of tasks with weights. `errors` names the files that lack bytes which a file
@@ -89,7 +90,7 @@ class WeightComparer:
         sums = tuple([self._checksum(file, at, size) for at, size in spans if isinstance(at, int)])
         return hash(sums) if sums else None
 
-    def compare(self, rows: Sequence[Row]) -> Weights:
+    def compare(self, rows: Sequence[Row]) -> WeightDiff:
         """Compare the weights of each row. The rows must hold every task."""
         listed: list[TaskWeights] = []
         same = unpaired = compared_bytes = 0
@@ -110,7 +111,7 @@ class WeightComparer:
         not_compared = sum(bool(entry.not_compared) for entry in listed)
         # Bytes that could not be located are unread too, and one error says enough.
         errors = (*self._misfits(rows), *self._gaps(listed)) or tuple(self._unread_errors())
-        return Weights(
+        return WeightDiff(
             tuple(listed), same, differing, not_compared, unpaired, compared_bytes, errors
         )
 
@@ -158,7 +159,7 @@ class WeightComparer:
                         yield FormatError(cause, piece.offset, file.program.path)
             return
 
-    def _compare_row(self, row: Row, sides: dict[Constants, dict[Reader, Span]]) -> TaskWeights:
+    def _compare_row(self, row: Row, sides: dict[Constants, dict[Reader, Extent]]) -> TaskWeights:
         differing: dict[Reader, tuple[int, int]] = {}
         reasons: dict[Constants, Reason] = {}
         resized, not_compared, compared_bytes = [], [], 0

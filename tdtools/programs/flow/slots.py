@@ -1,4 +1,4 @@
-"""Binds the slots of an .anec. Its header gives their sizes, and its tasks give their roles."""
+"""What the tasks do with each slot. That gives the slots of an .anec their roles."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -18,35 +18,50 @@ from tdtools.programs.containers.contents import (
     Section,
     Tensor,
 )
-from tdtools.programs.descriptors.descriptor import Descriptor
-from tdtools.programs.flow.ports import Footprint, ports_of
-from tdtools.programs.lanes import (
-    ELEMENT_BYTES,
-    TABLE_BYTES,
-    active_lanes,
-    kernel_of,
-    lane_extents,
-    lane_span,
-    table_source,
-    weight_source,
-)
+from tdtools.programs.operations.lanes import lane_span
+from tdtools.programs.operations.operation import Operation, Weights
+from tdtools.programs.operations.ports import ELEMENT_BYTES, Footprint, Operand
 
 _USUAL_TYPE = "fp16"
 
 
 @dataclass
-class _Use:
-    """What the tasks do with a slot. `spans` has each port's offset and footprint, once."""
+class SlotUse:
+    """What the tasks do with a slot. `reads` are those before any task wrote it.
 
-    is_written: bool = False
+    Each operand is there once, with an operation that has it. `end` is where the last byte ends.
+    """
+
+    reads: dict[Operand | Weights, Operation] = field(default_factory=dict)
+    writes: dict[Operand | Weights, Operation] = field(default_factory=dict)
     element_type: str | None = None
     end: int = 0
-    spans: set[tuple[int, Footprint]] = field(default_factory=set)
 
-    def add(self, element_type: str | None, end: int) -> None:
-        if self.element_type not in ELEMENT_BYTES:
-            self.element_type = element_type
-        self.end = max(self.end, end)
+    @property
+    def is_written(self) -> bool:
+        return bool(self.writes)
+
+
+def slot_uses(ops: Iterable[Operation]) -> dict[int, SlotUse]:
+    """Return what some tasks do with each slot that they name."""
+    uses = defaultdict[int, SlotUse](SlotUse)
+    for op in ops:
+        for each in (op.table, op.weights, *op.operands):
+            if each is None or each.slot is None:
+                continue
+            use = uses[each.slot]
+            if isinstance(each, Weights):
+                kind, size = op.kernel and op.kernel.element_type, lane_span(each.extents)[1]
+            else:
+                kind, size = each.element_type, each.footprint.size if each.footprint else 0
+            if use.element_type not in ELEMENT_BYTES:
+                use.element_type = kind or None
+            use.end = max(use.end, each.offset + size)
+            if each is op.result:
+                use.writes[each] = op
+            elif not use.writes:
+                use.reads[each] = op
+    return uses
 
 
 def bind_slots(contents: Contents) -> Contents:
@@ -54,7 +69,7 @@ def bind_slots(contents: Contents) -> Contents:
     if not (anec := contents.anec):
         return contents
     header, (stream,) = anec.header, contents.decoded.streams
-    uses = _uses(stream.tasks)
+    uses = slot_uses(Operation(task, {}) for task in stream.tasks)
     reads_slot_1 = WEIGHT_SLOT in uses
     uses = {slot: uses[slot] for slot in sorted(uses) if slot >= FIRST_TENSOR_SLOT}
     slots = range(FIRST_TENSOR_SLOT, SLOT_COUNT)
@@ -69,7 +84,7 @@ def bind_slots(contents: Contents) -> Contents:
                 del uses[last]
         header_slots = _renumbered(anec, uses, list(header_slots)) or header_slots
     for slot, place in _roles(anec, uses, header_slots).items():
-        tensor = _tensor(anec, header_slots[slot], uses.get(slot, _Use()), f"slot{slot}", place)
+        tensor = _tensor(anec, header_slots[slot], uses.get(slot, SlotUse()), f"slot{slot}", place)
         buffers[slot] = Buffer(
             place, tensor.name, _section(anec, header_slots[slot], place), 0, tensor
         )
@@ -117,26 +132,9 @@ def stray_row(tensor: Tensor, offset: int, footprint: Footprint) -> int | None:
     return None
 
 
-def _uses(tasks: Iterable[Descriptor]) -> dict[int, _Use]:
-    uses = defaultdict[int, _Use](_Use)
-    for task in tasks:
-        for port in ports_of(task):
-            if port.slot is None:
-                continue
-            use, offset = uses[port.slot], sum(task.read(base) or 0 for base in port.dram_bases)
-            use.is_written |= port.name == "dst"
-            use.add(port.element_type, offset + (port.dram.size if port.dram else 0))
-            if port.dram and port.slot >= FIRST_TENSOR_SLOT:
-                use.spans.add((offset, port.dram))
-        if (lanes := active_lanes(task)) and (source := weight_source(task)):
-            kernel, end = kernel_of(task), lane_span(lane_extents(task, lanes))[1]
-            uses[source[0]].add(kernel.element_type if kernel else None, source[1] + end)
-        if table := table_source(task):
-            uses[table[0]].add(None, table[1] + TABLE_BYTES)
-    return uses
-
-
-def _renumbered(anec: Anec, uses: Mapping[int, _Use], stated: list[int]) -> dict[int, int] | None:
+def _renumbered(
+    anec: Anec, uses: Mapping[int, SlotUse], stated: list[int]
+) -> dict[int, int] | None:
     """Return the header's slot for each of the tasks', if its own numbers fit them worse.
 
     One converter numbers the header output first, and leaves the compiler's consecutive numbers in
@@ -155,16 +153,18 @@ def _renumbered(anec: Anec, uses: Mapping[int, _Use], stated: list[int]) -> dict
     return dict(sorted(found.items())) if is_better else None
 
 
-def _fit(anec: Anec, header_slot: int, use: _Use) -> int:
+def _fit(anec: Anec, header_slot: int, use: SlotUse) -> int:
     """Return in how many ways one of the header's tensors suits what the tasks do with a slot."""
     tensor = _tensor(anec, header_slot, use, "", "input")
     size = tensor.shape[0] * tensor.strides[0]
-    has_layout = use.end <= size and all(stray_row(tensor, *span) is None for span in use.spans)
+    ports = (e for e in use.reads | use.writes if isinstance(e, Operand) and e.port != "table")
+    strays = (stray_row(tensor, each.offset, each.footprint) for each in ports if each.footprint)
+    has_layout = use.end <= size and all(stray is None for stray in strays)
     is_covered = has_layout and use.end >= span_of(tensor)
     return (use.end <= anec.slot_bytes(header_slot)) + has_layout + is_covered
 
 
-def _roles(anec: Anec, uses: Mapping[int, _Use], slots: Iterable[int]) -> dict[int, BufferPlace]:
+def _roles(anec: Anec, uses: Mapping[int, SlotUse], slots: Iterable[int]) -> dict[int, BufferPlace]:
     """Return each slot's role. Those that no task names fill the counts, outputs first."""
     roles: dict[int, BufferPlace] = {}
     for slot in sorted(slots, key=lambda slot: slot not in uses):
@@ -176,7 +176,7 @@ def _roles(anec: Anec, uses: Mapping[int, _Use], slots: Iterable[int]) -> dict[i
     return roles
 
 
-def _tensor(anec: Anec, header_slot: int, use: _Use, name: str, place: BufferPlace) -> Tensor:
+def _tensor(anec: Anec, header_slot: int, use: SlotUse, name: str, place: BufferPlace) -> Tensor:
     stated = anec.header.tensors[header_slot]
     kind = use.element_type if use.element_type in ELEMENT_BYTES else _USUAL_TYPE
     batch_stride = stated.shape[1] * stated.channel_stride

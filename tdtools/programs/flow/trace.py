@@ -1,33 +1,25 @@
 """Follows the data through a procedure: what each task reads and writes, and who wrote it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache, partial
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
 from sortedcontainers import SortedList  # type: ignore[import-untyped]
 
-from tdtools.programs.containers.contents import Section, Stream
-from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
-from tdtools.programs.flow.ports import (
+from tdtools.programs.containers.contents import Buffer, Section
+from tdtools.programs.operations.lanes import lane_span
+from tdtools.programs.operations.operation import Operation, Weights
+from tdtools.programs.operations.ports import (
     DRAM_LINE_BYTES,
     L2_LINE_BYTES,
     Footprint,
-    Port,
+    Operand,
     PortName,
     Route,
     StridedAxis,
-    ports_of,
 )
-from tdtools.programs.lanes import (
-    TABLE_BYTES,
-    Lane,
-    active_lanes,
-    lane_extents,
-    lane_span,
-    table_source,
-    weight_source,
-)
+from tdtools.programs.operations.table import TABLE_BYTES
 
 _END_OF_MEMORY = 1 << 64
 # A read with more spans and producers than this is quicker to look up than to work out again.
@@ -60,6 +52,15 @@ class Access(NamedTuple):
     route: Route
     footprint: Footprint | None
 
+    @property
+    def memory(self) -> str:
+        """What is read or written, such as "input x (slot 4)" or "L2"."""
+        if self.place == "l2":
+            return "L2 chain" if self.route == "l2_chain" else "L2"
+        if self.place == "unknown":
+            return "no slot" if self.slot is None else f"slot {self.slot}"
+        return " ".join(filter(None, [self.place, self.name, f"(slot {self.slot})"]))
+
 
 class StreamFlow(NamedTuple):
     """The sources and the result of each task of a stream."""
@@ -81,7 +82,7 @@ _NEVER_WRITTEN = History(())
 
 # A span's last writer is a task's index, a group of interleaved writes, or None if it is unknown.
 Writer: TypeAlias = "int | _Interleaved | None"
-# The arguments of Memory.read.
+# The arguments of Writers.read.
 _Read: TypeAlias = tuple[int, Footprint, int]
 
 
@@ -116,7 +117,7 @@ class _WideReads:
         )
 
 
-class Memory:
+class Writers:
     """Disjoint spans of bytes, each with its last writer.
 
     Bases are multiples of `line_bytes`, so a shorter gap is only padding and is not reported.
@@ -130,10 +131,6 @@ class Memory:
         self._spans: dict[int, tuple[int, Writer]] = {}
         self._bounds = _END_OF_MEMORY, 0
         self._wide_reads: _WideReads | None = None
-
-    @property
-    def is_empty(self) -> bool:
-        return not self._spans
 
     def write(self, task: int, start: int, footprint: Footprint | None) -> None:
         """Record a write. One of unknown size makes the writer of each later byte unknown."""
@@ -252,7 +249,7 @@ class _Interleaved:
         self._start, self._axis = start, axis
         self._pending: list[tuple[int, int, int]] = []
         # Most groups have one write, which is read back whole. They never need a memory.
-        self._step: Memory | None = None
+        self._step: Writers | None = None
 
     def accepts(self, start: int, axis: StridedAxis) -> bool:
         """Return whether a write has this group's outer axis, and begins in its first step."""
@@ -267,7 +264,7 @@ class _Interleaved:
         size = footprint.item_bytes if in_step else footprint.size
         if self._pending and self._pending[-1][1:] == (start, size):
             return self._pending[-1][:1]
-        self._step = step = self._step or Memory(1)
+        self._step = step = self._step or Writers(1)
         for task, *place in self._pending:
             for part in self._within_step(*place):
                 step.write(task, *part)
@@ -286,26 +283,12 @@ class _Interleaved:
             yield 0, Footprint.dense(first + size - stride)
 
 
-class ProcedureFlow:
-    """The accesses of one procedure's tasks. They are worked out when they are first asked for."""
-
-    def __init__(self, streams: Sequence[tuple[int, Stream]]) -> None:
-        """Store the procedure's streams, each with the index of its first task."""
-        self._streams = streams
-
-    @cached_property
-    def by_stream(self) -> dict[int, StreamFlow]:
-        """Each stream's accesses, by the index of its first task."""
-        tracer = _Tracer()
-        return {first: tracer.trace(stream, first) for first, stream in self._streams}
-
-
 class _Binding(NamedTuple):
     """What a slot is bound to. The slot points `start` bytes into `memory`."""
 
     place: Place
     name: str | None
-    memory: Memory
+    memory: Writers
     start: int
 
     def read(
@@ -322,67 +305,56 @@ class _Binding(NamedTuple):
 
 
 # The binding of a port that uses DMA and names no slot.
-_UNBOUND = _Binding("unknown", None, Memory(DRAM_LINE_BYTES), 0)
+_UNBOUND = _Binding("unknown", None, Writers(DRAM_LINE_BYTES), 0)
 
 
-class _Tracer:
-    """Follows tasks in order, and records which last wrote each part of DRAM and of L2."""
+class Tracer:
+    """Follows a procedure's tasks, and records which last wrote each part of DRAM and of L2."""
 
     def __init__(self) -> None:
         # Two slots may point into one section. A slot that no table explains stands for itself.
-        self._dram = defaultdict[Section | int, Memory](partial(Memory, DRAM_LINE_BYTES))
-        self._l2 = _Binding("l2", None, Memory(L2_LINE_BYTES), 0)
+        self._dram = defaultdict[Section | int, Writers](partial(Writers, DRAM_LINE_BYTES))
+        self._l2 = _Binding("l2", None, Writers(L2_LINE_BYTES), 0)
         self._chained: tuple[int, ...] = ()
-        self._bindings: dict[int, _Binding] = {}
+        self._bindings: dict[int | None, _Binding] = {}
 
-    def trace(self, stream: Stream, first_index: int) -> StreamFlow:
+    def trace(self, ops: Iterable[Operation], first_index: int) -> StreamFlow:
         """Return the accesses of the procedure's next stream."""
-        flow = StreamFlow([], [])
-        self._bindings = {
-            slot: _Binding(
-                "unknown" if buffer.place == "tasks" else buffer.place,
-                buffer.name,
-                self._dram[buffer.section],
-                buffer.offset,
-            )
-            for slot, buffer in stream.buffers.items()
-        }
-        for index, task in enumerate(stream.tasks, first_index):
-            ports = ports_of(task)
-            sources = [self._access(index, task, port) for port in ports[:-1]]
-            if lanes := active_lanes(task):
-                sources.append(self._read_weights(task, lanes))
-            if table := table_source(task):
-                sources.append(self._read("table", *table, TABLE_BYTES))
-            for port in ports:
-                if port.route == "dma_alt":
-                    self._l2.memory.write(index, task.read(port.l2_base) or 0, port.l2)
-            # No real task has a second result, so its size is not known.
-            if (second_result := _second_result(task)) is not None:
-                self._l2.memory.write(index, second_result, None)
+        flow, self._bindings = StreamFlow([], []), {None: _UNBOUND}
+        for index, op in enumerate(ops, first_index):
+            *operands, result = op.operands
+            sources = [self._access(index, each) for each in operands]
+            if weights := op.weights:
+                start, end = lane_span(weights.extents)
+                sources.append(self._read("weights", weights, start, end - start))
+            if (lookup := op.lookup) and not lookup.is_in_lane and (table := op.table):
+                sources.append(self._read("table", table, 0, TABLE_BYTES))
+            for each in op.operands:
+                if each.route == "dma_alt":
+                    self._l2.memory.write(index, each.l2_offset, each.l2_footprint)
+            if (offset := op.second_result) is not None:
+                self._l2.memory.write(index, offset, None)
             flow.sources.append(tuple(sources))
-            flow.results.append(self._access(index, task, ports[-1]))
-            self._chained = (index,) if ports[-1].route == "l2_chain" else ()
+            flow.results.append(self._access(index, result))
+            self._chained = (index,) if result.route == "l2_chain" else ()
         return flow
 
-    def _binding(self, slot: int) -> _Binding:
+    def _binding(self, slot: int | None, buffer: Buffer | None) -> _Binding:
         if slot not in self._bindings:
-            self._bindings[slot] = _Binding("unknown", None, self._dram[slot], 0)
+            place, name, section, offset, _ = buffer or ("tasks", None, slot or 0, 0, None)
+            known: Place = "unknown" if place == "tasks" else place
+            self._bindings[slot] = _Binding(known, name, self._dram[section], offset)
         return self._bindings[slot]
 
-    def _access(self, index: int, task: Descriptor, port: Port) -> Access:
+    def _access(self, index: int, operand: Operand) -> Access:
         """Look up who wrote a source, or record who wrote a result."""
-        name, route, slot, footprint, resident, dram_bases, l2_base = port[:7]
-        if route in ("l2", "l2_chain"):
-            binding, offset, footprint = self._l2, task.read(l2_base) or 0, resident
-        else:
-            binding, offset = _UNBOUND if slot is None else self._binding(slot), 0
-            for base in dram_bases:
-                offset += task.read(base) or 0
+        offset, _, buffer, port, route, slot = operand[:6]
+        footprint = operand.footprint
+        binding = self._binding(slot, buffer) if operand.is_in_dram else self._l2
         producers: tuple[int, ...] | None = ()
         known: tuple[int, ...] = ()
         gaps: tuple[range, ...] = ()
-        if name == "dst":
+        if port == "dst":
             if binding is not _UNBOUND and route != "l2_chain":
                 binding.memory.write(index, binding.start + offset, footprint)
         elif route == "l2_chain":
@@ -390,33 +362,19 @@ class _Tracer:
         else:
             producers, known, gaps = binding.read(offset, footprint)
         size = footprint.size if footprint else None
-        place, tensor, _, _ = binding
+        place, name, _, _ = binding
         return Access(
-            name, place, tensor, slot, offset, size, producers, known, gaps, route, footprint
+            port, place, name, slot, offset, size, producers, known, gaps, route, footprint
         )
 
-    def _read_weights(self, task: Descriptor, lanes: tuple[Lane, ...]) -> Access:
-        start, end = lane_span(lane_extents(task, lanes))
-        size = end - start
-        if not (source := weight_source(task)):
-            return Access("weights", "unknown", None, None, None, size, None, (), (), "dma", None)
-        return self._read("weights", source[0], source[1] + start, size)
-
-    def _read(self, port: Literal["weights", "table"], slot: int, offset: int, size: int) -> Access:
-        binding = self._binding(slot)
-        if binding.memory.is_empty and binding.place == "weights":
-            return _constant(port, slot, offset, size)
-        place, name, _, _ = binding
-        producers, known, gaps = binding.read(offset, Footprint.dense(size))
+    def _read(
+        self, port: Literal["weights", "table"], read: Weights | Operand, start: int, size: int
+    ) -> Access:
+        binding, slot = self._binding(read.slot, read.buffer), read.slot
+        producers, known, gaps = binding.read(read.offset + start, Footprint.dense(size))
+        place, name, offset = (
+            binding.place,
+            binding.name,
+            None if slot is None else read.offset + start,
+        )
         return Access(port, place, name, slot, offset, size, producers, known, gaps, "dma", None)
-
-
-@depends_on(["l2.result2_base"])
-def _second_result(task: Descriptor) -> int | None:
-    return task.get("l2.result2_base")
-
-
-@lru_cache(1 << 10)
-def _constant(port: Literal["weights", "table"], slot: int, offset: int, size: int) -> Access:
-    """Return a read of a weight section. The tiles of a layer read the same, and share it."""
-    return Access(port, "weights", None, slot, offset, size, (), (), (), "dma", None)

@@ -176,7 +176,7 @@ def _lanes_text(group: TaskGroup) -> str:
 def _layer_share(group: TaskGroup) -> _Share:
     signature, indices = group.signature, group.indices
     return _Share(
-        f"{signature.operation}, {signature.input} → {signature.output}",
+        str(signature),
         f"{wording.count(len(indices), 'task')} ({wording.ranges(indices)}), {_lanes_text(group)}",
         group.time_us,
         group.lost_us,

@@ -19,8 +19,8 @@ from tdtools.programs.lint.rules import VALIDITY_RULES, builtin_rules, partly_ch
 from tdtools.programs.lint.rules.notch import notch_rules
 from tdtools.programs.lint.settings import Settings
 from tdtools.programs.load import load_partial
-from tdtools.programs.operations import Signature, signature_of
-from tdtools.programs.program import Program, descriptor_of
+from tdtools.programs.operations.words import Signature
+from tdtools.programs.program import Program
 from tdtools.severity import SEVERITIES, Severity, reaches
 
 
@@ -211,7 +211,7 @@ def _task_groups(program: Program, profile: notch.Profile) -> list[TaskGroup]:
     indices: dict[tuple[Signature, int, notch.Estimate], list[int]] = {}
     for task in program.tasks:
         if estimate := notch.estimate(lanes := task.lanes, profile):
-            key = signature_of(descriptor_of(task)), len(lanes), estimate
+            key = task.op.signature, len(lanes), estimate
             indices.setdefault(key, []).append(task.index)
     groups = (TaskGroup(*key, members) for key, members in indices.items())
     return sorted(groups, key=lambda group: -group.time_us)

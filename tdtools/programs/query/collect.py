@@ -23,7 +23,6 @@ from tdtools.programs.descriptors.descriptor import Descriptor
 from tdtools.programs.descriptors.generations import Schema, checked_catalog, schema_in
 from tdtools.programs.descriptors.packets import Layout
 from tdtools.programs.load import load_partial
-from tdtools.programs.operations import signature_of
 from tdtools.programs.program import Task, descriptor_of
 from tdtools.programs.query.conditions import Condition, predicate_for
 from tdtools.programs.registers.catalog import Catalog
@@ -143,7 +142,7 @@ def _matches(query: Query, path: str) -> _Matches:
 
     def row(task: Task) -> Row:
         each = descriptor_of(task)
-        operation = operation_of(signature_of(each))
+        operation = operation_of(task.op.signature)
         return path, task.index, operation, task.layers, key_of(each.layout), each.words.tobytes()
 
     while rows := list(map(row, islice(tasks, _ROWS_AT_ONCE))):

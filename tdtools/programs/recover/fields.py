@@ -10,8 +10,8 @@ from tdtools.programs.recover.arm64.bits import (
     Copy,
     Merge,
     ObjectMemory,
-    Opaque,
     TracedValue,
+    Untraced,
 )
 from tdtools.programs.recover.arm64.instructions import (
     CannotFollowError,
@@ -137,7 +137,7 @@ def _reads(path: Ending) -> list[_Access]:
         unsigned = _without_sign(value)
         leads = [bits.lead(bit) for bit in unsigned if not isinstance(bit, int)]
         for origin, _ in leads:
-            if isinstance(origin, Opaque):
+            if isinstance(origin, Untraced):
                 raise CannotFollowError("computes its result", origin.instruction)
         pure = used == bits.inputs(value) and leads[0].position == min(b.position for b in used)
         if not pure or not _in_order(dict(enumerate(unsigned))):

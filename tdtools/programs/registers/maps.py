@@ -83,7 +83,10 @@ class RegisterMap:
             return value
         if match := _UNKNOWN_NAME.match(name):
             word = self.word_at(int(match[1], 16))
-            return next((v for v in word.fields + word.extras if v.name == name), None)
+            # An address that has since been named is still found by its number.
+            values = {"": word.whole if word.named else word.fields[0]}
+            values |= {f".{each.field.name}": each for each in word.extras}
+            return values.get(name[match.end() :]) if match[1] == hex(word.address) else None
         return None
 
     def no_such_name(self, name: str) -> str:

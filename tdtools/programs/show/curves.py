@@ -1,21 +1,19 @@
 """The tasks' look-up tables as curves, with axes that say what each mode makes of the knots."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from math import inf, isfinite, ldexp
 from typing import Any, NamedTuple
 
-from tdtools.errors import FormatError, RunError
-from tdtools.programs.containers.image import Binding
-from tdtools.programs.lanes import TABLE_BYTES, looks_up
-from tdtools.programs.parts import Stored, bindings_by_task
-from tdtools.programs.program import Program, Task, descriptor_of
-from tdtools.programs.tables import KNOTS, Table, table_place
+from tdtools.errors import RunError
+from tdtools.programs.operations.constants import read_constants
+from tdtools.programs.operations.table import KNOTS, TABLE_BYTES, Table, TableMode
+from tdtools.programs.program import Program, Task
 
 # With a larger shift, the knots' arguments are no longer floats.
 _MAX_SHIFT = 1000
 
 
-class _Mode(NamedTuple):
+class _Axes(NamedTuple):
     """What the knots are a function of, and the result. `first` is the argument at the zero knot.
 
     An argument that is reduced from the input stays within `reach`.
@@ -28,47 +26,28 @@ class _Mode(NamedTuple):
 
 
 _BINARY, _QUATERNARY = "m, where {x} = m × 2^e and ½ ≤ m < 1", "m, where x = m × 4^e and ½ ≤ m < 2"
-_MODES = {
-    **dict.fromkeys((0x01, 0x02, 0x60), _Mode("{x}", "f({x})")),
-    0x67: _Mode(_BINARY, "f(m) × 2^−e", (0.5, 1), 0.5),
-    0xC9: _Mode(_BINARY, "f(m) + e", (0.5, 1), 0.5),
-    0xC5: _Mode(_QUATERNARY, "f(m) × 2^e", (0.5, 2)),
-    0xC6: _Mode(_QUATERNARY, "f(m) × 2^−e", (0.5, 2)),
-    0x0A: _Mode("r, where r = x − ⌊x⌋", "f(r) × 2^⌊x⌋", (0, 1)),
+_MODES: dict[int, _Axes] = {
+    **dict.fromkeys((TableMode.CENTRED, TableMode.NEGATIVE, TableMode.ODD), _Axes("{x}", "f({x})")),
+    TableMode.RECIPROCAL: _Axes(_BINARY, "f(m) × 2^−e", (0.5, 1), 0.5),
+    TableMode.LOG2: _Axes(_BINARY, "f(m) + e", (0.5, 1), 0.5),
+    TableMode.SQRT: _Axes(_QUATERNARY, "f(m) × 2^e", (0.5, 2)),
+    TableMode.RSQRT: _Axes(_QUATERNARY, "f(m) × 2^−e", (0.5, 2)),
+    TableMode.EXP2: _Axes("r, where r = x − ⌊x⌋", "f(r) × 2^⌊x⌋", (0, 1)),
 }
-_WITHOUT_KNOTS = {0x63: "|x| − ⌊|x|⌋", 0x64: "⌊|x|⌋"}
+_WITHOUT_KNOTS: dict[int, str] = {TableMode.FRACTION: "|x| − ⌊|x|⌋", TableMode.FLOOR: "⌊|x|⌋"}
 
 
 def stored_tables(program: Program, tasks: Sequence[Task]) -> Iterator[tuple[Task, bytes | str]]:
     """Yield each task that uses a table, with the table's bytes or why the file gives none."""
-    users = [task for task in tasks if looks_up(descriptor_of(task))]
-    if not users or not program.reopen:
+    tables = {task: table for task in tasks if (table := task.op.table)}
+    if not tables or not program.reopen:
         return
     with program.reopen() as file:
-        try:
-            if program.errors and program.container == "bare":
-                raise FormatError("the stream's end, where its constants begin, was not found")
-            slots = bindings_by_task(program, file)
-        except FormatError as error:
-            yield from ((task, f"the file cannot be read whole: {error.cause}") for task in users)
-            return
-        for task in users:
+        for task, table in tables.items():
             try:
-                yield task, _read(task, slots[task])
+                yield task, read_constants(file, table.buffer, table.offset, TABLE_BYTES)
             except RunError as error:
                 yield task, str(error)
-
-
-def _read(task: Task, slots: Mapping[int | None, Binding]) -> bytes:
-    slot, offset = table_place(task) or (None, 0)
-    binding = slots.get(slot)
-    if binding and binding.region.place != "weights":
-        raise RunError(f"it lies in slot {slot}, which is filled only as the program runs")
-    if not binding or not isinstance(content := binding.region.content, Stored):
-        raise RunError(f"the file has no table bytes, as slot {slot} is stripped or was not stored")
-    if binding.offset + offset + TABLE_BYTES > content.size:
-        raise RunError(f"it reaches past the end of the weights in slot {slot}")
-    return content.file.read(content.start + binding.offset + offset, TABLE_BYTES)
 
 
 def curve_of(data: bytes | str) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from tdtools.programs.program import Program, Task, buffers_of, descriptor_of
 from tdtools.programs.registers.fields import WORD_BYTES, FieldRef, Word
 from tdtools.programs.registers.report import value_text
 from tdtools.programs.registers.runs import Run, fold
-from tdtools.programs.show.values import head_text, offsets_text, work_text
+from tdtools.programs.show.values import head_text, offsets_text
 
 Wanted = Callable[[FieldRef], bool]
 Buffers = Mapping[int, Buffer]
@@ -63,7 +63,7 @@ class _WordGroup:
 
 def heading(task: Task, is_first: bool, colour: bool) -> str:
     """Return the line above a task in the text views, after a blank one unless it is the first."""
-    title = painted(printable(f"task {task.index}  {work_text(task)}"), "heading", colour)
+    title = painted(printable(f"task {task.index}  {task.op.signature}"), "heading", colour)
     where = f"  ({task.procedure}, {task.size} bytes at {task.offset:#x})"
     if layers := task.layers:
         where += f"  {'layers' if len(layers) > 1 else 'layer'} {', '.join(layers)}"

@@ -10,14 +10,14 @@ from tdtools import notch, wording
 from tdtools.errors import UsageError
 from tdtools.output.charts import ChartAxis
 from tdtools.output.html import Tile, as_text, excerpt, render
-from tdtools.output.terminal import plain_text
+from tdtools.output.terminal import plain_text, printable
 from tdtools.programs.flow.trace import Access
+from tdtools.programs.operations.words import lanes_text
 from tdtools.programs.program import Task
 from tdtools.programs.show.curves import curve_of, stored_tables
 from tdtools.programs.show.listing import Listing
 from tdtools.programs.show.register_data import Pool, register_data
-from tdtools.programs.show.tasks import memory_text
-from tdtools.programs.show.values import lanes_text, standing_text, work_text
+from tdtools.programs.show.values import standing_text
 from tdtools.severity import SEVERITIES, Severity
 
 # The data of many more would outgrow the longest string that a browser holds.
@@ -106,7 +106,7 @@ def _kinds(listing: Listing) -> list[_Kind]:
     """Return the kinds of task, the costliest first, with the long tail as one."""
     alike = defaultdict[str, list[Task]](list)
     for task in listing.tasks:
-        alike[work_text(task)].append(task)
+        alike[str(task.op.signature)].append(task)
     kinds = []
     for work, tasks in alike.items():
         cycles = sum(task.get("header.exe_cycles") or 0 for task in tasks)
@@ -147,7 +147,7 @@ def _data(listing: Listing, remarks: Sequence[Remark]) -> dict[str, Any]:
         edge = edges.get(each.known_producers)
         return (
             texts[each.port],
-            texts[memory_text(each)],
+            texts[printable(each.memory)],
             each.offset,
             size,
             edge,

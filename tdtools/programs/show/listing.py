@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tdtools import notch
-from tdtools.programs.lanes import Lane
-from tdtools.programs.operations import Signature, signature_of
-from tdtools.programs.program import Program, Task, descriptor_of
+from tdtools.programs.operations.lanes import Lane
+from tdtools.programs.operations.words import Signature
+from tdtools.programs.program import Program, Task
 
 
 class TaskSummary(NamedTuple):
@@ -42,8 +42,9 @@ class Listing:
     def summaries(self) -> Iterator[TaskSummary]:
         """Yield the summary of each of `tasks`."""
         for task in self.tasks:
-            signature = signature_of(descriptor_of(task))
-            yield TaskSummary(task.procedure, signature, task.lanes, task.get("header.exe_cycles"))
+            yield TaskSummary(
+                task.procedure, task.op.signature, task.lanes, task.get("header.exe_cycles")
+            )
 
     def notch_of(self, task: Task | TaskSummary) -> notch.Estimate | None:
         """Return the estimate for a task in the notch, or None for any other."""

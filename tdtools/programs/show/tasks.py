@@ -24,10 +24,11 @@ from tdtools.output.terminal import (
     table,
 )
 from tdtools.programs.flow.trace import Access
-from tdtools.programs.operations import Shape
+from tdtools.programs.operations.shapes import Shape
+from tdtools.programs.operations.words import lanes_text
 from tdtools.programs.program import Task
 from tdtools.programs.show.listing import Listing, TaskSummary
-from tdtools.programs.show.values import errors_json, lanes_text, standing_text
+from tdtools.programs.show.values import errors_json, standing_text
 
 _COLUMNS = "procedure", "operation", "in", "out", "weights", "lanes × bytes", "cycles"
 _LABEL_COLUMNS, _LABEL_LINES = 48, 3
@@ -101,20 +102,10 @@ def _cells(row: TaskSummary) -> tuple[str, ...]:
     )
 
 
-def memory_text(access: Access) -> str:
-    """Return the memory that is read or written, such as "input x (slot 4)" or "L2"."""
-    if access.place == "l2":
-        return "L2 chain" if access.route == "l2_chain" else "L2"
-    if access.place == "unknown":
-        return "no slot" if access.slot is None else f"slot {access.slot}"
-    name = f" {printable(access.name)}" if access.name else ""
-    return f"{access.place}{name} (slot {access.slot})"
-
-
 def _access_text(access: Access, names: dict[int, str]) -> str:
     """Return an escaped line. `names` keeps the words for producers, by the id of their tuple."""
     offset = "?" if access.offset is None else hex(access.offset)
-    text = f"{memory_text(access)} at {offset}"
+    text = f"{printable(access.memory)} at {offset}"
     if access.route != "l2_chain":
         text += ", ? bytes" if access.size is None else f", {wording.count(access.size, 'byte')}"
     if access.port == "dst":
@@ -227,7 +218,7 @@ def _statements(
 
     def buffer_node(access: Access) -> str:
         node = f"buffer_{cluster}_{'l2' if access.place == 'l2' else access.slot}"
-        others[node] = f"label={_label(memory_text(access))}, {_BUFFER}"
+        others[node] = f"label={_label(printable(access.memory))}, {_BUFFER}"
         return node
 
     def origins(source: Access, task: Task) -> Iterator[str]:
@@ -279,7 +270,9 @@ def _edge_label(access: Access) -> str:
         return _label(f"{access.port}: L2 chain")
     size = "? bytes" if access.size is None else wording.byte_size(access.size)
     passes_through = access.producers != () and access.port != "dst"
-    return _label(f"{access.port}: {size}", f"in {memory_text(access)}" if passes_through else "")
+    return _label(
+        f"{access.port}: {size}", f"in {printable(access.memory)}" if passes_through else ""
+    )
 
 
 def _label(*paragraphs: str) -> str:

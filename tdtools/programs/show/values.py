@@ -1,14 +1,11 @@
 """Register values, offsets and lanes as text."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 from tdtools import notch, wording
 from tdtools.output.terminal import Span, Styled
 from tdtools.programs.descriptors.packets import Head
-from tdtools.programs.lanes import Lane
-from tdtools.programs.operations import Signature, signature_of
-from tdtools.programs.program import Program, Task, descriptor_of
+from tdtools.programs.program import Program
 
 
 def offsets_text(offsets: Sequence[int]) -> str:
@@ -24,14 +21,6 @@ def head_text(head: Head) -> str:
     return text + (f", unknown head bits {head.odd_bits:#x}" if head.odd_bits else "")
 
 
-def lanes_text(lanes: Sequence[Lane]) -> str:
-    """Return the number and size of a task's lanes, as in "16 × 0x100000"."""
-    sizes = sorted({lane.size for lane in lanes})
-    if not sizes:
-        return "-"
-    return f"{len(lanes)} × {sizes[0]:#x}" + (f"-{sizes[-1]:#x}" if len(sizes) > 1 else "")
-
-
 def standing_text(estimate: notch.Estimate | None) -> Span:
     """Return where a task stands to the notch."""
     if estimate is None:
@@ -43,16 +32,6 @@ def standing_text(estimate: notch.Estimate | None) -> Span:
         return Styled("on it", estimate.severity)
     sign = "+" if lines > 0 else "-"
     return Styled(sign + wording.count(abs(lines), "line"), estimate.severity)
-
-
-def work_text(task: Task) -> str:
-    """Return a task's operation and shapes."""
-    return _signature_text(signature_of(descriptor_of(task)))
-
-
-@lru_cache(1 << 10)
-def _signature_text(signature: Signature) -> str:
-    return f"{signature.operation}, {signature.input} → {signature.output}"
 
 
 def zone_of(estimate: notch.Estimate | None) -> str:

@@ -1,5 +1,6 @@
 """Runs a program's tasks with NumPy, and reads their weights."""
 
+import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -18,19 +19,24 @@ def run(
     *,
     procedure: str | None = None,
     trace: bool = False,
+    buffers: bool = False,
 ) -> dict[str, "Array"]:
     """Return the outputs that a program computes from arrays for its inputs, both by name.
 
-    `trace` adds each task's result as "taskN". Raises RunError for what cannot be computed.
+    `trace` adds each task's result as "taskN". With `buffers`, inputs and outputs are whole slots'
+    bytes, as uint8. An overflow gives a RuntimeWarning, and what cannot be computed a RunError.
     """
     with needing_extra("run", "run"):
-        from tdtools.programs.simulator.machine import Machine
+        from tdtools.programs.simulator.machine import Simulator
 
     with opened(program) as (loaded, file):
-        machine = Machine(loaded, file, procedure)
+        simulator = Simulator(loaded, file, procedure, buffers)
         if trace:
-            machine.check_memory(keeps_trace=True)
-        return dict(machine.run(inputs, trace=trace))
+            simulator.check_memory(keeps_trace=True)
+        arrays = {name: array for name, array, _ in simulator.run(inputs, trace=trace)}
+    for warning in simulator.warnings:
+        warnings.warn(f"{loaded.path}: {warning}", RuntimeWarning, stacklevel=2)
+    return arrays
 
 
 def weights(program: Program | Source) -> dict[str, "Array"]:

@@ -1,5 +1,6 @@
-"""Reads .npy files, writes .npz files, and sums an array up."""
+"""Reads and writes NumPy's files, and sums an array up."""
 
+import io
 import re
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -10,12 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from tdtools.errors import FormatError
-from tdtools.files import Input, unreadable
-from tdtools.programs.simulator.memory import Array
+from tdtools.files import Input, Source, name_of, reading
+from tdtools.programs.simulator.memory import MAX_MEMORY_BYTES, Array
 from tdtools.saving import OutputKind, writing
 
+_NPY_MAGIC = b"\x93NUMPY"
+_NOT_NPY = "not an .npy file of numbers, as numpy.save writes one"
 
-class Summary(NamedTuple):
+
+class ArraySummary(NamedTuple):
     """An array's type and shape, its least and greatest number if it has any, and its NaNs."""
 
     name: str
@@ -26,22 +30,38 @@ class Summary(NamedTuple):
     nans: int
 
     @classmethod
-    def of(cls, name: str, array: Array) -> "Summary":
+    def of(cls, name: str, array: Array) -> "ArraySummary":
         wide = array.astype(np.float32)  # NumPy is slow to compare in fp16
         low, high = float(np.fmin.reduce(wide, None)), float(np.fmax.reduce(wide, None))
         found = cls(name, array.dtype.name, array.shape, low, high, int(np.isnan(wide).sum()))
         return found._replace(low=None, high=None) if np.isnan(low) else found
 
 
-def load_array(path: Path) -> Array:
-    """Return the array of an .npy file, which is mapped and not read. It loads no pickle."""
-    try:
-        return np.lib.format.open_memmap(path, mode="r")
-    except OSError as error:
-        raise unreadable(str(path), error) from error
-    except Exception as error:  # NumPy parses the header as Python, so it may raise anything
-        cause = f"not an .npy file of numbers, as numpy.save writes one: {error}"
-        raise FormatError(cause, path=str(path)) from error
+def load_arrays(source: Source, *, takes_bytes: bool = False) -> Array | dict[str, Array]:
+    """Return the array of an .npy file, or those of an .npz. It loads no pickle.
+
+    If it `takes_bytes`, any other file gives its bytes, as uint8.
+    """
+    with reading(source) as file:
+        if not (file.read(0, len(_NPY_MAGIC)) == _NPY_MAGIC or _is_npz(file)):
+            if takes_bytes:
+                return np.frombuffer(file.whole(MAX_MEMORY_BYTES), np.uint8)
+            raise FormatError(_NOT_NPY)
+        data = io.BytesIO(file.whole(MAX_MEMORY_BYTES))
+        try:
+            loaded = np.load(data, allow_pickle=False)
+            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+        except Exception as error:  # NumPy parses the header as Python, so it may raise anything
+            raise FormatError(f"{_NOT_NPY}: {error}") from error
+
+
+def load_array(source: Source, *, takes_bytes: bool = False) -> Array:
+    """Return the one array of a file, as `load_arrays` reads it."""
+    if isinstance(loaded := load_arrays(source, takes_bytes=takes_bytes), dict):
+        raise FormatError(
+            "this is an .npz; save the one array with numpy.save", path=name_of(source)
+        )
+    return loaded
 
 
 def _is_npz(file: Input) -> bool:

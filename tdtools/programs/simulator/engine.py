@@ -6,94 +6,96 @@ from math import prod
 import numpy as np
 
 from tdtools.errors import RunError
-from tdtools.programs.descriptors.descriptor import Descriptor
-from tdtools.programs.flow.ports import DMA_ROUTES, L2_BYTES, Port, l2_field, ports_of
-from tdtools.programs.lanes import kernel_of
-from tdtools.programs.program import Task, descriptor_of
+from tdtools.programs.operations.operation import Operation
+from tdtools.programs.operations.ports import L2_BYTES, Operand
+from tdtools.programs.operations.table import TABLE_BYTES
+from tdtools.programs.simulator.arithmetic import Evaluator, is_finite, without_nans
 from tdtools.programs.simulator.kernels import unpack
 from tdtools.programs.simulator.memory import (
     TYPES,
     Array,
     Memory,
     Slots,
-    Span,
+    View,
     cast,
     full_shape,
     nchw,
-    spans_of,
+    views_of,
 )
-from tdtools.programs.simulator.operations import run_ne, run_pe
-from tdtools.programs.simulator.slots import table_span
-from tdtools.programs.tables import lane_source
 
 
 class Engine:
-    """What lasts from one task to the next: L2, and a result that is handed on."""
+    """What lasts from one task to the next: the slots, L2, and a result that is handed on."""
 
-    def __init__(self) -> None:
-        self._slots = Slots(())
+    def __init__(self, slots: Slots, keeps_subnormals: bool) -> None:
+        self._slots, self._keeps_subnormals = slots, keeps_subnormals
         self._l2 = Memory("L2", L2_BYTES)
         self._chained: Array | None = None
 
-    def run(self, task: Task, slots: Slots) -> Array:
-        """Run a task, and return its result as it is stored. It may overwrite its own sources."""
-        descriptor, self._slots = descriptor_of(task), slots
-        *ports, destination = ports_of(descriptor)
-        stored = {port: self._read(descriptor, port) for port in ports}
-        sources = [_turned(port, values) for port, values in stored.items()]
-        if descriptor.get("common.task_type"):
-            result = run_pe(descriptor, *sources)
-        else:
-            result = self._run_on_cores(task, *sources)
-        result = _turned(destination, cast(result, TYPES[destination.element_type]))
-        for port, values in stored.items():
-            if port.route == "dma_alt":
-                self._write(descriptor, port._replace(route="l2"), values)
-        self._chained = result if destination.route == "l2_chain" else None
+    def run(self, op: Operation) -> tuple[Array, int]:
+        """Return a task's result as it is stored, and how many of its values overflowed.
+
+        It may overwrite its own sources.
+        """
+        stored = {each: self._read(each) for each in op.sources}
+        x, *second = (_turned(each, without_nans(values)) for each, values in stored.items())
+        kernel, table, signature = None, b"", op.signature
+        if op.kernel and (weights := op.weights):
+            memory, start = self._slots.at(weights.slot, weights.buffer, "a lane")
+            kernel = unpack(op.kernel, op.lanes, memory, start + weights.offset)
+        if place := op.table:
+            memory, start = self._slots.at(place.slot, place.buffer, "the table")
+            view = View.of_bytes(start + place.offset, TABLE_BYTES)
+            table = memory.read(view, "the table").tobytes()
+        before, after = (
+            (op.result.groups, *(size or 0 for size in each))
+            for each in (signature.input, signature.output)
+        )
+        y = second[0] if second else None
+        evaluator = Evaluator(before, after, y, kernel, table, self._keeps_subnormals)
+        result = cast(evaluator.run(x, op.steps), TYPES[op.result.element_type])
+        result = _turned(op.result, np.broadcast_to(result, evaluator.result))
+        overflows = evaluator.overflows
+        if not overflows and not is_finite(result) and all(map(is_finite, stored.values())):
+            overflows = int(np.count_nonzero(np.isinf(result)))
+        for each, values in stored.items():
+            if each.route == "dma_alt":  # the copy in L2 is never interleaved
+                kept = each._replace(route="l2", offset=each.l2_offset, interleave=1)
+                self._write(kept._replace(footprint=each.l2_footprint), values)
+        self._chained = result if op.result.route == "l2_chain" else None
         if self._chained is None:
-            self._write(descriptor, destination, result)
-        return result
+            self._write(op.result, result)
+        return result, overflows
 
-    def _run_on_cores(self, task: Task, source: Array) -> Array:
-        descriptor, weights, table = descriptor_of(task), None, None
-        if kernel := kernel_of(descriptor):
-            slot, base = lane_source(task)
-            memory, start = self._slots.at(slot)
-            weights = unpack(kernel, task.lanes, memory, start + base)
-        if place := table_span(task):
-            memory, start = self._slots.at(place[0])
-            table = memory.read(place[1].moved(start)).tobytes()
-        return run_ne(descriptor, source, weights, table)
-
-    def _read(self, task: Descriptor, port: Port) -> Array:
-        shape, dtype = full_shape(task, port.shape), TYPES[port.element_type]
-        if port.route == "l2_chain":
+    def _read(self, source: Operand) -> Array:
+        shape, dtype = full_shape(source), TYPES[source.element_type]
+        if source.route == "l2_chain":
             given = self._chained
             if given is None or (given.size, given.dtype) != (prod(shape), dtype):
                 what = "nothing" if given is None else f"{given.dtype} of {nchw(given.shape)}"
-                cause = task.describe(l2_field(port.name, "type"))
-                raise RunError(f"{cause}, but the task before hands on {what}")
+                raise RunError(f"{source.port} is chained, but the task before hands on {what}")
             return given.reshape(shape)
-        memory, spans = self._place(task, port)
-        if len(spans) == 1:
-            return memory.read(spans[0], port.name)
+        memory, views = self._place(source)
+        if len(views) == 1:
+            return memory.read(views[0], source.port)
         values = np.empty(shape, dtype)
-        for first, span in enumerate(spans):
-            values[:, first :: len(spans)] = memory.read(span, port.name)
+        for first, view in enumerate(views):
+            values[:, first :: len(views)] = memory.read(view, source.port)
         return values
 
-    def _write(self, task: Descriptor, port: Port, values: Array) -> None:
-        memory, spans = self._place(task, port)
-        values = values.copy() if len(spans) > 1 else values  # it may be a view of this memory
-        for first, span in enumerate(spans):
-            memory.write(span, values[:, first :: len(spans)])
+    def _write(self, operand: Operand, values: Array) -> None:
+        memory, views = self._place(operand)
+        values = values.copy() if len(views) > 1 else values  # it may be a view of this memory
+        for first, view in enumerate(views):
+            memory.write(view, values[:, first :: len(views)])
 
-    def _place(self, task: Descriptor, port: Port) -> tuple[Memory, Sequence[Span]]:
-        in_dram = port.route in DMA_ROUTES
-        memory, start = self._slots.at(port.slot, port.name) if in_dram else (self._l2, 0)
-        return memory, [span.moved(start) for span in spans_of(task, port)]
+    def _place(self, operand: Operand) -> tuple[Memory, Sequence[View]]:
+        memory, start = self._l2, 0
+        if operand.is_in_dram:
+            memory, start = self._slots.at(operand.slot, operand.buffer, operand.port)
+        return memory, [view.moved(start) for view in views_of(operand)]
 
 
-def _turned(port: Port, values: Array) -> Array:
+def _turned(operand: Operand, values: Array) -> Array:
     """Swap channels and width if a port is transposed, which takes it to memory or from it."""
-    return values.swapaxes(1, 4) if port.is_transposed else values
+    return values.swapaxes(1, 4) if operand.is_transposed else values

@@ -7,174 +7,191 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from tdtools.errors import RunError
-from tdtools.programs.lanes import BIAS_BYTES, LANE_LINE_BYTES, TABLE_BYTES, Kernel, Lane
-from tdtools.programs.simulator.memory import TYPES, Array, Memory, Span
+from tdtools.programs.operations.lanes import BIAS_BYTES, Kernel, Lane, whole_lines
+from tdtools.programs.simulator.memory import TYPES, Array, Memory, View
 
-_MASK_BITS, _LENGTH_BYTES = 16, 3
+_LENGTH_BYTES = 3
+_FP16 = TYPES["fp16"]
 
 
-class Weights(NamedTuple):
-    """Arrays of group, output, input, row and column, and of group and output."""
+class KernelArrays(NamedTuple):
+    """Arrays of group, output, input, row and column, and of group and output.
+
+    With upsampling, each phase of an output counts as an output of `weight`.
+    """
 
     weight: Array
     bias: Array | None
 
 
 class Tiles(NamedTuple):
-    """Tiles of one size in a lane, whose first channels are `starts`.
+    """Tiles of one size in a lane, whose first outputs are `starts`.
 
-    A tile holds its biases, and then weights by input, row, column and, innermost, output. The
-    spans are of group, tile, weight and output, and the biases count as one weight.
+    The views are of group, tile, tap and output. The biases count as one tap.
     """
 
     starts: range
-    weight: Span
-    bias: Span
+    weight: View
+    bias: View
 
-    def part_of(self, array: Array) -> Array:
-        """Return the view that these tiles hold, of an array of group, weight and output."""
-        groups, tiles, _, size = self.weight.shape
-        group, weight, output = array.strides
-        strides = group, self.starts.step * output, weight, output
-        return as_strided(
-            array[..., self.starts[0] :], (groups, tiles, array.shape[1], size), strides
-        )
-
-
-def tiles_of(kernel: Kernel, lanes: Sequence[Lane], base: int) -> Iterator[Tiles]:
-    """Yield where a dense kernel lies, if its lanes count from `base`."""
-    for lane in _lanes_with_tiles(kernel, lanes):
-        start, table = base + lane.base, kernel.has_table * TABLE_BYTES
-        found = list(_lane_tiles(kernel, lane.core, start + table))
-        if kernel.ocg_stride:  # the lane's size is that of one tile
-            needed = table + len(next(kernel.tiles(lane.core))) * kernel.output_bytes
-        else:
-            needed = found[-1].weight.end - start
-        if needed > lane.size:
-            raise _short_lane(lane, f"its tiles take {needed:#x} bytes")
-        yield from found
+    def part_of(self, array: Array, phases: int = 1) -> Array:
+        """Return what these tiles hold of an array of group, tap and output, without a copy."""
+        groups, tiles, _, size = self.bias.shape
+        group, tap, output = array.strides
+        shape = groups, tiles, array.shape[1], size * phases
+        strides = group, self.starts.step * phases * output, tap, output
+        return as_strided(array[..., self.starts[0] * phases :], shape, strides)
 
 
-def _lane_tiles(kernel: Kernel, core: int, offset: int) -> Iterator[Tiles]:
-    dtype, count = TYPES[kernel.element_type], kernel.inputs * kernel.height * kernel.width
-    group_stride = kernel.group_stride if kernel.ocg_stride else kernel.group_bytes(core)
-    for starts, size in kernel.runs(core):
-        step = kernel.ocg_stride or size * kernel.output_bytes
-        # The channels that a last tile does not use are not read.
-        whole = len(starts) - bool(starts and starts[-1] + size > kernel.outputs)
+def tiles_of(kernel: Kernel, share: int, offset: int) -> Iterator[Tiles]:
+    """Yield where the dense tiles of one group of cores lie, if the first is at `offset`."""
+    dtype = TYPES[kernel.element_type]
+    group_stride = (
+        kernel.group_stride if kernel.ocg_stride else whole_lines(kernel.group_bytes(share))
+    )
+    for starts, size in kernel.runs(share):
+        step = kernel.ocg_stride or kernel.tile_bytes(size)
+        # The outputs that a last tile does not use are not read.
+        whole = len(starts) - (starts[-1] + size > kernel.outputs)
         for part, used in ((starts[:whole], size), (starts[whole:], kernel.outputs % size)):
             if not part:
                 continue
             shape, steps = (kernel.groups, len(part)), (group_stride, step)
-            bias = Span(offset, (*shape, 1, used), (*steps, 0, BIAS_BYTES), TYPES["fp16"])
+            bias = View(offset, (*shape, 1, used), (*steps, 0, BIAS_BYTES), _FP16)
             first = offset + kernel.has_bias * size * BIAS_BYTES
-            strides = *steps, size * dtype.itemsize, dtype.itemsize
-            yield Tiles(part, Span(first, (*shape, count, used), strides, dtype), bias)
+            strides = *steps, kernel.columns(size) * dtype.itemsize, dtype.itemsize
+            weight = View(first, (*shape, kernel.taps, used * kernel.phases), strides, dtype)
+            yield Tiles(part, weight, bias)
             offset += len(part) * step
 
 
-def _lanes_with_tiles(kernel: Kernel, lanes: Sequence[Lane]) -> Iterator[Lane]:
+def lanes_read(kernel: Kernel, lanes: Sequence[Lane]) -> Iterator[tuple[int, Lane]]:
+    """Yield each group of cores that has outputs, with the lane that it reads."""
     by_core = {lane.core: lane for lane in lanes}
-    for core in range(kernel.cores):
-        if kernel.share(core)[0]:
-            if core not in by_core:
-                raise RunError(
-                    f"core {core} has output channels, but kernel_dma.coeff_enable[{core}] is 0"
-                )
-            yield by_core[core]
-
-
-def _short_lane(lane: Lane, reason: str) -> RunError:
-    return RunError(f"kernel_dma.coeff_size[{lane.core}] is {lane.size:#x}, but {reason}")
+    return ((share, by_core[share * kernel.group_cores]) for share in kernel.shares)
 
 
 def unpacked_bytes(kernel: Kernel) -> int:
-    """Return about how much memory `unpack` takes. Sparse weights are padded, and then copied."""
-    return kernel.groups * kernel.outputs * kernel.output_bytes * (9 if kernel.is_sparse else 1)
+    """Return about how much memory `unpack` takes."""
+    size = kernel.groups * kernel.outputs * kernel.phases * kernel.taps * _FP16.itemsize
+    return size * (8 if kernel.is_sparse or kernel.palette_bits else 1)
 
 
-def unpack(kernel: Kernel, lanes: Sequence[Lane], memory: Memory, base: int) -> Weights:
-    """Return a kernel's weights and biases in the model's order."""
-    if kernel.is_sparse:
-        return _unpack_sparse(kernel, lanes, memory, base)
-    weight, bias = _empty(kernel, kernel.height, kernel.width)
-    for tiles in tiles_of(kernel, lanes, base):
-        tiles.part_of(weight)[...] = memory.read(tiles.weight)
-        if kernel.has_bias:
-            tiles.part_of(bias)[...] = memory.read(tiles.bias)
-    weight = weight.reshape(kernel.groups, kernel.inputs, kernel.height, kernel.width, -1)
-    return Weights(np.moveaxis(weight, -1, 1), bias[:, 0] if kernel.has_bias else None)
-
-
-def _empty(kernel: Kernel, height: int, width: int) -> tuple[Array, Array]:
-    """Return arrays for weights and biases in the lanes' order: group, weight and output."""
-    shape = kernel.groups, kernel.inputs * height * width, kernel.outputs
-    return np.zeros(shape, TYPES[kernel.element_type]), np.zeros((shape[0], 1, shape[2]), "float16")
-
-
-def _unpack_sparse(kernel: Kernel, lanes: Sequence[Lane], memory: Memory, base: int) -> Weights:
-    """Return sparse weights. At a stride of 2, the kernel has even sides, and taps go by parity."""
-    step = kernel.stride[0]
-    rows, columns = -(-kernel.height // step), -(-kernel.width // step)
-    weight, bias = _empty(kernel, rows * step, columns * step)
-    for lane in _lanes_with_tiles(kernel, lanes):
-        data = memory.read(Span(base + lane.base, (lane.size,), (1,), TYPES["uint8"])).tobytes()
-        offset = kernel.has_table * TABLE_BYTES
-        for group in range(kernel.groups):
-            for tile in kernel.tiles(lane.core):
-                biases = data[offset : offset + kernel.has_bias * len(tile) * BIAS_BYTES]
-                count = weight.shape[1] * len(tile)
-                values, offset = _expand(lane, data, offset + len(biases), count)
-                used = min(len(tile), kernel.outputs - tile.start)
-                own = slice(tile.start, tile.start + used)
-                weight[group, :, own] = values.reshape(-1, len(tile))[:, :used]
-                if biases:
-                    bias[group, 0, own] = np.frombuffer(biases, "float16")[:used]
-            offset += -offset % LANE_LINE_BYTES
-    weight = weight.reshape(kernel.groups, kernel.inputs, step, step, rows, columns, -1)
-    weight = np.einsum("gipqyxo->goiypxq", weight)  # row y × step + p, column x × step + q
-    weight = weight.reshape(*weight.shape[:3], rows * step, columns * step)
-    if weight[..., kernel.height :, :].any() or weight[..., kernel.width :].any():
-        raise RunError("its sparse weights have taps outside common.kernel_height and kernel_width")
-    return Weights(
-        weight[..., : kernel.height, : kernel.width], bias[:, 0] if kernel.has_bias else None
+def unpack(kernel: Kernel, lanes: Sequence[Lane], memory: Memory, base: int) -> KernelArrays:
+    """Return a kernel's weights and biases in the model's order. Its lanes count from `base`."""
+    groups, step, dense = kernel.groups, kernel.stride, kernel._replace(palette_bits=0)
+    weight = np.zeros(
+        (groups, kernel.taps, kernel.outputs * kernel.phases), TYPES[kernel.element_type]
     )
+    bias = np.zeros((groups, 1, kernel.outputs), _FP16)
+    for share, lane in lanes_read(kernel, lanes):
+        source, start = memory, base + lane.base + kernel.header_bytes
+        if kernel.is_sparse or kernel.palette_bits:
+            data = memory.read(View.of_bytes(base + lane.base, lane.size)).tobytes()
+            data = (_expand if kernel.is_sparse else _look_up)(kernel, share, data)
+            source, start = Memory("a lane", len(data)).fill(data), 0
+        for tiles in tiles_of(dense, share, start):
+            tiles.part_of(weight, kernel.phases)[...] = source.read(tiles.weight)
+            if kernel.has_bias:
+                tiles.part_of(bias)[...] = source.read(tiles.bias)
+    # Taps go by the parity of their row and column, and then by row and column ÷ stride.
+    rows, columns = kernel.sides
+    weight = weight.reshape(groups, kernel.inputs, step, step, rows // step, columns // step, -1)
+    weight = np.einsum("gipqyxo->goiypxq", weight).reshape(groups, -1, kernel.inputs, rows, columns)
+    if weight[..., kernel.height :, :].any() or weight[..., kernel.width :].any():
+        raise RunError("its sparse weights have taps outside the kernel's height and width")
+    weight = weight[..., : kernel.height, : kernel.width]
+    return KernelArrays(weight, bias[:, 0] if kernel.has_bias else None)
 
 
-def _expand(lane: Lane, data: bytes, offset: int, count: int) -> tuple[Array, int]:
-    """Return a sparse tile's weights and its end. Each mask is followed by its non-zero ones."""
-    start = offset + _LENGTH_BYTES
-    length = int.from_bytes(data[offset:start], "little")
-    words = np.frombuffer(data[start : len(data) - (len(data) - start) % 2], "<u2")
-    numbers, masks, position = words.data, list[int](), 0
-    while len(masks) * _MASK_BITS < count and position < len(words):
-        masks.append(position)
-        position += 1 + numbers[position].bit_count()
-    if position > len(words) or len(masks) * _MASK_BITS < count:
-        raise _short_lane(lane, "its sparse weights run past that")
-    if length != 2 * position:
-        raise RunError(
-            f"a sparse tile in lane {lane.core} has {2 * position} bytes, but says {length}"
-        )
-    is_stored = np.unpackbits(words[masks].view(np.uint8), bitorder="little").astype(bool)
-    values = np.zeros(len(is_stored), "<u2")
-    values[is_stored] = np.delete(words[:position], masks)
-    return values[:count].view("float16"), start + 2 * position
+def _tile_places(kernel: Kernel, share: int) -> Iterator[tuple[int, int, int, bool]]:
+    """Yield each tile's offset in a dense lane, the bytes of its biases, its number of weights,
+    and whether it is the last of its group."""
+    dense = kernel._replace(palette_bits=0)
+    sizes = [size for starts, size in kernel.runs(share) for _ in starts]
+    parts = {
+        n: (kernel.has_bias * n * BIAS_BYTES, kernel.taps * kernel.columns(n)) for n in {*sizes}
+    }
+    for group in range(kernel.groups):
+        offset = group * whole_lines(dense.group_bytes(share))
+        for number, size in enumerate(sizes, 1):
+            biases, count = parts[size]
+            yield offset, biases, count, number == len(sizes)
+            offset += biases + count * _FP16.itemsize
 
 
-def pack(kernel: Kernel, weights: Weights, table: bytes = b"") -> tuple[list[Lane], bytes]:
+def _dense_lane(kernel: Kernel, share: int) -> bytearray:
+    size = whole_lines(kernel._replace(palette_bits=0).group_bytes(share))
+    return bytearray(kernel.groups * size + kernel.mask_bits * _FP16.itemsize)
+
+
+def _look_up(kernel: Kernel, share: int, data: bytes) -> bytes:
+    """Return a lane's tiles with each code replaced by its entry of the palette."""
+    bits, lane, at = kernel.palette_bits, _dense_lane(kernel, share), kernel.header_bytes
+    palette = np.frombuffer(data, _FP16, 1 << bits)
+    for offset, biases, count, is_last in _tile_places(kernel, share):
+        packed = np.frombuffer(data, np.uint8, -(-count * bits // 8), at + biases)
+        digits = np.unpackbits(packed, count=count * bits, bitorder="little").reshape(count, bits)
+        codes = np.packbits(digits, axis=1, bitorder="little")
+        tile = data[at : at + biases] + palette[codes].tobytes()
+        lane[offset : offset + len(tile)] = tile
+        at += biases + len(packed)
+        at = whole_lines(at) if is_last else at
+    return bytes(lane)
+
+
+def _expand(kernel: Kernel, share: int, data: bytes) -> bytes:
+    """Return a sparse lane's tiles with their zeros. Each mask is followed by its other weights."""
+    bits, lane, at = kernel.mask_bits, _dense_lane(kernel, share), kernel.header_bytes
+    mask_bytes, raw = bits // 8, np.frombuffer(data, np.uint8)
+    ones = np.unpackbits(raw).reshape(-1, 8).sum(axis=1, dtype=np.uint8)
+    # The distance to the next mask, if a mask starts at this byte.
+    steps = (mask_bytes + 2 * (ones if mask_bytes == 1 else ones[:-1] + ones[1:])).tobytes()
+    masks, targets = list[int](), list[int]()
+    for offset, biases, count, is_last in _tile_places(kernel, share):
+        lane[offset : offset + biases] = data[at : at + biases].ljust(biases)
+        start = at = at + biases + _LENGTH_BYTES
+        targets += (places := range((offset + biases) // 2, (offset + biases) // 2 + count, bits))
+        for _ in places:
+            masks.append(at)
+            at += steps[at] if at < len(steps) else len(data)
+        if at > len(data):
+            raise RunError(
+                f"the sparse weights of lane {share * kernel.group_cores} run past its end"
+            )
+        if (length := int.from_bytes(data[start - _LENGTH_BYTES : start], "little")) != at - start:
+            lane_name = f"lane {share * kernel.group_cores}"
+            raise RunError(
+                f"a sparse tile in {lane_name} has {at - start} bytes, but says {length}"
+            )
+        if (
+            count % bits
+            and int.from_bytes(data[masks[-1] : masks[-1] + mask_bytes], "little") >> count % bits
+        ):
+            raise RunError("a sparse tile has more weights than its kernel")
+        at = whole_lines(at) if is_last else at
+    starts = np.array(masks)[:, None]
+    is_stored = np.unpackbits(raw[starts + np.arange(mask_bytes)], axis=1, bitorder="little") > 0
+    sources = (starts + mask_bytes + 2 * (is_stored.cumsum(axis=1) - 1))[is_stored]
+    pairs = np.frombuffer(lane, np.uint8).reshape(-1, 2)
+    pairs[(np.array(targets)[:, None] + np.arange(bits))[is_stored]] = raw[
+        sources[:, None] + [0, 1]
+    ]
+    return bytes(lane)
+
+
+def pack(kernel: Kernel, arrays: KernelArrays, table: bytes = b"") -> tuple[list[Lane], bytes]:
     """Return a dense kernel's lanes, end to end, and their bytes. Each starts with `table`."""
-    lanes, size = list[Lane](), 0
-    for core in range(kernel.cores):
-        if group_bytes := kernel.group_bytes(core):
-            lanes.append(Lane(core, size, len(table) + kernel.groups * group_bytes))
-            size += lanes[-1].size
-    data = np.zeros(size, np.uint8)
-    for lane in lanes:
-        data[lane.base : lane.base + len(table)] = np.frombuffer(table, np.uint8)
-    weight = np.moveaxis(weights.weight.reshape(kernel.groups, kernel.outputs, -1), 1, -1)
-    for tiles in tiles_of(kernel, lanes, 0):
-        tiles.weight.of(data)[...] = tiles.part_of(weight)
-        if weights.bias is not None:
-            tiles.bias.of(data)[...] = tiles.part_of(weights.bias.reshape(kernel.groups, 1, -1))
-    return lanes, data.tobytes()
+    weight = np.moveaxis(arrays.weight.reshape(kernel.groups, kernel.outputs, -1), 1, -1)
+    lanes, pieces, size = list[Lane](), list[bytes](), 0
+    for core in kernel.cores:
+        share = core // kernel.group_cores
+        data = np.zeros(kernel.groups * whole_lines(kernel.group_bytes(share)), np.uint8)
+        for tiles in tiles_of(kernel, share, 0):
+            tiles.weight.of(data)[...] = tiles.part_of(weight)
+            if arrays.bias is not None:
+                tiles.bias.of(data)[...] = tiles.part_of(arrays.bias.reshape(kernel.groups, 1, -1))
+        pieces += table, data.tobytes()
+        lanes.append(Lane(core, size, len(table) + len(data)))
+        size += lanes[-1].size
+    return lanes, b"".join(pieces)

@@ -1,21 +1,21 @@
 """Buffers of bytes that remember which of them were written, and strided arrays within them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tdtools.errors import RunError
-from tdtools.programs.containers.image import Binding, Region
-from tdtools.programs.descriptors.descriptor import Descriptor
-from tdtools.programs.flow.ports import DMA_ROUTES, Port
-from tdtools.programs.operations import Shape
-from tdtools.programs.parts import Stored
+from tdtools.files import Input
+from tdtools.programs.containers.contents import Buffer
+from tdtools.programs.operations.constants import read_constants
+from tdtools.programs.operations.ports import Operand
 
 Array = NDArray[Any]
 
-# By the names that the registers and the containers give them.
+MAX_MEMORY_BYTES = 4 << 30
+# By the names that the operations and the containers give them.
 TYPES: dict[str | None, np.dtype[Any]] = {
     **{name: np.dtype(name) for name in ("int8", "uint8", "int16", "float16")},
     "fp16": np.dtype("float16"),
@@ -23,7 +23,7 @@ TYPES: dict[str | None, np.dtype[Any]] = {
 }
 
 
-class Span(NamedTuple):
+class View(NamedTuple):
     """An array in a buffer. An element lies at `offset` plus each index times its stride."""
 
     offset: int
@@ -31,16 +31,20 @@ class Span(NamedTuple):
     strides: tuple[int, ...]
     dtype: np.dtype[Any]
 
+    @classmethod
+    def of_bytes(cls, offset: int, size: int) -> "View":
+        return cls(offset, (size,), (1,), TYPES["uint8"])
+
     @property
     def end(self) -> int:
         steps = zip(self.shape, self.strides, strict=True)
         return self.offset + sum((n - 1) * stride for n, stride in steps) + self.dtype.itemsize
 
-    def moved(self, distance: int) -> "Span":
+    def moved(self, distance: int) -> "View":
         return self._replace(offset=self.offset + distance)
 
     def of(self, data: Array) -> Array:
-        """Return the array, as a view of a buffer's bytes."""
+        """Return the array within a buffer's bytes, without a copy."""
         return np.ndarray(self.shape, self.dtype, data, self.offset, self.strides)
 
     def mark(self, marks: Array) -> None:
@@ -49,7 +53,7 @@ class Span(NamedTuple):
         bits[...] = np.iinfo(bits.dtype).max
 
     def bits_of(self, data: Array) -> Array:
-        """Return the view with each element as an unsigned integer."""
+        """Return the array with each element as an unsigned integer."""
         return self.of(data).view(f"u{self.dtype.itemsize}")
 
 
@@ -62,9 +66,9 @@ def cast(x: Array, dtype: "np.dtype[Any]") -> Array:
         return x.astype(dtype, copy=False)
 
 
-def full_shape(task: Descriptor, shape: Shape) -> tuple[int, ...]:
-    """Return the lengths of group, channel, depth, height and width."""
-    return task.get("common.num_groups") or 1, *(size or 0 for size in shape)
+def full_shape(operand: Operand) -> tuple[int, ...]:
+    """Return the lengths of group, channel, depth, height and width, as they lie in memory."""
+    return operand.groups, *(size or 0 for size in operand.shape)
 
 
 def nchw(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -72,21 +76,14 @@ def nchw(shape: tuple[int, ...]) -> tuple[int, ...]:
     return shape if shape[2] > 1 else shape[:2] + shape[3:]
 
 
-def spans_of(task: Descriptor, port: Port) -> Iterator[Span]:
-    """Yield where a port lies in its slot or in L2: a span for each channel that is interleaved."""
-    if port.route in DMA_ROUTES:
-        footprint, bases, interleave = port.dram, port.dram_bases, port.interleave
-    else:
-        footprint, bases, interleave = port.l2, (port.l2_base,), 1
-    assert footprint
-    base, dtype = sum(task.read(each) or 0 for each in bases), TYPES[port.element_type]
-    step = {axis.name: axis.stride for axis in footprint.axes}
-    outer = (step.get(name, 0) for name in ("group", "channel", "depth", "row"))
-    strides = *outer, interleave * dtype.itemsize
-    groups, channels, *space = full_shape(task, port.shape)
+def views_of(operand: Operand) -> Iterator[View]:
+    """Yield where an operand lies in its slot or in L2: a view for each interleaved channel."""
+    dtype, interleave = TYPES[operand.element_type], operand.interleave
+    strides = *(operand.strides or ()), interleave * dtype.itemsize
+    groups, channels, *space = full_shape(operand)
     for first in range(min(interleave, channels)):
         shape = groups, len(range(first, channels, interleave)), *space
-        yield Span(base + first * dtype.itemsize, shape, strides, dtype)
+        yield View(operand.offset + first * dtype.itemsize, shape, strides, dtype)
 
 
 class Memory:
@@ -97,88 +94,71 @@ class Memory:
         self.data = np.zeros(size, np.uint8)
         self._written: Array | None = np.zeros(size, np.uint8)
 
-    def fill(self, array: Array | None = None) -> None:
-        """Count every byte as written, as an input's are. They are those of `array`, if given."""
+    def fill(self, data: bytes = b"", start: int = 0) -> "Memory":
+        """Count every byte as written, as an input's are, with as much of `data` as fits."""
         self._written = None
-        if array is not None:
-            given = np.frombuffer(array.tobytes(), np.uint8)[: self.size]
-            self.data[: len(given)] = given
+        given = np.frombuffer(data, np.uint8)[: self.size - start]
+        self.data[start : start + len(given)] = given
+        return self
 
-    def read(self, span: Span, reader: str = "kernel_dma") -> Array:
-        """Return a view of the bytes. Raises RunError unless all of them were written."""
-        self._check_bounds(span, f"{reader} reads")
-        full = (1 << 8 * span.dtype.itemsize) - 1
-        if self._written is not None and (marks := span.bits_of(self._written)).min() != full:
-            place = np.unravel_index(marks.argmin(), span.shape)
-            offset = span.offset + int(np.dot(place, span.strides))
+    def read(self, view: View, reader: str = "a lane") -> Array:
+        """Return the array without a copy. Raises RunError unless all of it was written."""
+        self._check_bounds(view, f"{reader} reads")
+        full = (1 << 8 * view.dtype.itemsize) - 1
+        if self._written is not None and (marks := view.bits_of(self._written)).min() != full:
+            place = np.unravel_index(marks.argmin(), view.shape)
+            offset = view.offset + int(np.dot(place, view.strides))
             raise RunError(f"{reader} reads {self.name} at {offset:#x}, which nothing wrote")
-        return span.of(self.data)
+        return view.of(self.data)
 
-    def write(self, span: Span, values: Array) -> None:
-        self._check_bounds(span, "the task writes")
-        span.of(self.data)[...] = values
+    def write(self, view: View, values: Array) -> None:
+        self._check_bounds(view, "the task writes")
+        view.of(self.data)[...] = values
         if self._written is not None:
-            span.mark(self._written)
+            view.mark(self._written)
 
-    def _check_bounds(self, span: Span, access: str) -> None:
-        if span.end > self.size:
+    def _check_bounds(self, view: View, access: str) -> None:
+        if view.end > self.size:
             raise RunError(
-                f"{access} {self.name} up to {span.end:#x}, past its end at {self.size:#x}"
+                f"{access} {self.name} up to {view.end:#x}, past its end at {self.size:#x}"
             )
 
 
-class Constants(Memory):
-    """Weights that are read from their file as a task needs them, unless it is stripped."""
+class StoredMemory(Memory):
+    """Constants that are read from their file as a task needs them."""
 
-    def __init__(self, name: str, size: int, stored: Stored | None) -> None:
-        self.name, self.size, self._stored = name, size, stored
+    def __init__(self, file: Input, buffer: Buffer | None) -> None:
+        self._file, self._buffer = file, buffer
 
-    def read(self, span: Span, reader: str = "kernel_dma") -> Array:
-        self._check_bounds(span, f"{reader} reads")
-        if not self._stored:
-            raise RunError(f"{reader} reads {self.name}, which the file does not hold")
-        data = self._stored.file.read(self._stored.start + span.offset, span.end - span.offset)
-        return span._replace(offset=0).of(np.frombuffer(data, np.uint8))
+    def read(self, view: View, reader: str = "a lane") -> Array:
+        data = read_constants(self._file, self._buffer, view.offset, view.end - view.offset)
+        return view._replace(offset=0).of(np.frombuffer(data, np.uint8))
 
-    def write(self, span: Span, values: Array) -> None:
-        raise RunError(f"the task writes {self.name}, which are constant")
+    def write(self, view: View, values: Array) -> None:
+        raise RunError("the task writes the weights, which are constant")
 
 
 class Slots:
-    """The memory that each base slot points into. Slots may share a region."""
+    """The memory that each slot points into. `sizes` are those of the slots with no buffer."""
 
-    def __init__(self, bindings: Iterable[Binding]) -> None:
-        self._bindings = {binding.slot: binding for binding in bindings}
-        self._memories: dict[Region, Memory] = {}
+    def __init__(self, file: Input, sizes: dict[int, int]) -> None:
+        self._file, self._sizes = file, sizes
+        self._memories: dict[object, Memory] = {}
 
-    def rebound(self, bindings: Iterable[Binding]) -> "Slots":
-        """Return the same memory, as a stream with other bindings sees it."""
-        other = Slots(bindings)
-        other._memories = self._memories
-        return other
-
-    def at(self, slot: int | None, user: str = "kernel_dma") -> tuple[Memory, int]:
-        """Return the memory that a slot points into, and how far."""
+    def at(self, slot: int | None, buffer: Buffer | None, user: str) -> tuple[Memory, int]:
+        """Return the memory that a slot points into, and how far. Slots may share a section."""
         if slot is None:
             raise RunError(f"{user} names no slot")
-        if slot not in self._bindings:
+        if not buffer and slot not in self._sizes:
             raise RunError(f"{user} names slot {slot}, which holds no buffer")
-        _, region, offset, _ = binding = self._bindings[slot]
-        if region not in self._memories:
-            self._memories[region] = memory_of(binding)
-        return self._memories[region], offset
+        if (key := buffer.section if buffer else slot) not in self._memories:
+            if buffer and buffer.place in ("weights", "tasks"):
+                return StoredMemory(self._file, buffer), 0
+            name = f"{buffer.place} {buffer.name}" if buffer and buffer.name else f"slot{slot}"
+            self._memories[key] = Memory(name, buffer.section.size if buffer else self._sizes[slot])
+        return self._memories[key], buffer.offset if buffer else 0
 
-    def replace(self, binding: Binding, weights: Array) -> None:
-        """Use these bytes for a region of weights, whatever its file holds."""
-        memory = Memory(f"the weights in slot{binding.slot}", weights.nbytes)
-        memory.fill(weights)
-        self._memories[binding.region] = memory
-
-
-def memory_of(binding: Binding) -> Memory:
-    """Return the weights of a slot, or else a buffer in which nothing is written yet."""
-    slot, region, _, tensor = binding
-    if region.place == "weights":
-        stored = region.content if isinstance(region.content, Stored) else None
-        return Constants(f"the weights in slot{slot}", region.size, stored)
-    return Memory(f"{region.place} {tensor.name}" if tensor else f"slot{slot}", region.size)
+    def replace(self, slot: int, buffer: Buffer, data: bytes) -> None:
+        """Use these bytes for a slot's weights, whatever the file holds."""
+        memory = Memory(f"the weights in slot{slot}", buffer.offset + len(data))
+        self._memories[buffer.section] = memory.fill(data, buffer.offset)

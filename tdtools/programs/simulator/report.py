@@ -6,6 +6,7 @@ from typing import Any
 
 from tdtools import wording
 from tdtools.output.terminal import Line, Span, Styled, headings, paragraph, table
+from tdtools.programs.simulator.compare import Comparison
 from tdtools.programs.simulator.jobs import Saved
 
 
@@ -28,12 +29,44 @@ def saved_text(saved: Saved) -> Iterator[Line]:
         yield "No task has weights in the file."
     if saved.output:
         yield f"Wrote {saved.output}: {wording.count(len(saved.arrays), 'array')}."
+    if saved.comparison:
+        yield from _comparison_text(saved.comparison)
+
+
+def _comparison_text(comparison: Comparison) -> Iterator[Line]:
+    within = f"{comparison.path}, within rtol {comparison.rtol:g} and atol {comparison.atol:g}"
+    if first := comparison.first:
+        name, task, differing, size, place, value, expected = first
+        what = f"Task {task.index} ({task.operation}{wording.layers(task.layers)})"
+        yield [Styled(f"{what} is the first that does not agree", "error"), f" with {within}."]
+        yield f"  {differing:,} of the {wording.count(size, 'value')} that it gives {name} differ."
+        yield f"  The worst is at {list(place)}: {value:.6g}, where {expected:.6g} is expected."
+    else:
+        yield from paragraph(
+            f"No difference in {wording.first_few(comparison.compared)} from {within}."
+        )
+    if comparison.lacking:
+        yield f"Not compared, since the file lacks them: {wording.first_few(comparison.lacking)}."
 
 
 def saved_json(saved: Saved) -> dict[str, Any]:
     def number(value: float | None) -> float | str | None:
         return value if value is None or isfinite(value) else str(value)
 
+    comparison = saved.comparison and {
+        "compared": saved.comparison.compared,
+        "not_compared": saved.comparison.lacking,
+        "first_difference": (first := saved.comparison.first)
+        and {
+            "task": first.task.index,
+            "array": first.name,
+            "differing": first.differing,
+            "size": first.size,
+            "place": first.place,
+            "value": number(first.value),
+            "expected": number(first.expected),
+        },
+    }
     return {
         "path": saved.program.path,
         "output": str(saved.output) if saved.output and not saved.errors else None,
@@ -51,4 +84,6 @@ def saved_json(saved: Saved) -> dict[str, Any]:
             for task, (name, dtype, shape, low, high, nans) in saved.arrays
         ),
         "run_time_weights": [{"task": task.index, "from": name} for task, name in saved.operands],
+        "warnings": saved.warnings,
+        "comparison": comparison,
     }

@@ -5,14 +5,16 @@ from functools import lru_cache
 import numpy as np
 
 from tdtools.errors import RunError
+from tdtools.programs.operations.table import KNOTS, Table, TableMode
 from tdtools.programs.simulator.memory import Array
-from tdtools.programs.tables import KNOTS, Table
 
 
 def _results(table: Table, inputs: Array) -> Array:
     """Return a table's results for some float64 inputs."""
     x = abs(inputs) if table.is_odd else inputs
     y = np.select([x <= table.limits[0], x >= table.limits[1]], table.beyond, _within(table, x))
+    is_undefined = (x < 0) & (table.mode in (TableMode.SQRT, TableMode.RSQRT, TableMode.LOG2))
+    y[is_undefined | np.isnan(y)] = 0  # as measured on an M1, whatever the table says of them
     return np.where(np.signbit(inputs), -y, y) if table.is_odd else y
 
 
@@ -20,22 +22,25 @@ def _within(table: Table, x: Array) -> Array:
     mantissa, exponent = np.frexp(x)  # x = m × 2^e, with ½ ≤ m < 1
     half = exponent // 2  # x = m × 4^e, with ½ ≤ m < 2
     match table.mode:
-        case 0x01 | 0x02 | 0x60:
+        case TableMode.CENTRED | TableMode.NEGATIVE | TableMode.ODD:
             return _curve(table, x)
-        case 0x63:
+        case TableMode.FRACTION:
             return x - np.floor(x)
-        case 0x64:
+        case TableMode.FLOOR:
             return np.floor(x)
-        case 0x67:
+        case TableMode.RECIPROCAL:
             return np.ldexp(_curve(table, mantissa - 0.5), -exponent)
-        case 0xC9:
+        case TableMode.LOG2:
             return _curve(table, mantissa - 0.5) + exponent
-        case 0xC5 | 0xC6:
+        case TableMode.SQRT | TableMode.RSQRT:
             root = _curve(table, np.ldexp(x, -2 * half))
-            return np.ldexp(root, half if table.mode == 0xC5 else -half)
-        case 0x0A:
+            return np.ldexp(root, half if table.mode == TableMode.SQRT else -half)
+        case TableMode.EXP2:
             return _curve(table, x - np.floor(x)) * np.exp2(np.floor(x))
-    raise RunError(f"its look-up table has the mode {table.mode:#x}, which is not understood")
+    known = ", ".join(f"{mode:#x}" for mode in TableMode)
+    raise RunError(
+        f"its look-up table has the mode {table.mode:#x}, but only {known} are understood"
+    )
 
 
 def _curve(table: Table, x: Array) -> Array:

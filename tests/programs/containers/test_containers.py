@@ -176,14 +176,15 @@ def test_a_mutated_file_decodes_or_is_refused(original, data):
 def test_weights_directly_behind_a_real_task(weight, corpus):
     task = tdtools.load(corpus / "hwx/h13_gemm512.hwx").tasks[0].raw
     program = tdtools.load(task + struct.pack("<e", weight) * 2048, raw="h13")
-    assert ([each.raw for each in program.tasks], program.warnings) == ([task], ())
+    assert [each.raw for each in program.tasks] == [task]
+    assert ["reads the weights from 0x280" in each for each in program.warnings] == [True]
 
 
 @pytest.mark.parametrize("name", ["tanh", "gelu", "rsqrt"])
 def test_a_real_table_directly_behind_its_task(name, corpus):
     data = (corpus / f"kernels/h13_{name}.bin").read_bytes()
     program = tdtools.load(data[:0x274] + data[0x280:], raw="h13")
-    assert ([task.size for task in program.tasks], program.warnings) == ([0x274], ())
+    assert ([task.size for task in program.tasks], len(program.warnings)) == ([0x274], 1)
 
 
 def test_a_packet_added_to_a_real_task_is_not_taken_for_weights(corpus):

@@ -1,15 +1,17 @@
 """Functions that are cached by the fields that they read."""
 
 import gc
+import sys
 import weakref
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import tdtools
 from fixtures.build import relu
-from tdtools.programs.descriptors.descriptor import depends_on
+from tdtools import testing
+from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
+from tdtools.programs.lint.rules import builtin_rules
 from tdtools.programs.program import descriptor_of
 
 CHOICES = {
@@ -36,16 +38,27 @@ def test_it_gives_what_the_plain_function_does(changes):
     assert list(map(cached, tasks * 2)) == list(map(read, tasks * 2))
 
 
-def test_it_cannot_read_what_it_has_not_declared():
-    (task,) = descriptors({})
-    cached = depends_on(["common.in_channels"])
-    assert cached(lambda task: task.get("common.in_channels"))(task) == 8
-    with pytest.raises(AssertionError, match=r"common\.out_channels"):
-        cached(lambda task: task.get("common.out_channels"))(task)
-    inner = depends_on(["common.out_channels"])(lambda task: task.get("common.out_channels"))
-    assert inner(task) == 8
-    with pytest.raises(AssertionError, match="does not declare"):
-        cached(inner)(task)
+@given(
+    testing.tasks() | testing.valid_programs().map(lambda program: program.tasks[-1]), st.randoms()
+)
+def test_each_function_declares_all_that_it_reads(task, random):
+    assert task.op.unknown is not None and builtin_rules()  # these import the last of them
+    modules = [
+        module for name, module in sys.modules.items() if name.startswith("tdtools.programs")
+    ]
+    cached = {
+        each
+        for module in modules
+        for each in vars(module).values()
+        if "depends_on" in getattr(getattr(each, "__code__", None), "co_qualname", "")
+        and hasattr(each, "__wrapped__")
+    }
+    layout = descriptor_of(task).layout
+    noise = random.getrandbits(32 * layout.size) & random.getrandbits(32 * layout.size)
+    assert len(cached) > 10
+    for each in (descriptor_of(task), Descriptor.from_bits(layout, noise)):
+        for function in cached:
+            assert repr(function(each)) == repr(function.__wrapped__(each)), function.__name__
 
 
 def test_it_does_not_keep_the_file_in_memory():

@@ -260,17 +260,15 @@ def test_real_bare_streams_without_their_weights(corpus, name, reason):
     assert {entry.reasons for entry in result.weights.tasks} == {(reason, reason)}
 
 
-def test_constants_are_not_guessed_where_the_alignments_disagree():
+def test_constants_begin_at_the_next_multiple_of_16():
     task = tdtools.build_task("h13", dense("h13", 32, 64))
     assert -len(task) % 16 != -len(task) % 64
-    whole, other, short = (
-        tdtools.load(task + bytes(64) + weights, raw="h13")
-        for weights in (WEIGHTS, flipped(WEIGHTS, 0), WEIGHTS[:LANE])
+    whole, other = (
+        tdtools.load(task + bytes(-len(task) % 16) + weights, raw="h13")
+        for weights in (WEIGHTS, flipped(WEIGHTS, 0))
     )
-    assert not tdtools.diff(whole, whole, weights=True)
-    for pair in ((whole, other), (short, short)):
-        [entry] = tdtools.diff(*pair, weights=True).weights.tasks
-        assert entry.reasons == ("unknown slot", "unknown slot")
+    [entry] = tdtools.diff(whole, other, weights=True).weights.tasks
+    assert (entry.differing, entry.first_difference) == ((0,), 0)
 
 
 def test_weights_directly_behind_a_bare_task_are_read_as_the_driver_reads_them(corpus):
@@ -334,20 +332,25 @@ def looks_up(target, offset=0):
     return relu(target, 64) | {"ne.nonlinear_mode": "lut"} | table
 
 
+def foreign_h19(weights=WEIGHTS, **options):
+    """An h19 file whose slots are not known, as they are in one that tdtools built."""
+    return build(weights, "h19", **options).replace(b"built by tdtools", b"built by another")
+
+
 @pytest.mark.parametrize("tasks", [None, [adds("h19")], [adds("h19", 8)], [looks_up("h19")]])
 def test_without_a_slot_table_only_equal_sections_are_the_same(cli, save, tmp_path, tasks):
-    data = build(target="h19", tasks=tasks)
+    data = foreign_h19(tasks=tasks)
     ours, small = save(data, "a.hwx"), save(stripped(data, tmp_path), "small.hwx")
-    renamed = build(target="h19", tasks=tasks, layers={"main": {0: ("up",)}})
+    renamed = foreign_h19(tasks=tasks, layers={"main": {0: ("up",)}})
     assert cli("diff", "--weights", ours, save(renamed)).status == 0
     for theirs in (bytes(byte ^ 0xFF for byte in WEIGHTS), flipped(WEIGHTS, -1)):
-        result = cli("diff", "--weights", ours, save(build(theirs, "h19", tasks)))
+        result = cli("diff", "--weights", ours, save(foreign_h19(theirs, tasks=tasks)))
         assert (result.status, "does not say where" in result.err) == (2, True)
     assert cli("diff", "--weights", small, small).status == 2
 
 
 def test_equal_sections_do_not_make_other_addresses_the_same():
-    files = (build(target="h19", tasks=[dense("h19", 32, 64, at)]) for at in (0, 16 * LANE))
+    files = (foreign_h19(tasks=[dense("h19", 32, 64, at)]) for at in (0, 16 * LANE))
     assert tdtools.diff(*map(tdtools.load, files), ignore="kernel_base", weights=True).errors
 
 

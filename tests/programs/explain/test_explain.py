@@ -92,13 +92,13 @@ def test_the_example_of_a_rule_is_what_lint_says(rule):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_every_field_that_the_rules_and_views_read_is_described(cli, save, monkeypatch, target):
-    read, original = set(), Descriptor.read
+    read, original = set(), Descriptor.get
 
-    def record(task, value):
-        read.add(value)
-        return original(task, value)
+    def record(task, name):
+        read.update(filter(None, [task.layout.schema.find(name)]))
+        return original(task, name)
 
-    monkeypatch.setattr(Descriptor, "read", record)
+    monkeypatch.setattr(Descriptor, "get", record)
     # An overlay makes a new map, so no result is cached from another test.
     overlay = save(f'extends = "{target}"', "empty.toml")
     fields = tdtools.schema(target).values

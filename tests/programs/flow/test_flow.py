@@ -13,8 +13,8 @@ import tdtools
 from fixtures.build import residual_block, write_container
 from tdtools import testing
 from tdtools.programs.containers.image import StreamPlan
-from tdtools.programs.flow.ports import Footprint, StridedAxis
-from tdtools.programs.flow.trace import Memory
+from tdtools.programs.flow.trace import Writers
+from tdtools.programs.operations.ports import Footprint, StridedAxis
 from tdtools.testing.recipes import Data, Recipe
 
 
@@ -38,7 +38,7 @@ def producers(program):
         ("h13_ave", 0, "elementwise average"),
         ("h13_add", 0, "elementwise add"),
         ("h13_softmin", 0, "elementwise negate"),
-        ("h13_norm", 5, "elementwise copy"),
+        ("h13_norm", 5, "broadcast"),
         ("h14_matmul_runtime_m128_k2048_n2048", 0, "elementwise copy"),
         ("h13_softmax", 0, "max reduce, 2560 groups"),
         ("h13_softmax", 1, "elementwise sub + scale"),
@@ -155,7 +155,7 @@ SPANS = st.tuples(st.integers(0, 40), st.integers(1, 20))
 
 @given(st.lists(st.tuples(st.booleans(), SPANS), max_size=40))
 def test_memory_agrees_with_a_table_of_bytes(steps):
-    memory, writers = Memory(1), {}
+    memory, writers = Writers(1), {}
     for task, (writes, (start, size)) in enumerate(steps):
         if writes:
             memory.write(task, start, Footprint.dense(size))
@@ -169,7 +169,7 @@ def test_memory_agrees_with_a_table_of_bytes(steps):
 
 @given(st.lists(st.tuples(st.integers(0, 130), st.integers(1, 5)), max_size=12))
 def test_wide_reads_share_a_history_until_a_write_overlaps_them(writes):
-    memory, writers, last = Memory(1), {}, {}
+    memory, writers, last = Writers(1), {}, {}
     spans = [range(40), range(40, 80), range(20, 60), range(85, 125), range(125)]
     for task, at in enumerate(at for at in range(130) if at % 7):
         memory.write(task, at, Footprint.dense(1))
@@ -191,7 +191,7 @@ def test_wide_reads_of_interleaved_results_share_a_history():
     def columns(number):
         return Footprint(64 * number, (StridedAxis("row", 2, 64 * 40),), 64 * (40 + number))
 
-    memory = Memory(64)
+    memory = Writers(64)
     for column in range(40):
         memory.write(column, 64 * column, columns(1))
     left, right, again = (memory.read(64 * first, columns(20)) for first in (0, 20, 0))
@@ -232,7 +232,7 @@ def test_interleaved_results_keep_their_own_producers(order, base, first, count)
     def columns(number):
         return Footprint(64 * number, (StridedAxis("row", 5, 256),), 4 * 256 + 64 * number)
 
-    memory, count = Memory(64), min(count, 4 - first)
+    memory, count = Writers(64), min(count, 4 - first)
     for task, column in enumerate(order):
         memory.write(task, 64 * (base + column), columns(1))
     expected = tuple(sorted(order.index(column) for column in range(first, first + count)))
@@ -259,9 +259,9 @@ def test_several_fields_at_once():
 
 @pytest.mark.parametrize("line", ["tasks", "tasks --format=json", "lint", "diff fixtures/h13.hwx"])
 def test_other_commands_do_not_follow_the_flow(cli, monkeypatch, line):
-    monkeypatch.delattr("tdtools.programs.flow.trace._Tracer")
+    monkeypatch.delattr("tdtools.programs.flow.trace.Tracer")
     assert cli(*line.split(), "fixtures/flow.hwx").status in (0, 1)
-    with pytest.raises(NameError):
+    with pytest.raises(ImportError):
         _ = tdtools.load("fixtures/flow.hwx").tasks[0].sources
 
 

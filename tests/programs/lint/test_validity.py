@@ -232,7 +232,7 @@ POOL = {"common.task_type": "pool", "common.out_width": 1, "common.in_height": 4
     ("operation", "changes"),
     [
         ("relu", POOL),
-        ("conv", BIG_KERNEL | {"ne.palette_enable": 1, "ne.palette_bits": 4}),
+        ("conv", BIG_KERNEL | {"ne.palette_enable": 1, "ne.palette_bits": 3}),
         ("conv", BIG_KERNEL | {"ne.sparse_enable": 1}),
         ("conv", BIG_KERNEL | {"kernel_dma.palette_enable": 1}),
         ("conv", BIG_KERNEL | {"ne.group_kernel_reuse": 1}),
@@ -375,9 +375,10 @@ def test_lanes_hold_every_group_bias_and_table(changes, needed):
 
 def test_lint_says_which_task_was_not_fully_checked_and_why(cli, save):
     path = save(single_task("relu", POOL).build())
-    reason = "common.task_type is pool, as in no real task seen"
-    assert f"not fully checked: task 0: {reason}" in cli("lint", "--strict", path).out
-    assert reason in cli("lint", "--strict", path, "--format=html").out
+    reason = tdtools.load(path).tasks[0].op.unknown[0].reason
+    assert reason.startswith("common.task_type is pool (kind of task")
+    assert f"task 0: {reason}" in " ".join(cli("lint", "--strict", path).out.split())
+    assert "task_type is pool" in cli("lint", "--strict", path, "--format=html").out
     listed = json.loads(cli("lint", "--strict", path, "--format=json").out)["not_fully_checked"]
     assert listed == [{"path": str(path), "task": 0, "reason": reason}]
 
@@ -507,3 +508,13 @@ def test_a_lane_without_weights_may_hold_biases(has_bias):
     values = {name: value for name, value in task.fields.items() if "coeff" not in name}
     program = tdtools.load(tdtools.build_file("h13", [values | lanes]))
     assert bool(tdtools.lint(program, [builtin.weights.excess_weights])) != has_bias
+
+
+@pytest.mark.parametrize("operation", ["copy", "relu", "add"])
+def test_only_a_convolution_makes_more_channels(operation):
+    """This hung an M1. The finding is about the task, whatever room its output has."""
+    recipe = single_task(operation, {})
+    recipe.tasks[0]["common.out_channels"] = recipe.tasks[0]["common.in_channels"] + 1
+    program = tdtools.load(tdtools.build_file("h13", recipe.tasks))
+    (finding,) = tdtools.lint(program, [builtin.shapes.bad_shape])
+    assert (finding.severity, finding.data["fields"]) == ("error", ["common.out_channels"])

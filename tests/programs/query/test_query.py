@@ -33,6 +33,13 @@ def test_without_fields_the_columns_are_what_differs(table, cli):
     assert cli("query", *SWEEP).out.splitlines()[2].split()[-2:] == ["i*0x100000", "0x100000"]
 
 
+@pytest.mark.parametrize("channels", [(8, 12), (12, 8), (8, 12, 12), (12, 8, 8)])
+def test_a_column_differs_whichever_file_has_the_other_value(table, tmp_path, channels):
+    for number, count in enumerate(channels):
+        (tmp_path / f"{number}.hwx").write_bytes(tdtools.build_file("h15", [relu("h15", count)]))
+    assert [int(row["common.in_channels"]) for row in table(tmp_path)] == list(channels)
+
+
 def test_only_the_tasks_that_match_decide_what_differs(table):
     rows = table("fixtures/mlp.hwx", "--where", "in_channels=2048", "--where", "operation=conv")
     assert [row["task"] for row in rows] == ["0", "4"]
@@ -62,6 +69,7 @@ def test_an_unknown_word_that_some_tasks_write_is_a_difference(table, save):
         (" common.in_channels != 0x800 ", [1, 2, 5, 6]),
         ("in_channels<8192", [0, 3, 4, 7]),
         ("in_channels<=2047", []),
+        ("in_channels<=2048", [0, 3, 4, 7]),
         ("in_channels>2048", [1, 2, 5, 6]),
         ("in_channels>=8192", [1, 2, 5, 6]),
         ("in_channels<99999999", list(range(8))),

@@ -47,6 +47,7 @@ def test_every_row_of_the_register_tables(corpus, target):
     corrected |= {"pe_out_transpose", "src1_transpose", "fill_lower_cores", "lut_base", "lut_size"}
     corrected |= {"kernel_ocg_stride", "kernel_group_stride", "aux_base", "aux_base_hi"}
     added = {"dependency_task_id", "src2_dma_enable", "src2_type", "master_has_transfer"}
+    added |= {"relu_max", "dst_dependency"}
     assert {row[2] for row in expected - found} <= corrected
     assert {row[2] for row in found - expected} <= corrected | added
     assert {row[:-3] for row in expected - found if row[2] != "src2_from_dma"} <= {

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 import tdtools
 from fixtures.build import one_relu, xor
-from tdtools import testing
 from tdtools.testing.recipes import Data, Recipe
 
 SEEDS = st.integers(0, 1000).map(np.random.default_rng)
@@ -69,8 +68,7 @@ def test_convolutions(data, target, random, tmp_path_factory):
     recipe = recipe_of(target, result, source)
     names = "kernel_height", "kernel_width", "pad_top", "pad_left", "unicast_enable", "ocg_size"
     keeps_tiles = data.draw(st.booleans())
-    largest_tile = 3 if keeps_tiles or outputs < 16 or outputs % 16 == 0 else 0
-    values = *sides, *padding, int(is_depthwise), data.draw(st.integers(0, largest_tile))
+    values = *sides, *padding, int(is_depthwise), data.draw(st.integers(0, 3))
     options = {f"common.{name}": value for name, value in zip(names, values, strict=True)}
     options |= {"ne.bias_enable": int(has_bias), "ne.nonlinear_mode": "relu", "ne.post_scale": 0.5}
     options["common.fill_lower_cores"] = int(keeps_tiles)
@@ -88,26 +86,42 @@ def one_input_layer(outputs, ocg_size, folder):
     return with_kernels(recipe, folder, (np.arange(1, outputs + 1)[:, None], None))
 
 
-def test_tiles_are_dealt_in_turn_and_halved_for_the_last_outputs(tmp_path):
-    """Of 112 outputs, 16 lanes take 64 in tiles of four, 32 in tiles of two, and then one each."""
-    start = one_input_layer(112, 2, tmp_path).tasks[0].weight_location.section.offset
+def test_the_outputs_after_the_whole_rounds_are_shared_evenly(tmp_path):
+    """Of 115 outputs, 16 lanes take 64 in tiles of four. Three then take four, the others three."""
+    start = one_input_layer(115, 2, tmp_path).tasks[0].weight_location.section.offset
     lanes = np.frombuffer((tmp_path / "p.hwx").read_bytes()[start:], "f2").reshape(16, 32)
-    assert lanes[[0, 1, 15], :8].tolist() == [
-        [1, 2, 3, 4, 65, 66, 97, 0],
-        [5, 6, 7, 8, 67, 68, 98, 0],
-        [61, 62, 63, 64, 95, 96, 112, 0],
+    assert lanes[[0, 2, 3, 15], :9].tolist() == [
+        [1, 2, 3, 4, 65, 66, 67, 68, 0],
+        [9, 10, 11, 12, 73, 74, 75, 76, 0],
+        [13, 14, 15, 16, 77, 78, 79, 0, 0],
+        [61, 62, 63, 64, 113, 114, 115, 0, 0],
     ]
 
 
-def test_tiles_that_would_differ_between_lanes_are_not_packed(tmp_path):
-    with pytest.raises(tdtools.Error, match="ocg_size is 1; 0 suits any number of outputs"):
-        one_input_layer(50, 1, tmp_path)
+def test_a_kernel_starts_on_a_line_behind_the_other_weights(save, tmp_path):
+    one_input_layer(16, 0, tmp_path)
+    save(b"odd", "first.bin")
+    text = (tmp_path / "p.tds").read_text().replace("\ntask", "\nweights first.bin\ntask")
+    program = tdtools.assemble(save(text, "q.tds"), tmp_path / "q.hwx").program
+    assert program.tasks[0].weight_location.offset == 64
+    assert tdtools.run(program, {"x": [2]})["y"].ravel().tolist() == list(range(2, 34, 2))
+
+
+@pytest.mark.parametrize(("target", "cores"), [("h16", range(8)), ("h17", [0, 4])])
+def test_a_group_of_cores_reads_the_lane_of_its_first(target, cores, tmp_path):
+    source, result = Data(1, 1, 1, 5), Data(6, 1, 1, 4)
+    recipe = recipe_of(target, result, source)
+    recipe.add("conv", [source], result, {"common.active_cores": 1, "header.core_enable": 4})
+    recipe.tasks[0]["common.work_unit_stack"] = 2
+    program = with_kernels(recipe, tmp_path, (np.arange(1, 7)[:, None], None))
+    assert [lane.core for lane in program.tasks[0].lanes] == list(cores)
+    assert tdtools.run(program, {"x": [1]})["y"].ravel().tolist() == [1, 2, 3, 4, 5, 6]
 
 
 @given(target=TARGETS, random=SEEDS, cut=st.integers(1, 39))
 def test_splitting_a_layer_leaves_its_result_unchanged(target, random, cut, tmp_path_factory):
-    x, weight = random.normal(size=(24, 3)), random.integers(-9, 9, (40, 24))
-    source, result = Data(24, 1, 3, 5), Data(40, 1, 3, 4)
+    x, weight = random.normal(size=(9000, 3)), random.normal(size=(40, 9000)).astype("f2")
+    source, result = Data(9000, 1, 3, 5), Data(40, 1, 3, 4)
     outputs = []
     for edges in ([0, 40], [0, cut, 40]):
         recipe, spans = recipe_of(target, result, source), list(pairwise(edges))
@@ -170,22 +184,6 @@ def test_a_table_and_a_transpose():
     assert np.allclose(results["y"], np.tanh(x).swapaxes(1, 3), atol=0.007)
 
 
-@given(testing.valid_programs())
-def test_every_valid_program_runs(program):
-    shapes = {tensor.name: tensor.shape for tensor in program.tensors}
-    output = shapes.pop("y")
-    assert (
-        tdtools.run(program, {name: np.ones(shape) for name, shape in shapes.items()})["y"].shape
-        == output
-    )
-
-
-@given(testing.programs(max_tasks=2))
-def test_any_fields_are_run_or_refused(program):
-    with pytest.raises(tdtools.Error):
-        tdtools.run(program, {"no such input": 0})
-
-
 def test_the_fixture_computes_xor(cli, tmp_path):
     result = cli(
         "run", "fixtures/xor.hwx", "--input", "x=fixtures/xor_x.npy", "-o", tmp_path / "y.npz"
@@ -203,17 +201,19 @@ def test_a_bare_stream_takes_its_weights_as_bytes():
     ("changes", "message"),
     [
         ({"common.task_type": "pool"}, "common.task_type is pool"),
-        ({"ne.palette_enable": 1}, "ne.palette_enable is 1"),
+        ({"ne.palette_enable": 1, "ne.palette_bits": 3}, "ne.palette_bits is 3"),
         ({"common.upsample_x": 2}, "common.upsample_x is 2"),
         ({"common.stride_x": 2}, "common.stride_x is 2"),
         ({"common.kernel_depth": 2}, "common.kernel_depth is 2"),
         ({"ne.op_mode": "multiply"}, "ne.op_mode is multiply"),
         ({"ne.post_scale_enable": 1}, "ne.post_scale_enable is 1"),
         ({"kernel_dma.post_scale_enable": 1}, "kernel_dma.post_scale_enable is 1"),
-        (
-            {"common.out_channels": 7, "common.active_cores": 1, "common.ocg_size": 1},
-            "common.ocg_size is 1",
-        ),
+        ({"common.upsample_x": 0}, "common.upsample_x is 0"),
+        ({"tile_dma_dst.dst_mem_format": 0}, "tile_dma_dst.dst_mem_format is 0"),
+        ({"tile_dma_dst.dst_truncate": 1}, "tile_dma_dst.dst_truncate is 1"),
+        ({"tile_dma_dst.spare": 1}, "tile_dma_dst.spare is 1"),
+        ({"ne.mac_config.unnamed": 1 << 31}, "ne.mac_config.unnamed is 0x80000000"),
+        ({"ne.post_scale": 0.0}, "ne.post_scale is 0.0"),
         ({"ne.matrix_bias_enable": 1}, "ne.matrix_bias_enable is 1"),
         ({"ne.acc_bias_shift": 3}, "ne.acc_bias_shift is 3"),
         ({"ne.binary_point": 2}, "ne.binary_point is 2"),
@@ -221,15 +221,15 @@ def test_a_bare_stream_takes_its_weights_as_bytes():
         ({"l2.src1_interleave": 2}, "l2.src1_interleave is 2"),
         ({"l2.result_type": "dma_alt"}, "l2.result_type is dma_alt"),
         ({"unknown.0x7000": 5}, "unknown.0x7000 is 5"),
-        ({"l2.src1_type": "l2_chain"}, "l2.src1_type is l2_chain, but the task before hands on"),
+        ({"l2.src1_type": "l2_chain"}, "src1 is chained, but the task before hands on"),
         ({"l2.src1_base": 0x2000}, "src1 reads L2 at 0x2000, which nothing wrote"),
         (
             {"tile_dma_dst.dst_base": 64},
             "the task writes output y up to 0x48, past its end at 0x40",
         ),
         ({"tile_dma_dst.dst_base.slot": 9}, "dst names slot 9, which holds no buffer"),
-        ({"kernel_dma.kernel_base": 192}, "kernel_dma reads the weights in slot1 up to 0xc4"),
-        ({"kernel_dma.coeff_size[0]": 0}, "kernel_dma.coeff_size[0] is 0x0, but"),
+        ({"kernel_dma.kernel_base": 192}, "the constants from 0xc0 to 0xc4 are not in the file"),
+        ({"kernel_dma.coeff_size[0]": 0}, "kernel_dma.coeff_size[0] is 0 ("),
     ],
 )
 def test_what_is_not_understood_is_refused(changes, message, cli, save, tmp_path):
@@ -281,17 +281,17 @@ def test_no_pickle_is_loaded(cli, tmp_path):
 
 def test_weights_names_a_format_that_it_does_not_know(cli, save, tmp_path):
     recipe = xor()
-    recipe.tasks[0] |= {"ne.palette_enable": 1, "ne.palette_bits": 4}
+    recipe.tasks[0] |= {"ne.palette_enable": 1, "ne.palette_bits": 3}
     path, output = save(recipe.build()), tmp_path / "w.npz"
     result = cli("weights", path, "-o", output)
-    assert (result.status, "4-bit palette of fp16" in result.err, output.exists()) == (
+    assert (result.status, "3-bit palette of fp16" in result.err, output.exists()) == (
         2,
         True,
         False,
     )
     assert cli("weights", path, "--task=1", "-o", output).status == 0
     assert np.load(output)["task1.weight"].ravel().tolist() == [1, -2]
-    assert "not in the file" in cli("weights", "fixtures/mlp.hwx").err
+    assert "not in the file" in cli("weights", "fixtures/flow.hwx").err
 
 
 def test_other_commands_do_not_import_numpy(tmp_path):

@@ -1,13 +1,16 @@
 """Real programs compute what they are known to, and hold the weights that they are known to."""
 
+import csv
 import json
 import math
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import tdtools
 from tdtools.programs.simulator.table import look_up
+from tests.programs.real import layer_programs, layers_of
 
 RANDOM = np.random.default_rng(0)
 
@@ -140,3 +143,49 @@ def test_too_little_scratch_memory_is_refused(corpus):
     inputs["slot1"] = np.fromfile(corpus / "programs/h13_select_1x8x375x375.const", np.uint8)
     with pytest.raises(tdtools.RunError, match=r"task \d: .*slot3 .*past its end"):
         tdtools.run(program, inputs)
+
+
+def test_every_layer(corpus, tmp_path):
+    layers = layers_of(corpus)
+    for name, entry, program in layer_programs(corpus):
+        (_, data, arrays), drawn = layers.load(entry), layers.draw(entry)
+        inputs = {f"slot{each['slot']}": drawn[each["name"]] for each in entry["inputs"]}
+        inputs |= {f"slot{entry['constants_slot']}": np.frombuffer(data, np.uint8)} if data else {}
+        (result,) = tdtools.run(program, inputs).values()
+        expected = layers.expected(entry, arrays | drawn)
+        assert np.allclose(result.ravel(), expected.ravel(), **entry["tolerance"]), name
+        assert {each.rule for each in tdtools.lint(program, strict=True)} <= {"kernel-dma-notch"}
+        assert not program.warnings
+        if data:
+            (tmp_path / "constants").write_bytes(data)
+            lines = (
+                f"\nweights constants slot={entry['constants_slot']}\nscratch size=0x400000\ntask"
+            )
+            (tmp_path / "p.tds").write_text(
+                tdtools.disassemble(program).replace("\ntask", lines, 1)
+            )
+            found = tdtools.weights(
+                tdtools.assemble(tmp_path / "p.tds", tmp_path / "p.hwx").program
+            )
+            if "W" in arrays and len(program.tasks) == 1:
+                assert np.array_equal(found["task0.weight"], arrays["W"]), name
+
+
+def test_the_edits_of_an_m1(corpus):
+    """Each edit that did not hang gives the output that it gave there, or is refused."""
+    data, x = (corpus / "hwx/h13_relu.hwx").read_bytes(), np.r_[-3.0, 5.0, 1:76]
+    start, agreed = tdtools.load(data).tasks[0].offset, 0
+    for row in csv.DictReader((corpus / "m1_edits.tsv").read_text().splitlines(), delimiter="\t"):
+        at, word = start + int(row["offset"], 16), int(row["word"], 16).to_bytes(4, "little")
+        program = tdtools.load(data[:at] + word + data[at + 4 :])
+        if row["outcome"] == "hang":
+            rules = {each.rule for each in tdtools.lint(program, strict=True)}
+            assert rules - {"buffer-out-of-bounds"}, row
+        with suppress(tdtools.RunError):
+            (y,) = tdtools.run(program, {"image": x}).values()
+            if row["outcome"] != "hang":
+                assert np.array_equal(y.ravel(), x.clip(0)) == (row["outcome"] == "same output"), (
+                    row
+                )
+                agreed += 1
+    assert agreed >= 24

@@ -21,7 +21,7 @@ from tdtools.programs.registers.fields import WORD_BYTES
 _USUAL_TARGET = "h13"
 
 
-class Reading(NamedTuple):
+class Candidate(NamedTuple):
     """The tasks as one generation reads them, with the counts of their writes by layout."""
 
     schema: Schema
@@ -44,10 +44,10 @@ class Reading(NamedTuple):
 
 def read_tasks(
     header: Any, data: bytes, offset: int, known: Catalog, target: str | None
-) -> tuple[Reading, tuple[str, ...]]:
+) -> tuple[Candidate, tuple[str, ...]]:
     """Return the tasks as `target` or else the best fit reads them, and the targets that fit."""
 
-    def read(name: str) -> Reading:
+    def read(name: str) -> Candidate:
         return _read(header, TaskSection(schema_in(known, name), data, offset))
 
     framing = "packed" if data.startswith((OPENER, bytes(len(OPENER)))) else "linked"
@@ -72,7 +72,7 @@ def read_tasks(
     return best, fitting
 
 
-def _best(readings: Iterable[Reading]) -> tuple[Reading, tuple[str, ...]]:
+def _best(readings: Iterable[Candidate]) -> tuple[Candidate, tuple[str, ...]]:
     """Return the first of the readings that fit best, and the targets of them all."""
     remaining = iter(readings)
     best = next(remaining)
@@ -85,7 +85,7 @@ def _best(readings: Iterable[Reading]) -> tuple[Reading, tuple[str, ...]]:
     return best, tuple(targets)
 
 
-def _read(header: Any, section: TaskSection) -> Reading:
+def _read(header: Any, section: TaskSection) -> Candidate:
     decoded = _walk(header, section, header.first_task_bytes // WORD_BYTES)
     if decoded.faults and section.schema.framing == "linked":
         # Converters misstate the first task's size, and its packets show the right one.
@@ -95,7 +95,7 @@ def _read(header: Any, section: TaskSection) -> Reading:
     layouts = {task.layout for task in decoded.streams[0].tasks}
     written = sum(len(layout.positions) - layout.header_words for layout in layouts)
     unknown = sum(len(layout.unknown_addresses) for layout in layouts)
-    return Reading(section.schema, decoded, written, unknown)
+    return Candidate(section.schema, decoded, written, unknown)
 
 
 def _walk(header: Any, section: TaskSection, first_words: int | None) -> DecodedStreams:

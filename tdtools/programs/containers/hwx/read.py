@@ -1,7 +1,7 @@
 """Reads the tasks, tensors and buffers of a .hwx, and accounts for every byte among the tasks."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -9,8 +9,11 @@ from typing import Any
 from tdtools.errors import FormatError
 from tdtools.files import Input
 from tdtools.programs.containers.contents import (
+    FIRST_TENSOR_SLOT,
     MAX_TASK_BYTES,
+    SCRATCH_SLOT,
     UNNAMED_STREAM,
+    WEIGHT_SLOT,
     Buffer,
     DecodedStreams,
     Section,
@@ -32,6 +35,7 @@ from tdtools.programs.containers.hwx.structs import (
     LoadCommands,
 )
 from tdtools.programs.containers.hwx.symbols import element_types, stream_names
+from tdtools.programs.containers.hwx.write import BUILDER
 from tdtools.programs.descriptors.descriptor import Descriptor
 from tdtools.programs.descriptors.framing import (
     TaskSection,
@@ -195,7 +199,7 @@ def read_io_tensors(
 
 def read_buffers(
     commands: LoadCommands,
-    streams: Iterable[Stream],
+    streams: Sequence[Stream],
     tensors: Iterable[Tensor],
     warn: Callable[[str], None],
 ) -> None:
@@ -231,8 +235,15 @@ def read_buffers(
         )
         return Buffer(place, name, section, offset, tensor)
 
+    # An h19 file has no table of slots, but one that tdtools built has the usual ones.
+    usual = dict(enumerate(names, FIRST_TENSOR_SLOT))
+    others = [each for each in sections if place_of(each) in ("weights", "scratch")]
+    usual |= {WEIGHT_SLOT if s.holds_weights else SCRATCH_SLOT: s.address for s in others}
+    is_usual = read_compiler(commands)[0] == BUILDER and len(usual) == len(names) + len(others)
     for stream in streams:
-        found = enumerate(buffer_at(address, stream.name) for address in stream.slots)
+        stream.are_inferred = not stream.slots
+        addresses = dict(enumerate(stream.slots)) or (usual if is_usual and not streams[1:] else {})
+        found = ((slot, buffer_at(addresses[slot], stream.name)) for slot in sorted(addresses))
         stream.buffers = {slot: buffer for slot, buffer in found if buffer}
 
 

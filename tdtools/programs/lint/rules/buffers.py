@@ -1,38 +1,31 @@
 """Rules about the bytes that tasks read and write, in DRAM and in L2."""
 
 from collections.abc import Hashable, Iterator
-from functools import lru_cache
 from itertools import permutations
-from typing import NamedTuple
 
 from tdtools.programs.containers.contents import SCRATCH_SLOT, Buffer
-from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
-from tdtools.programs.flow.ports import (
-    DRAM_LINE_BYTES,
-    L2_BYTES,
-    PORTS,
-    ROUTE_FIELDS,
-    Footprint,
-    dma_field,
-    l2_field,
-    routes_of,
-)
+from tdtools.programs.descriptors.descriptor import Descriptor
 from tdtools.programs.flow.trace import Access
-from tdtools.programs.lanes import convolves, lane_span
 from tdtools.programs.lint.rule import Problem, rule
 from tdtools.programs.lint.rules.dma import slot_fault
 from tdtools.programs.lint.rules.evidence import (
     has_ended,
     has_independent_procedures,
-    has_known_geometry,
     port_phrase,
     state_tensors,
     uncertain_row_bytes,
 )
+from tdtools.programs.operations.lanes import lane_span
+from tdtools.programs.operations.ports import (
+    DRAM_LINE_BYTES,
+    L2_BYTES,
+    PORTS,
+    Operand,
+    dma_field,
+    l2_field,
+)
 from tdtools.programs.program import Program, Task, descriptor_of
 
-_L2_BASES = {port: l2_field(port, "base") for port in PORTS}
-_WINDOW = ("common.kernel_width", "common.kernel_height", "common.stride_x", "common.stride_y")
 # A task can name a slot in these too, for data that its sources do not show.
 _OTHER_SLOTS = (
     *(f"header.{name}_slot" for name in ("src2", "kernel1", "kernel2", "kernel3", "scratch")),
@@ -40,15 +33,6 @@ _OTHER_SLOTS = (
     *(dma_field(port, "meta_base.slot") for port in PORTS),
     dma_field("src2", "base.slot"),
 )
-
-
-class _L2Buffer(NamedTuple):
-    """A port's part of L2. Only a resident one has a known footprint."""
-
-    port: str
-    route: str
-    footprint: Footprint | None
-    base: int
 
 
 @rule("buffer-out-of-bounds", severity="error", scope="program", default=False)
@@ -77,8 +61,9 @@ def buffer_out_of_bounds(program: Program) -> Iterator[Problem]:
         for access in (*task.sources, task.result):
             if access.place == "unknown" or access.port == access.place == "weights":
                 continue
-            buffer = None if access.slot is None else slots[access.slot]
-            capacity = buffer.section.size - buffer.offset if buffer else l2_bytes
+            buffer = None if access.slot is None else slots.get(access.slot)
+            in_l2 = l2_bytes if access.place == "l2" else None
+            capacity = buffer.section.size - buffer.offset if buffer else in_l2
             end = (access.offset or 0) + (access.size or 1)
             if capacity is None or end <= capacity:
                 continue
@@ -165,9 +150,9 @@ def _first_unwritten(program: Program, task: Task, source: Access) -> int | None
 
 def _has_known_layout(task: Task, source: Access) -> bool:
     """Return whether a source surely reads its footprint. In L2, a larger window might not."""
-    is_resident = source.place == "l2" and source.producers
-    has_window = is_resident and any((size or 1) > 1 for size in map(task.get, _WINDOW))
-    return has_known_geometry(task) and not has_window
+    is_resident, conv = source.place == "l2" and source.producers, task.op.conv
+    has_window = is_resident and conv and max(*conv.kernel, *conv.stride) > 1
+    return not task.op.is_opaque and not has_window
 
 
 def _first_read_in_a_gap(task: Task, source: Access) -> int | None:
@@ -261,7 +246,6 @@ def _port_slots(task: Task) -> list[int]:
     return [*slots, task.result.slot or 0] if task.result.place == "output" else slots
 
 
-@depends_on(_OTHER_SLOTS)
 def _other_slots(task: Descriptor) -> list[int]:
     return list(filter(None, map(task.get, _OTHER_SLOTS)))
 
@@ -281,53 +265,29 @@ def l2_overlap(task: Task) -> Iterator[Problem]:
 
     Fix: Move l2.result_base, or a source's base, past the end of the other buffer.
     """
-    if not (bases := _l2_bases(descriptor_of(task))):
-        return
-    ports = [
-        (each.port, each.route, each.footprint if each.route == "l2" else None)
-        for each in (*task.sources, task.result)
-        if each.port in PORTS
-    ]
-    for inner, outer in _collisions(bases, *ports):
-        in_place = inner.route == outer.route == "l2" and inner.base == outer.base
-        if has_known_geometry(task) and (not in_place or convolves(descriptor_of(task))):
-            relation = "equals" if inner.base == outer.base else "lies inside the buffer at"
+    op = task.op
+    for inner, outer in permutations(op.operands, 2):
+        in_place = inner.route == outer.route == "l2" and inner.offset == outer.offset
+        if _collides(inner, outer) and not op.is_opaque and (not in_place or op.kernel):
+            bases = inner.l2_offset, outer.l2_offset
+            relation = "equals" if bases[0] == bases[1] else "lies inside the buffer at"
             fields = [l2_field(inner.port, "base"), l2_field(outer.port, "base")]
             yield Problem(
-                f"{fields[0]} ({inner.base:#x}) {relation} {fields[1]} ({outer.base:#x})."
+                f"{fields[0]} ({bases[0]:#x}) {relation} {fields[1]} ({bases[1]:#x})."
                 " Move one of the two buffers.",
                 data={"fields": fields},
             )
 
 
-@depends_on([*ROUTE_FIELDS, *_L2_BASES.values()])
-def _l2_bases(task: Descriptor) -> tuple[int, ...]:
-    """Return the base of each of PORTS, or nothing if the task's buffers cannot collide."""
-    bases, routes = {port: task.get(name) or 0 for port, name in _L2_BASES.items()}, routes_of(task)
-    are_apart = "l2" not in routes.values() and len({bases[port] for port in routes}) == len(routes)
-    return () if are_apart else tuple(bases.values())
-
-
-@lru_cache(1 << 12)
-def _collisions(
-    bases: tuple[int, ...], *ports: tuple[str, str, Footprint | None]
-) -> list[tuple[_L2Buffer, _L2Buffer]]:
-    """Return each pair of a buffer and another that holds its first byte."""
-    buffers = [_L2Buffer(*port, bases[PORTS.index(port[0])]) for port in ports]
-    found = []
-    for inner, outer in permutations(buffers, 2):
-        are_sources, distance = "dst" not in (inner.port, outer.port), inner.base - outer.base
-        if distance == 0:
-            is_later = PORTS.index(inner.port) > PORTS.index(outer.port)
-            collides = is_later and (not are_sources or inner.route == outer.route == "dma")
-        else:
-            is_inside = (
-                outer.footprint is not None and outer.footprint.next_byte(distance) == distance
-            )
-            collides = is_inside and (not are_sources or inner.route == "dma")
-        if collides:
-            found.append((inner, outer))
-    return found
+def _collides(inner: Operand, outer: Operand) -> bool:
+    """Say whether a port's place in L2 starts within another's. Only resident ones have a size."""
+    are_sources, distance = "dst" not in (inner.port, outer.port), inner.l2_offset - outer.l2_offset
+    if distance == 0:
+        is_later = PORTS.index(inner.port) > PORTS.index(outer.port)
+        return is_later and (not are_sources or inner.route == outer.route == "dma")
+    resident = outer.footprint if outer.route == "l2" else None
+    is_inside = resident is not None and resident.next_byte(distance) == distance
+    return is_inside and (not are_sources or inner.route == "dma")
 
 
 def _base_field(access: Access) -> str:

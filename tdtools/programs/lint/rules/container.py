@@ -7,17 +7,12 @@ from tdtools import wording
 from tdtools.programs.containers.anec.header import Anec
 from tdtools.programs.containers.contents import FIRST_TENSOR_SLOT, TASK_SLOT, Buffer
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
-from tdtools.programs.flow.ports import PORTS, dma_field
 from tdtools.programs.flow.slots import span_of, stray_row
 from tdtools.programs.flow.trace import Access
 from tdtools.programs.lint.rule import Problem, rule
 from tdtools.programs.lint.rules.evidence import port_phrase, uncertain_row_bytes
+from tdtools.programs.operations.ports import DMA_STRIDES, PORTS
 from tdtools.programs.program import Program, Task, buffers_of, descriptor_of
-
-_STRIDES = {
-    port: [dma_field(port, f"{axis}_stride") for axis in ("row", "channel", "depth", "group")]
-    for port in PORTS
-}
 
 
 @rule("slot-order", severity="warning", scope="program", default=False)
@@ -143,8 +138,9 @@ def header_strides(program: Program) -> Iterator[Problem]:
         tensor, footprint = buffer.tensor, access.footprint
         if not tensor or not footprint or not all(tensor.shape) or tensor in reported:
             continue
-        row_bytes = footprint.row_bytes - uncertain_row_bytes(task, access)
-        start = _stray_row(tensor, access.offset or 0, footprint._replace(row_bytes=row_bytes))
+        if (start := _stray_row(tensor, access.offset or 0, footprint)) is not None:
+            row_bytes = footprint.row_bytes - uncertain_row_bytes(task, access)
+            start = _stray_row(tensor, access.offset or 0, footprint._replace(row_bytes=row_bytes))
         if start is not None:
             reported.add(tensor)
             _, channel, row, _ = tensor.strides
@@ -185,9 +181,9 @@ def stride_past_slot(program: Program) -> Iterator[Problem]:
             )
 
 
-@depends_on(name for names in _STRIDES.values() for name in names)
+@depends_on(name for names in DMA_STRIDES.values() for name in names)
 def _longest_strides(task: Descriptor) -> dict[str, tuple[int, str]]:
-    return {port: max((task.get(n) or 0, n) for n in names) for port, names in _STRIDES.items()}
+    return {port: max((task.get(n) or 0, n) for n in names) for port, names in DMA_STRIDES.items()}
 
 
 def _accesses_in_bounds(program: Program) -> Iterator[tuple[Task, Access, Buffer]]:

@@ -4,30 +4,31 @@ from collections.abc import Iterator
 
 from tdtools import wording
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
-from tdtools.programs.flow.ports import (
-    DMA_ROUTES,
-    DRAM_LINE_BYTES,
-    PORTS,
-    ROUTE_FIELDS,
-    Footprint,
-    StridedAxis,
-    dma_field,
-    l2_field,
-    ports_of,
-    routes_of,
-)
 from tdtools.programs.flow.trace import Access
-from tdtools.programs.lanes import ELEMENT_BYTES, lane_cores
 from tdtools.programs.lint.rule import Problem, rule
 from tdtools.programs.lint.rules.evidence import (
     port_phrase,
     state_tensors,
     uncertain_row_bytes,
 )
+from tdtools.programs.operations.lanes import active_lanes
+from tdtools.programs.operations.ports import (
+    DMA_ROUTES,
+    DRAM_LINE_BYTES,
+    ELEMENT_BYTES,
+    PORTS,
+    ROUTE_FIELDS,
+    Footprint,
+    Operand,
+    StridedAxis,
+    dma_field,
+    l2_field,
+    routes_of,
+)
 from tdtools.programs.program import Program, Task, descriptor_of
 
 _MASTER, _SRC2_SWITCH = "kernel_dma.master_enable", "common.src2_dma_enable"
-_L2_STRIDES = {port: l2_field(port, "channel_stride") for port in PORTS[:2]}
+_L2_STRIDES: dict[str, str] = {port: l2_field(port, "channel_stride") for port in PORTS[:2]}
 _SWITCHES = (
     *(dma_field(port, name) for port in PORTS for name in ("enable", "interleave", "format")),
     *(l2_field(port, "interleave") for port in PORTS),
@@ -82,7 +83,7 @@ def _mismatches(task: Descriptor) -> list[Problem]:
         (src1, needs_src1, may_use_src1, "source comes by DMA"),
         (dst, "dst" in ports, False, "result goes by DMA"),
         (_SRC2_SWITCH, False, "src2" in ports, "second source comes by DMA"),
-        (_MASTER, bool(lane_cores(task)), True, "lane is active"),
+        (_MASTER, bool(active_lanes(task)), True, "lane is active"),
     ):
         value = task.get(name) or 0
         if (
@@ -195,8 +196,10 @@ def aliased_strides(task: Task) -> Iterator[Problem]:
 
     Fix: Raise the stride to at least the extent that the finding gives, in steps of 64 bytes.
     """
-    for port, stride in _short_l2_strides(descriptor_of(task)):
-        yield from _cramped_source(task, port, stride)
+    for source in task.op.sources:
+        stride = task.get(_L2_STRIDES[source.port])
+        if source.is_in_dram and source.footprint and stride is not None:
+            yield from _cramped_source(source, stride)
     for access in (*task.sources, task.result):
         if access.slot is None or not access.footprint or not _aliased_axis(access.footprint):
             continue
@@ -211,33 +214,15 @@ def aliased_strides(task: Task) -> Iterator[Problem]:
                 )
 
 
-@depends_on([*ROUTE_FIELDS, *_L2_STRIDES.values()])
-def _short_l2_strides(task: Descriptor) -> list[tuple[int, int]]:
-    """Return the place and L2 channel stride of each DMA source that has less than a line."""
-    routes = routes_of(task)
-    strides = [
-        task.get(field) if routes.get(port) in DMA_ROUTES else None
-        for port, field in _L2_STRIDES.items()
-    ]
-    return [
-        (index, stride)
-        for index, stride in enumerate(strides)
-        if stride is not None and stride < DRAM_LINE_BYTES
-    ]
-
-
-def _cramped_source(task: Task, index: int, stride: int) -> Iterator[Problem]:
-    port = ports_of(descriptor_of(task))[index]
-    if not port.dram:
-        return
+def _cramped_source(port: Operand, stride: int) -> Iterator[Problem]:
     # It is not known on which side of L2 a source is transposed.
     channels, _, _, width = (size or 0 for size in port.shape)
     width = min(width, channels) if port.is_transposed else width
     needed = min(width * ELEMENT_BYTES[port.element_type or ""], DRAM_LINE_BYTES)
     if stride < needed:
-        field = _L2_STRIDES[port.name]
+        field = _L2_STRIDES[port.port]
         yield Problem(
-            f"{field} is {stride:#x}, but {port.name} comes by DMA and needs at least {needed:#x}"
+            f"{field} is {stride:#x}, but {port.port} comes by DMA and needs at least {needed:#x}"
             " there. Raise the stride.",
             "error",
             {"field": field, "stride": stride, "extent": needed},

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache, partial, update_wrapper
 
 from tdtools import notch, wording
-from tdtools.programs.layers import suggest_split
+from tdtools.programs.lint.pieces import suggest_split
 from tdtools.programs.lint.rule import Problem, Rule, rule
 from tdtools.programs.program import Task
 

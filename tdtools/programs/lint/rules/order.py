@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from itertools import pairwise
 from math import prod
 
-from tdtools.programs.flow.ports import broadcast_fields
 from tdtools.programs.flow.trace import Access
 from tdtools.programs.lint.rule import Problem, rule
-from tdtools.programs.lint.rules.evidence import has_ended, has_known_geometry
-from tdtools.programs.program import Program, Task, descriptor_of
+from tdtools.programs.lint.rules.evidence import has_ended
+from tdtools.programs.program import Program, Task
 
 
 @rule("end-of-network", severity="error", scope="program", default=False)
@@ -111,21 +110,18 @@ def _chained_source(task: Task) -> Access | None:
 def _mismatch(before: Task, given: Access, after: Task, taken: Access) -> str | None:
     if given.offset == taken.offset and before.output_shape == after.input_shape:
         return None
-    if not (has_known_geometry(before) and has_known_geometry(after)):
+    if before.op.is_opaque or after.op.is_opaque:
         return None
     if given.offset != taken.offset:
         return (
             f"{taken.port} is chained at {taken.offset:#x}, but the task before puts its result at"
             f" {given.offset:#x}. Make l2.{taken.port}_base equal to that task's l2.result_base."
         )
-    # The same elements may be seen in another shape, and a broadcast source has fewer.
+    # The same elements may be seen in another shape.
+    source = next(each for each in after.op.sources if each.port == taken.port)
     gives, takes = before.output_shape, after.input_shape
-    counts = [
-        prod(size or 0 for size in (*shape, task.get("common.num_groups")))
-        for task, shape in ((before, gives), (after, takes))
-    ]
-    broadcasts = map(descriptor_of(after).get, broadcast_fields(taken.port).values())
-    if all(counts) and counts[0] != counts[1] and not any(broadcasts):
+    counts = [prod(size or 0 for size in e.shape) * e.groups for e in (before.op.result, source)]
+    if all(counts) and counts[0] != counts[1]:
         return (
             f"{taken.port} is chained as {takes}, but the task before gives {gives}."
             " Make the two shapes agree."

@@ -4,8 +4,14 @@ from collections.abc import Iterator
 
 from tdtools import wording
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
-from tdtools.programs.flow.ports import DRAM_LINE_BYTES, L2_LINE_BYTES, PORTS, dma_field, l2_field
 from tdtools.programs.lint.rule import Problem, rule
+from tdtools.programs.operations.ports import (
+    DRAM_LINE_BYTES,
+    L2_LINE_BYTES,
+    PORTS,
+    dma_field,
+    l2_field,
+)
 from tdtools.programs.program import Program, Task, descriptor_of
 
 _PLACEMENT = ("base", "row_stride", "channel_stride", "depth_stride", "group_stride")
@@ -75,6 +81,6 @@ def stray_bits(program: Program) -> Iterator[Problem]:
                 )
 
 
-@depends_on(_UNITS)
+@depends_on(lambda value: value.name in _UNITS)
 def _unnamed_bits(task: Descriptor) -> dict[str, int]:
     return {name: bits for name in _UNITS if (bits := task.get(name))}

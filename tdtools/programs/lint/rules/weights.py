@@ -5,28 +5,20 @@ from functools import lru_cache
 from itertools import pairwise
 from math import prod
 from operator import attrgetter
-from typing import NamedTuple
 
 from tdtools import wording
-from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
-from tdtools.programs.flow.ports import GEOMETRY_FIELDS, unknown_geometry
-from tdtools.programs.lanes import (
+from tdtools.programs.lint.rule import Problem, rule
+from tdtools.programs.operations.lanes import (
     BIAS_BYTES,
-    ELEMENT_BYTES,
-    KERNEL_FIELDS,
-    LANE_LINE_BYTES,
-    TABLE_BYTES,
     Kernel,
     Lane,
-    convolves,
-    kernel_of,
-    lane_cores,
-    lane_extents,
+    core_counts,
     lane_span,
-    looks_up,
+    whole_lines,
 )
-from tdtools.programs.lint.rule import Problem, rule
-from tdtools.programs.lint.rules.evidence import KIND_FIELDS
+from tdtools.programs.operations.operation import Operation
+from tdtools.programs.operations.ports import ELEMENT_BYTES
+from tdtools.programs.operations.table import TABLE_BYTES
 from tdtools.programs.program import Task, descriptor_of
 
 # Real lanes have padding, masks and scales that the layout does not count, but never this much.
@@ -49,11 +41,14 @@ def kernel_dma_out_of_bounds(task: Task) -> Iterator[Problem]:
     and coeff_size. If Apple's compiler wrote it, tdtools misreads it: please report that, with the
     output of `tdtools strip`.
     """
-    lanes = task.lanes
-    if not lanes or (location := task.weight_location) is None:
+    weights = task.op.weights
+    if not weights or not weights.buffer or weights.buffer.place != "weights" or not task.slots:
         return
-    section, offset = location
-    lanes = lane_extents(descriptor_of(task), lanes)
+    section, offset, lanes = (
+        weights.buffer.section,
+        weights.buffer.offset + weights.offset,
+        weights.extents,
+    )
     excess = offset + lane_span(lanes)[1] - section.size
     if excess > 0:
         cores = [lane.core for lane in lanes if offset + lane.base + lane.size > section.size]
@@ -96,7 +91,7 @@ def missing_weights(task: Task) -> Iterator[Problem]:
     """A task's lanes hold less than its convolution or look-up table needs.
 
     What goes wrong: A core would wait for weights that never come. The size is not judged for
-    sparse weights or palettes.
+    sparse weights.
 
     On an engine: allbilly/ane reports that an M1 hung on a convolution, and on a look-up
     activation, that had no lane.
@@ -111,21 +106,21 @@ def missing_weights(task: Task) -> Iterator[Problem]:
     core's output channels, rounded up to 64.
     """
     if not task.lanes:
-        if reason := _why_lanes(descriptor_of(task)):
+        if reason := _why_lanes(task.op):
             yield Problem(f"{reason}, but no lane is active. Set kernel_dma.coeff_enable.")
         return
-    need = _need(descriptor_of(task))
+    least = _least_bytes(task.op)
     held, smallest, _ = _lane_bytes(task.lanes)
-    if held < need.least:
+    if held < least:
         suspect = "kernel_dma.coeff_enable, coeff_size and the channel counts"
         if smallest.size * len(task.lanes) < held:
             core, _, size = smallest
             suspect = f"kernel_dma.coeff_size[{core}], which is the smallest at {size:#x}"
         layer = wording.channels(task.input_shape.channels, task.output_shape.channels)
         yield Problem(
-            f"{layer}: the weights take {need.least:#x} bytes, but the lanes hold {held:#x}."
+            f"{layer}: the weights take {least:#x} bytes, but the lanes hold {held:#x}."
             f" Check {suspect}.",
-            data={"needed_bytes": need.least, "lane_bytes": held},
+            data={"needed_bytes": least, "lane_bytes": held},
         )
 
 
@@ -145,7 +140,7 @@ def excess_weights(task: Task) -> Iterator[Problem]:
 
     Fix: Give kernel_dma.coeff_size the bytes of that core's output channels, rounded up to 64.
     """
-    if task.lanes and (most := _need(descriptor_of(task)).most_per_lane):
+    if task.lanes and (most := _most_bytes(task)):
         _, _, (core, _, size) = _lane_bytes(task.lanes)
         if size > _EXCESS_FACTOR * most + _EXCESS_BYTES:
             yield Problem(
@@ -155,58 +150,39 @@ def excess_weights(task: Task) -> Iterator[Problem]:
             )
 
 
-@depends_on(KIND_FIELDS)
-def _why_lanes(task: Descriptor) -> str | None:
+def _why_lanes(op: Operation) -> str | None:
     """Return why a task needs lanes, if it is known to."""
-    if unknown_geometry(task) or task.get("ne.passthrough_enable"):
-        return None
-    if convolves(task):
+    if op.kernel:
         return "a convolution needs weights"
-    has_table = looks_up(task) and not task.get("kernel_dma.lut_enable")
+    has_table = op.lookup and op.lookup.is_in_lane and not op.is_opaque
     return "the activation needs a look-up table" if has_table else None
 
 
-class _Need(NamedTuple):
-    """Bounds on the bytes of a task's lanes, which are 0 where none is known."""
-
-    least: int = 0
-    most_per_lane: int = 0
-
-
-@depends_on([*KIND_FIELDS, *KERNEL_FIELDS, *_PER_CHANNEL, "kernel_dma.coeff_enable"])
-def _need(task: Descriptor) -> _Need:
-    """Return the bounds for a task that has lanes."""
-    kernel, lanes = kernel_of(task), len(lane_cores(task))
-    if unknown_geometry(task) or task.get("ne.passthrough_enable") or (kernel and kernel.unknown):
-        return _Need()
-    if not kernel:
-        least = lanes * TABLE_BYTES if _why_lanes(task) else 0
-        return _Need(least, _most_without_kernel(task, lanes))
-    table = kernel.has_table * TABLE_BYTES
-    channels = kernel.groups * kernel.outputs
-    if kernel.ocg_stride:
-        channels = sum(len(next(kernel.tiles(core), ())) for core in range(kernel.cores))
-    least = 0 if kernel.is_sparse else lanes * table + channels * kernel.output_bytes
-    return _Need(least, table + _most_bytes(kernel, min(lanes, kernel.cores)))
+def _least_bytes(op: Operation) -> int:
+    """Return what all of a task's lanes must hold, or 0 if that is not known."""
+    if kernel := op.kernel:
+        return 0 if kernel.unknown or kernel.is_sparse else _kernel_bytes(kernel)
+    return len(op.lanes) * TABLE_BYTES if _why_lanes(op) else 0
 
 
-def _most_without_kernel(task: Descriptor, lanes: int) -> int:
-    """Return a lane's bytes with a table, biases and scales, or 0 if it may hold weights too."""
-    on_cores = not task.get("common.task_type")
-    if on_cores and not task.get("ne.kernel_mode") and task.label("ne.op_mode") != "bypass":
+@lru_cache(1 << 12)
+def _kernel_bytes(kernel: Kernel) -> int:
+    return sum(map(kernel.lane_bytes, kernel.shares))
+
+
+def _most_bytes(task: Task) -> int:
+    """Return what a lane can use, with whole tiles in fp16, or 0 if that is not known."""
+    op, kernel = task.op, task.op.kernel
+    if op.is_opaque or (kernel and kernel.unknown):
         return 0
-    channels = -(-(task.get("common.out_channels") or 0) // (lanes or 1))
-    size = channels * BIAS_BYTES * sum(bool(task.get(name)) for name in _PER_CHANNEL)
-    return TABLE_BYTES + (task.get("common.num_groups") or 1) * (size + -size % LANE_LINE_BYTES)
-
-
-def _most_bytes(kernel: Kernel, lanes: int) -> int:
-    """Return a lane's bytes with whole tiles in fp16, and the kernel padded to its stride."""
-    sides = zip((kernel.height, kernel.width), kernel.stride, strict=True)
-    weights = kernel.inputs * prod(side + -side % stride for side, stride in sides)
-    channels = -(-kernel.outputs // (lanes * kernel.tile_size)) * kernel.tile_size
-    size = channels * (BIAS_BYTES + weights * ELEMENT_BYTES["fp16"])
-    return kernel.groups * (size + -size % LANE_LINE_BYTES)
+    if kernel:
+        step = min(len(op.lanes), kernel.core_groups) * kernel.tile_size
+        columns = kernel.columns(-(-kernel.outputs // step) * kernel.tile_size)
+        size = columns * (BIAS_BYTES + kernel.taps * ELEMENT_BYTES["fp16"])
+        return kernel.header_bytes + kernel.groups * whole_lines(size)
+    channels = -(-(task.output_shape.channels or 0) // len(op.lanes))
+    size = channels * BIAS_BYTES * sum(bool(descriptor_of(task).get(name)) for name in _PER_CHANNEL)
+    return TABLE_BYTES + op.result.groups * whole_lines(size)
 
 
 @lru_cache(1 << 12)
@@ -220,18 +196,21 @@ def _lane_bytes(lanes: tuple[Lane, ...]) -> tuple[int, Lane, Lane]:
 def overlapping_lanes(task: Task) -> Iterator[Problem]:
     """Two lanes read some of the same bytes.
 
-    What goes wrong: Two cores would compute with the same weights. Lanes may share a base where
-    the task is no convolution, as those that load one look-up table do.
+    What goes wrong: Two cores would compute with the same weights. Lanes may share a base if they
+    hold only a look-up table, or a depthwise kernel, which may be the same for every channel.
 
-    Evidence: No two lanes of a real convolution seen overlap.
+    Evidence: No two lanes of a real convolution seen overlap, except in upsampling.
 
     Example: kernel_dma.coeff_base[0] and coeff_base[1] are both 0.
 
     Fix: Start each lane's kernel_dma.coeff_base where the lane before it ends.
     """
     for first, second in _overlaps(task.lanes) if task.lanes else ():
-        kernel = kernel_of(descriptor_of(task))
-        if first.base != second.base or (kernel and not kernel.unknown):
+        kernel, conv = task.op.kernel, task.op.conv
+        may_share = (
+            not kernel or kernel.unknown or kernel.phases > 1 or (conv and conv.is_depthwise)
+        )
+        if first.base != second.base or not may_share:
             yield Problem(
                 f"lane {second.core} starts at {second.base:#x}, but lane {first.core} reads"
                 f" from {first.base:#x} to {first.base + first.size:#x}. Check"
@@ -256,49 +235,37 @@ def core_mismatch(task: Task) -> Iterator[Problem]:
     On an engine: allbilly/ane reports that an M1 hung when an ne task was made an elementwise one
     and kept its core_enable.
 
-    Evidence: In every real task seen, header.core_enable is active_cores + 1 in an ne task, and
-    otherwise 0. A convolution's active lanes are those of cores 0 to n - 1, where n is the smaller
-    of 2^active_cores and the output channels.
+    Evidence: A real ne task has 2^active_cores groups of 2^(fat_tile_enable + work_unit_stack)
+    cores, and header.core_enable is one more than the base-2 logarithm of them all. In any other
+    task it is 0. A convolution has a lane for the first core of each group that has an output, and
+    on h16 also for the others.
 
     Example: common.active_cores is 4, which means 16 cores, but lane 7 is idle.
 
     Fix: Set active_cores to the base-2 logarithm of the cores in use, core_enable to one more,
     and enable a lane for each core that has an output channel.
     """
-    yield from _header_problems(descriptor_of(task))
-    if task.lanes:
-        yield from _lane_problems(descriptor_of(task))
-
-
-@depends_on([*GEOMETRY_FIELDS, "common.active_cores", "header.core_enable"])
-def _header_problems(task: Descriptor) -> list[Problem]:
-    log2_cores, enabled = task.get("common.active_cores"), task.get("header.core_enable")
-    if log2_cores is None or unknown_geometry(task):
-        return []
-    expected = 0 if task.get("common.task_type") else log2_cores + 1
-    if enabled in (None, expected):
-        return []
-    cause = f"common.active_cores is {log2_cores}" if expected else "this is no ne task"
-    return [Problem(f"header.core_enable is {enabled}, but {cause}. Set it to {expected}.")]
-
-
-@depends_on([*KERNEL_FIELDS, "kernel_dma.coeff_enable"])
-def _lane_problems(task: Descriptor) -> list[Problem]:
-    kernel, cores = kernel_of(task), lane_cores(task)
-    if (
-        not kernel
-        or kernel.unknown
-        or kernel.keeps_tile_size
-        or task.get("common.active_cores") is None
-    ):
-        return []
-    count = min(kernel.cores, kernel.outputs)
+    op, enabled = task.op, descriptor_of(task).get("header.core_enable")
+    if op.is_opaque or task.get("common.active_cores") is None:
+        return
+    count = prod(core_counts(descriptor_of(task)))
+    if enabled not in (None, expected := count.bit_length() if op.unit == "ne" else 0):
+        cause = (
+            f"the task uses {wording.count(count, 'core')}" if expected else "this is no ne task"
+        )
+        yield Problem(f"header.core_enable is {enabled}, but {cause}. Set it to {expected}.")
+    kernel, cores = op.kernel, [lane.core for lane in op.lanes]
+    if not cores or not kernel or kernel.unknown or kernel.keeps_tile_size:
+        return
     # Cores might share out groups that have too few channels for them all.
-    if cores == tuple(range(count)) or (kernel.groups > 1 and count < kernel.cores):
-        return []
-    message = (
-        f"the task uses {wording.count(count, 'core')} from core 0, but has lanes for"
-        f" core{'s' * (len(cores) > 1)} {wording.ranges(cores)}."
-        " Check kernel_dma.coeff_enable and common.active_cores."
-    )
-    return [Problem(message, data={"lanes": list(cores), "cores": count})]
+    may_spread = kernel.groups > 1 and kernel.outputs < kernel.core_groups
+    if cores != kernel.cores and not may_spread:
+        yield Problem(
+            f"the task needs lanes for {_cores_text(kernel.cores)}, but has them for"
+            f" {_cores_text(cores)}. Check kernel_dma.coeff_enable and common.active_cores.",
+            data={"lanes": cores, "cores": len(kernel.cores)},
+        )
+
+
+def _cores_text(cores: list[int]) -> str:
+    return f"core{'s' if cores[1:] else ''} {wording.ranges(cores)}"

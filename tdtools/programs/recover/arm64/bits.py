@@ -29,14 +29,14 @@ class ObjectMemory(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Opaque:
+class Untraced:
     """A value that one step made, and whose bits are not traced to single bits before it."""
 
     instruction: Instruction
 
 
 # A string names a register, and means what it held on entry.
-Provenance = str | Pointer | ObjectMemory | Opaque
+Provenance = str | Pointer | ObjectMemory | Untraced
 
 
 class Copy(NamedTuple):
@@ -76,7 +76,7 @@ def copy_of(origin: Provenance, width: int, start: int = 0) -> TracedValue:
 
 def computed(instruction: Instruction, width: int, operands: Iterable[Bit]) -> TracedValue:
     """Return a value of which any bit may depend on any bit of `operands`."""
-    result, used = Opaque(instruction), inputs(operands)
+    result, used = Untraced(instruction), inputs(operands)
     return tuple(Blend(Copy(result, position), used) for position in range(width))
 
 
@@ -145,7 +145,7 @@ def inverted(bits: TracedValue) -> TracedValue:
 def bitwise(
     gate: Gate, left: TracedValue, right: TracedValue, instruction: Instruction
 ) -> TracedValue:
-    result = Opaque(instruction)
+    result = Untraced(instruction)
     pairs = enumerate(zip(left, right, strict=True))
     return tuple(gate(a, b, Copy(result, position)) for position, (a, b) in pairs)
 
@@ -189,7 +189,7 @@ def added(
         offset = pointer.offset + (-distance if subtract else distance)
         half = 1 << POINTER_BITS - 1
         return copy_of(Pointer(pointer.base, (offset + half) % (2 * half) - half), POINTER_BITS)
-    result = Opaque(instruction)
+    result = Untraced(instruction)
     by_constant = distance is not None or as_number(left) is not None
     total: list[Bit] = []
     carry: Bit = int(subtract)

@@ -12,9 +12,9 @@ from tdtools.programs.recover.arm64.bits import (
     Bit,
     Copy,
     ObjectMemory,
-    Opaque,
     Pointer,
     TracedValue,
+    Untraced,
 )
 from tdtools.programs.recover.arm64.instructions import (
     STACK_POINTER,
@@ -80,7 +80,7 @@ class Machine:
         start = bits.as_pointer(address)
         if start is None and bits.pointers_in(address):
             raise CannotFollowError("loads from a computed address", instruction)
-        foreign = bits.copy_of(Opaque(instruction), 8 * size)  # of a table or an argument, say
+        foreign = bits.copy_of(Untraced(instruction), 8 * size)  # of a table or an argument, say
         if start is None:
             return foreign
         before = bits.copy_of(ObjectMemory(start.base), 8 * size, 8 * start.offset)
