@@ -31,7 +31,7 @@ def main() -> None:
         signal.signal(signal.SIGINT, lambda *_: os._exit(_INTERRUPTED))
     _reopen_output()
     # Tasks are many small objects without cycles, which the collector would visit again and again.
-    gc.set_threshold(200_000, 50, 100)
+    gc.set_threshold(1_000_000, 50, 100)
 
     from tdtools.cli.dispatch import execute, make_app
 
@@ -59,6 +59,7 @@ def main() -> None:
         signal.raise_signal(received[0])
     if received:
         os._exit(_INTERRUPTED)
+    gc.freeze()  # freeing a large program object by object would only delay the exit
     sys.exit(status if _flush_output() else _TROUBLE)
 
 

@@ -106,7 +106,7 @@ def depends_on(
         return sum(word_mask(word) << at * WORD_BITS for word, at in layout.positions.items())
 
     def decorate(compute: Callable[[Descriptor], Result]) -> Callable[[Descriptor], Result]:
-        @lru_cache(1 << 12)
+        @lru_cache(1 << 14)  # more than the tasks of the largest real program
         def result(layout: Layout, bits: int) -> Result:
             return compute(Descriptor.from_bits(layout, bits))
 

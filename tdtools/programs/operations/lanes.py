@@ -24,11 +24,12 @@ _UNSEEN_FEATURES = (
     "kernel_dma.master_group_reuse",
     "kernel_dma.palette_enable",
 )
+CORE_FIELDS = ("common.active_cores", "common.fat_tile_enable", "common.work_unit_stack")
 KERNEL_FIELDS = (
     *STEP_FIELDS,
     *SHAPE_FIELDS,
     *_UNSEEN_FEATURES,
-    *(f"common.{name}" for name in ("active_cores", "fat_tile_enable", "work_unit_stack")),
+    *CORE_FIELDS,
     *(f"common.{name}" for name in ("fill_lower_cores", "ocg_size", "small_source_mode")),
     *(f"common.{name}" for name in ("kernel_depth", "upsample_z")),
     *(f"kernel_dma.{name}" for name in ("master_sparse", "kernel_ocg_stride")),
@@ -238,21 +239,16 @@ def active_lanes(task: Descriptor) -> tuple[Lane, ...]:
 _LANE_NAMES = [[f"{name}[{core}]" for name in LANE_FIELDS] for core in range(64)]
 
 
-def lane_extents(task: Descriptor, lanes: tuple[Lane, ...]) -> tuple[Lane, ...] | None:
-    """Return a task's lanes, each up to the end of its last tile, or None if that is not known."""
-    kernel = kernel_of(task) if task.get("kernel_dma.kernel_ocg_stride") else None
-    if not kernel:
-        return lanes
-    return None if kernel.unknown else _strided(lanes, kernel)
-
-
 @lru_cache(1 << 12)
-def _strided(lanes: tuple[Lane, ...], kernel: Kernel) -> tuple[Lane, ...]:
+def lane_extents(lanes: tuple[Lane, ...], kernel: Kernel) -> tuple[Lane, ...] | None:
+    """Return lanes with an `ocg_stride`, each up to the end of its last tile, if that is known."""
+
     def reach(core: int) -> int:
         tiles = sum(len(starts) for starts, _ in kernel.runs(core // kernel.group_cores))
         return max(tiles - 1, 0) * kernel.ocg_stride + (kernel.groups - 1) * kernel.group_stride
 
-    return tuple(lane._replace(size=lane.size + reach(lane.core)) for lane in lanes)
+    extents = (lane._replace(size=lane.size + reach(lane.core)) for lane in lanes)
+    return None if kernel.unknown else tuple(extents)
 
 
 @lru_cache(1 << 12)

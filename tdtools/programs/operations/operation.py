@@ -1,11 +1,12 @@
 """The one reading of a task, on which words, flow, rules, weights and results all build."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from tdtools.programs.containers.contents import Buffer
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
-from tdtools.programs.operations.arithmetic import STEP_FIELDS, arithmetic_of, check_shapes
+from tdtools.programs.operations.arithmetic import arithmetic_of, check_shapes
 from tdtools.programs.operations.doubts import Doubts, Unknown
 from tdtools.programs.operations.lanes import (
     KERNEL_FIELDS,
@@ -17,6 +18,7 @@ from tdtools.programs.operations.lanes import (
     lane_extents,
 )
 from tdtools.programs.operations.ports import (
+    PORT_FIELDS,
     PORTS,
     Footprint,
     Operand,
@@ -25,7 +27,7 @@ from tdtools.programs.operations.ports import (
     operands_of,
     slot_of,
 )
-from tdtools.programs.operations.shapes import SHAPE_FIELDS, Shape, shapes_of
+from tdtools.programs.operations.shapes import Shape, shapes_of
 from tdtools.programs.operations.steps import Conv, Lookup, Step
 from tdtools.programs.operations.table import TABLE_BYTES
 from tdtools.programs.operations.words import Signature, movement, signature_of
@@ -34,6 +36,7 @@ _BASES = {
     port: (dma_field(port, "base"), dma_field(port, "base_hi"), l2_field(port, "base"))
     for port in PORTS
 }
+_LANE_SIZE_FIELDS = (*KERNEL_FIELDS, "kernel_dma.coeff_enable", "kernel_dma.coeff_size")
 _TABLE_LAYOUT = Shape(1, 1, 1, TABLE_BYTES // 2), 1, "fp16", Footprint.dense(TABLE_BYTES)
 
 
@@ -51,6 +54,38 @@ class Weights(NamedTuple):
     is_sized: bool
 
 
+class _Layer:
+    """The parts of an operation that do not depend on where its data lies. Tasks share them."""
+
+    def __init__(self, task: Descriptor) -> None:
+        self._task, self.arithmetic = task, arithmetic_of(task)
+
+    @cached_property
+    def ports(self) -> tuple[tuple[Operand, ...], tuple[Unknown, ...]]:
+        return operands_of(self._task)
+
+    @cached_property
+    def kernel(self) -> Kernel | None:
+        return kernel_of(self._task) if self.arithmetic.conv else None
+
+    @cached_property
+    def misfits(self) -> tuple[Unknown, ...]:
+        doubts, (source, result, _) = Doubts(self._task), shapes_of(self._task)
+        check_shapes(self.arithmetic, source, result, doubts)
+        has_lanes = self.arithmetic.conv or self.arithmetic.lookup or active_lanes(self._task)
+        return doubts.explained() + (_lane_misfits(self._task) if has_lanes else ())
+
+
+@depends_on(_LANE_SIZE_FIELDS)
+def _lane_misfits(task: Descriptor) -> tuple[Unknown, ...]:
+    doubts, kernel, lookup = Doubts(task), kernel_of(task), arithmetic_of(task).lookup
+    check_lanes(kernel, active_lanes(task), bool(lookup and lookup.is_in_lane), doubts)
+    return (kernel.unknown if kernel else ()) + doubts.explained()
+
+
+_layer_of = depends_on([*PORT_FIELDS, *_LANE_SIZE_FIELDS])(_Layer)
+
+
 class Operation:
     """What a task does: the `steps` that take its `sources` to its `result`.
 
@@ -58,10 +93,11 @@ class Operation:
     whose registers agree in it.
     """
 
-    __slots__ = ("_buffers", "_lanes", "_operands", "_task")
+    __slots__ = ("_buffers", "_lanes", "_operands", "_shared", "_task")
 
     def __init__(self, task: Descriptor, buffers: Mapping[int, Buffer]) -> None:
         self._task, self._buffers = task, buffers
+        self._shared: _Layer | None = None
         self._lanes: tuple[Lane, ...] | None = None
         self._operands: tuple[Operand, ...] = ()
 
@@ -79,36 +115,42 @@ class Operation:
         return self.unit, self.steps, *parts, self.unknown
 
     @property
+    def _layer(self) -> _Layer:
+        if self._shared is None:
+            self._shared = _layer_of(self._task)
+        return self._shared
+
+    @property
     def unit(self) -> Literal["ne", "pe"]:
         """Whether the cores or the planar engine do the work."""
-        return arithmetic_of(self._task).unit
+        return self._layer.arithmetic.unit
 
     @property
     def steps(self) -> tuple[Step, ...]:
         """What is computed, in order. A copy has no steps."""
-        return arithmetic_of(self._task).steps
+        return self._layer.arithmetic.steps
 
     @property
     def conv(self) -> Conv | None:
         """The convolution among the steps, if there is one."""
-        return arithmetic_of(self._task).conv
+        return self._layer.arithmetic.conv
 
     @property
     def lookup(self) -> Lookup | None:
         """The look-up among the steps, if there is one."""
-        return arithmetic_of(self._task).lookup
+        return self._layer.arithmetic.lookup
 
     @property
     def is_opaque(self) -> bool:
         """Whether a step is unlike any in real programs, so that even the sizes are not known."""
-        return arithmetic_of(self._task).is_opaque
+        return self._layer.arithmetic.is_opaque
 
     @property
     def signature(self) -> Signature:
         """The operation in words, with the shapes that go in and come out."""
         signature = signature_of(self._task)
         if signature.operator.endswith("copy"):
-            source, *_, result = operands_of(self._task)[0]
+            source, *_, result = self._layer.ports[0]
             if words := movement(source, result, signature):
                 return signature._replace(operator=words)
         return signature
@@ -117,7 +159,7 @@ class Operation:
     def operands(self) -> tuple[Operand, ...]:
         """The sources, and then the result."""
         if not self._operands:
-            self._operands = tuple(map(self._placed, operands_of(self._task)[0]))
+            self._operands = tuple(map(self._placed, self._layer.ports[0]))
         return self._operands
 
     @property
@@ -146,13 +188,14 @@ class Operation:
         if not (lanes := self.lanes):
             return None
         slot, buffer, offset = self._bound(*weight_source(self._task))
-        extents = lane_extents(self._task, lanes)
+        is_strided = self._task.get("kernel_dma.kernel_ocg_stride") and self.kernel
+        extents = lane_extents(lanes, self.kernel) if is_strided else lanes
         return Weights(slot, buffer, offset, extents or lanes, bool(extents))
 
     @property
     def kernel(self) -> Kernel | None:
         """How the convolution's weights lie in the lanes, or None if it has none."""
-        return kernel_of(self._task)
+        return self._layer.kernel
 
     @property
     def table(self) -> Operand | None:
@@ -171,9 +214,10 @@ class Operation:
         """What is not understood. If this is empty, the steps are the whole truth."""
         from tdtools.programs.operations.unseen import unseen_values  # slow to import
 
-        task = self._task
-        found = arithmetic_of(task).unknown + operands_of(task)[1] + unseen_values(task)
-        found += _shape_misfits(task) + self.unknown_in_lanes
+        layer = self._layer
+        found = (
+            layer.arithmetic.unknown + layer.ports[1] + unseen_values(self._task) + layer.misfits
+        )
         first: dict[str, Unknown] = {}
         for each in found:
             first.setdefault(each.field, each)
@@ -203,17 +247,3 @@ def weight_source(task: Descriptor) -> tuple[int | None, int]:
 
 def _address(task: Descriptor, port: str, base: str) -> tuple[int | None, int]:
     return slot_of(task, port, base), (task.get(base) or 0) + (task.get(f"{base}_hi") or 0)
-
-
-@depends_on([*STEP_FIELDS, *SHAPE_FIELDS])
-def _shape_misfits(task: Descriptor) -> tuple[Unknown, ...]:
-    doubts, (source, result, _) = Doubts(task), shapes_of(task)
-    check_shapes(arithmetic_of(task), source, result, doubts)
-    return doubts.explained()
-
-
-@depends_on([*KERNEL_FIELDS, "kernel_dma.coeff_enable", "kernel_dma.coeff_size"])
-def _lane_misfits(task: Descriptor) -> tuple[Unknown, ...]:
-    doubts, kernel, lookup = Doubts(task), kernel_of(task), arithmetic_of(task).lookup
-    check_lanes(kernel, active_lanes(task), bool(lookup and lookup.is_in_lane), doubts)
-    return (kernel.unknown if kernel else ()) + doubts.explained()

@@ -202,9 +202,11 @@ class _PortMode(NamedTuple):
     is_sized: bool
 
 
-@depends_on(PORT_FIELDS)
 def operands_of(task: Descriptor) -> tuple[tuple[Operand, ...], tuple[Unknown, ...]]:
-    """Return the sources and then the result, all at offset 0, and what is unknown about them."""
+    """Return the sources and then the result, all at offset 0, and what is unknown about them.
+
+    It reads PORT_FIELDS.
+    """
     (source, result, groups), (modes, unknown), doubts = shapes_of(task), _modes(task), Doubts(task)
     if not (groups and all(source) and all(result)):
         for name in COUNT_FIELDS:

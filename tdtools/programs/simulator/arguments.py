@@ -43,15 +43,16 @@ class Argument(NamedTuple):
         text = f"{name}, {self.dtype} {'x'.join(map(str, self.shape))}"
         return f"{text} or its bytes as uint8" if self.is_constant else text
 
+    def is_bytes(self, array: Array) -> bool:
+        """Return whether an array stands for the bytes of constants, and not for their values."""
+        could_be_values = self.dtype == np.uint8 and array.size < self.end
+        return self.is_constant and array.dtype == np.uint8 and not could_be_values
+
     def write(self, memory: Memory, start: int, array: Array) -> None:
         """Fill the tensor's buffer from an array, which is read in C order."""
         count = prod(self.shape)
         if array.dtype.kind not in "biuf":
             raise RunError(f"must be an array of real numbers, not of {array.dtype}")
-        is_bytes = array.dtype == np.uint8 and (array.size >= self.end or self.dtype != np.uint8)
-        if self.is_constant and is_bytes:
-            self.write_bytes(memory, start, array)
-            return
         if array.size != count:
             raise RunError(f"has {array.size:,} elements, but its tensor has {count:,}")
         memory.fill()

@@ -127,12 +127,13 @@ class Simulator:
                 raise self._misuse(f"{argument.name} is given twice")
             else:
                 filled.add(argument)
-                write = argument.write_bytes if self.buffers else argument.write
+                is_bytes = self.buffers or argument.is_bytes(array)
+                write = argument.write_bytes if is_bytes else argument.write
                 try:
                     write(*slots.at(argument.slot, argument.buffer, name), array)
                 except RunError as error:
                     raise self._misuse(f"{name} {error}") from None
-                self.warnings += _unheld(name, array, argument.dtype) if not self.buffers else ()
+                self.warnings += () if is_bytes else _unheld(name, array, argument.dtype)
         if missing := [each.name for each in self.inputs if each not in filled]:
             raise self._misuse(f"no array is given for {wording.listing(missing)}")
 

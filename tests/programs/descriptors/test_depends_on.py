@@ -38,6 +38,12 @@ def test_it_gives_what_the_plain_function_does(changes):
     assert list(map(cached, tasks * 2)) == list(map(read, tasks * 2))
 
 
+def parts(result):
+    """An operation works its parts out only when they are asked for."""
+    lazy = ("arithmetic", "ports", "kernel", "misfits")
+    return repr([getattr(result, name) for name in lazy] if hasattr(result, "misfits") else result)
+
+
 @given(
     testing.tasks() | testing.valid_programs().map(lambda program: program.tasks[-1]), st.randoms()
 )
@@ -58,7 +64,7 @@ def test_each_function_declares_all_that_it_reads(task, random):
     assert len(cached) > 10
     for each in (descriptor_of(task), Descriptor.from_bits(layout, noise)):
         for function in cached:
-            assert repr(function(each)) == repr(function.__wrapped__(each)), function.__name__
+            assert parts(function(each)) == parts(function.__wrapped__(each)), function.__name__
 
 
 def test_it_does_not_keep_the_file_in_memory():

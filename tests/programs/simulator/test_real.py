@@ -50,6 +50,7 @@ def entries(corpus):
         yield entry, tdtools.load(corpus / entry["file"], raw=raw)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_every_known_program_at_full_size(corpus):
     for entry, program in entries(corpus):
         data, arrays = constants(corpus, entry, program)

@@ -197,8 +197,8 @@ def aliased_strides(task: Task) -> Iterator[Problem]:
     Fix: Raise the stride to at least the extent that the finding gives, in steps of 64 bytes.
     """
     for source in task.op.sources:
-        stride = task.get(_L2_STRIDES[source.port])
-        if source.is_in_dram and source.footprint and stride is not None:
+        stride = task.get(_L2_STRIDES[source.port]) if source.is_in_dram else None
+        if stride is not None and stride < DRAM_LINE_BYTES and source.footprint:
             yield from _cramped_source(source, stride)
     for access in (*task.sources, task.result):
         if access.slot is None or not access.footprint or not _aliased_axis(access.footprint):

@@ -6,7 +6,8 @@ from math import inf
 from tdtools import wording
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
 from tdtools.programs.lint.rule import Problem, rule
-from tdtools.programs.operations.shapes import COUNT_FIELDS
+from tdtools.programs.operations.arithmetic import STEP_FIELDS, arithmetic_of
+from tdtools.programs.operations.shapes import COUNT_FIELDS, SHAPE_FIELDS, shapes_of
 from tdtools.programs.operations.steps import Conv, Reduce
 from tdtools.programs.program import Task, descriptor_of
 
@@ -17,6 +18,7 @@ _COUNTS = (
     "common.tile_height",
 )
 _NO_WINDOW = Conv()
+_RESAMPLES = "tile_dma_src.texture_mode"
 
 
 @rule("bad-shape", severity="error", default=False)
@@ -40,25 +42,26 @@ def bad_shape(task: Task) -> Iterator[Problem]:
     Fix: Give every count a value of 1 or more, and make each output size equal to
     (input + padding - kernel) / stride + 1, rounded down.
     """
-    if zeros := _zero_counts(descriptor_of(task)):
-        yield Problem(f"{wording.listing(zeros)} must be 1 or more, not 0.", data={"fields": zeros})
-    elif task.op.is_opaque:
-        return
-    elif task.op.unit == "ne" and (width := descriptor_of(task).get("common.patch_width")):
+    yield from _shape_problems(descriptor_of(task))
+
+
+@depends_on([*_COUNTS, *STEP_FIELDS, *SHAPE_FIELDS, "common.patch_width", _RESAMPLES])
+def _shape_problems(task: Descriptor) -> list[Problem]:
+    unit, steps, _, conv, _, is_opaque = arithmetic_of(task)
+    if zeros := [name for name in _COUNTS if task.get(name) == 0]:
+        message = f"{wording.listing(zeros)} must be 1 or more, not 0."
+        return [Problem(message, data={"fields": zeros})]
+    if is_opaque:
+        return []
+    if unit == "ne" and (width := task.get("common.patch_width")):
         message = f"common.patch_width is {width}, but an ne task has no patches. Set it to 0."
-        yield Problem(message, data={"fields": ["common.patch_width"]})
-    elif not any(isinstance(step, Reduce) for step in task.op.steps):
-        yield from _size_problems(task)
+        return [Problem(message, data={"fields": ["common.patch_width"]})]
+    return [] if Reduce in map(type, steps) else list(_size_problems(task, conv))
 
 
-@depends_on(_COUNTS)
-def _zero_counts(task: Descriptor) -> list[str]:
-    return [name for name in _COUNTS if task.get(name) == 0]
-
-
-def _size_problems(task: Task) -> Iterator[Problem]:
-    _, _, source, result, _, _ = task.op.signature
-    if not (conv := task.op.conv) and (result.channels or 0) > (source.channels or inf):
+def _size_problems(task: Descriptor, conv: Conv | None) -> Iterator[Problem]:
+    source, result, _ = shapes_of(task)
+    if not conv and (result.channels or 0) > (source.channels or inf):
         yield Problem(
             f"common.out_channels is {result.channels}, but in_channels is {source.channels}, and"
             " only a convolution makes more channels than it reads. Make them equal.",
@@ -82,7 +85,7 @@ def _size_problems(task: Task) -> Iterator[Problem]:
         far_padding = (output - 1) * stride + kernel - padding - size
         # A task that resamples its source may size its output in another way.
         is_regular = padding < kernel and -stride < far_padding < kernel
-        if not is_regular and not descriptor_of(task).get("tile_dma_src.texture_mode"):
+        if not is_regular and not task.get(_RESAMPLES):
             yield Problem(
                 f"an output {axis} of {output} does not follow from an input {axis} of {size}, a"
                 f" kernel of {kernel}, a stride of {stride} and padding of {padding}. Check"

@@ -7,9 +7,11 @@ from math import prod
 from operator import attrgetter
 
 from tdtools import wording
+from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
 from tdtools.programs.lint.rule import Problem, rule
 from tdtools.programs.operations.lanes import (
     BIAS_BYTES,
+    CORE_FIELDS,
     Kernel,
     Lane,
     core_counts,
@@ -245,26 +247,34 @@ def core_mismatch(task: Task) -> Iterator[Problem]:
     Fix: Set active_cores to the base-2 logarithm of the cores in use, core_enable to one more,
     and enable a lane for each core that has an output channel.
     """
-    op, enabled = task.op, descriptor_of(task).get("header.core_enable")
-    if op.is_opaque or task.get("common.active_cores") is None:
-        return
-    count = prod(core_counts(descriptor_of(task)))
-    if enabled not in (None, expected := count.bit_length() if op.unit == "ne" else 0):
-        cause = (
-            f"the task uses {wording.count(count, 'core')}" if expected else "this is no ne task"
-        )
-        yield Problem(f"header.core_enable is {enabled}, but {cause}. Set it to {expected}.")
-    kernel, cores = op.kernel, [lane.core for lane in op.lanes]
-    if not cores or not kernel or kernel.unknown or kernel.keeps_tile_size:
-        return
+    if not task.op.is_opaque:
+        yield from _wrong_core_enable(descriptor_of(task))
+        if task.lanes and (kernel := task.op.kernel):
+            yield from _wrong_lanes(kernel, task.lanes)
+
+
+@depends_on([*CORE_FIELDS, "header.core_enable", "common.task_type"])
+def _wrong_core_enable(task: Descriptor) -> list[Problem]:
+    enabled, count = task.get("header.core_enable"), prod(core_counts(task))
+    expected = 0 if task.get("common.task_type") else count.bit_length()
+    if enabled in (None, expected) or task.get("common.active_cores") is None:
+        return []
+    cause = f"the task uses {wording.count(count, 'core')}" if expected else "this is no ne task"
+    return [Problem(f"header.core_enable is {enabled}, but {cause}. Set it to {expected}.")]
+
+
+@lru_cache(1 << 12)
+def _wrong_lanes(kernel: Kernel, lanes: tuple[Lane, ...]) -> list[Problem]:
+    cores = [lane.core for lane in lanes]
     # Cores might share out groups that have too few channels for them all.
     may_spread = kernel.groups > 1 and kernel.outputs < kernel.core_groups
-    if cores != kernel.cores and not may_spread:
-        yield Problem(
-            f"the task needs lanes for {_cores_text(kernel.cores)}, but has them for"
-            f" {_cores_text(cores)}. Check kernel_dma.coeff_enable and common.active_cores.",
-            data={"lanes": cores, "cores": len(kernel.cores)},
-        )
+    if kernel.unknown or kernel.keeps_tile_size or may_spread or cores == kernel.cores:
+        return []
+    message = (
+        f"the task needs lanes for {_cores_text(kernel.cores)}, but has them for"
+        f" {_cores_text(cores)}. Check kernel_dma.coeff_enable and common.active_cores."
+    )
+    return [Problem(message, data={"lanes": cores, "cores": len(kernel.cores)})]
 
 
 def _cores_text(cores: list[int]) -> str:
