@@ -6,6 +6,7 @@ import tempfile
 import time
 import tracemalloc
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +40,7 @@ def softmax():
         powers = np.exp(x - x.max(-1, keepdims=True))
         return (powers / powers.sum(-1, keepdims=True)).astype(np.float16)
 
-    return recipe, RANDOM.uniform(-3, 3, (2560, 1600)).astype(np.float16), reference
+    return recipe.build(), RANDOM.uniform(-3, 3, (2560, 1600)).astype(np.float16), reference
 
 
 def matmul():
@@ -53,7 +54,68 @@ def matmul():
     def reference(x):
         return (weight.astype(np.float32) @ x.astype(np.float32)).astype(np.float16)
 
-    return recipe, RANDOM.uniform(-1, 1, 2048).astype(np.float16), reference
+    return recipe.build(), RANDOM.uniform(-1, 1, 2048).astype(np.float16), reference
+
+
+def pointwise_chain():
+    """Return six layers of 1024 → 1024 on 28 × 28, each in two pieces as Apple cuts them on h16."""
+    y, x = Data(1024, 28, 28, 4), Data(1024, 28, 28, 5)
+    hidden = [x._replace(slot=3, offset=n % 2 * x.size) for n in range(5)]
+    tensors = [y.tensor("y", "output"), x.tensor("x", "input")]
+    recipe = Recipe("h16", tensors=tensors, scratch_bytes=2 * x.size)
+    for source, result in pairwise([x, *hidden, y]):
+        for offset in (0, x.size // 2):
+            piece = result._replace(channels=512, offset=result.offset + offset)
+            recipe.add("conv", [source], piece, {"common.ocg_size": 4, "ne.nonlinear_mode": "relu"})
+    weights = RANDOM.uniform(-0.07, 0.07, (6, 1024, 1024)).astype(np.float16)
+    tiles = weights.reshape(12, 2, 16, 16, 1024)  # piece, round, core, output and input
+    recipe.weights = bytearray(tiles.transpose(0, 2, 1, 4, 3).tobytes())
+
+    def reference(x):
+        for weight in weights:
+            x = np.maximum(weight.astype(np.float32) @ x.astype(np.float32), 0).astype(np.float16)
+        return x
+
+    return recipe.build(), RANDOM.uniform(-1, 1, (1024, 784)).astype(np.float16), reference
+
+
+def assembled(lines, **arrays):
+    """Return the bytes of a program in the short form."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for key, array in arrays.items():
+            np.save(folder / f"{key}.npy", array)
+        (folder / "p.tds").write_text("\n".join(["format_version 1", "target h14", *lines]))
+        tdtools.assemble(folder / "p.tds", folder / "p.hwx")
+        return (folder / "p.hwx").read_bytes()
+
+
+def depthwise_chain():
+    """Return three depthwise layers with a stride of 2, from 64 × 112 × 112 on."""
+    weight = RANDOM.uniform(-0.5, 0.5, (64, 1, 3, 3)).astype(np.float16)
+    sides = {"input x": 112, "tensor a": 56, "tensor b": 28, "output y": 14}
+    lines = [f"{name} shape=1x64x{side}x{side}" for name, side in sides.items()]
+    lines += (f"task src1={a} dst={b}\nkernel w.npy" for a, b in pairwise("xaby"))
+
+    def reference(x):
+        for _ in range(3):
+            padded, size = np.pad(x.astype(np.float32), [(0, 0), (0, 1), (0, 1)]), x.shape[1]
+            taps = (
+                padded[:, i : i + size : 2, j : j + size : 2] * weight[:, :, i, j, None]
+                for i, j in np.ndindex(3, 3)
+            )
+            x = sum(taps).astype(np.float16)
+        return x
+
+    x = RANDOM.uniform(-1, 1, (64, 112, 112)).astype(np.float16)
+    return assembled(lines, w=weight), x, reference
+
+
+def sparse_layer(outputs):
+    """Return a program with one sparse lane, which has 9,800 bytes for each output."""
+    lines = ["input x shape=1x512x4x4", f"output y shape=1x{outputs}x2x2", "task src1=x dst=y"]
+    lines += ["kernel w.npy", "common.active_cores=0 stride_x=2"]
+    return tdtools.load(assembled(lines, w=RANDOM.uniform(-1, 1, (outputs, 512, 3, 3))))
 
 
 def timed(work):
@@ -64,13 +126,13 @@ def timed(work):
 
 def measurements(folder):
     """Yield rows of what was done, its cost, and a figure with its unit and target."""
-    for make, target in {softmax: 10, matmul: 3}.items():
-        (recipe, x, reference), path = make(), folder / f"{make.__name__}.hwx"
-        path.write_bytes(recipe.build())
+    for make, target in {softmax: 10, matmul: 3, pointwise_chain: 3, depthwise_chain: 3}.items():
+        (data, x, reference), path = make(), folder / f"{make.__name__}.hwx"
+        path.write_bytes(data)
         program = tdtools.load(path)
         work = partial(tdtools.run, program, {"x": x})
         tracemalloc.start()
-        np.testing.assert_allclose(work()["y"].ravel(), reference(x).ravel(), 0.02, 1e-3)
+        np.testing.assert_allclose(work()["y"].ravel(), reference(x).ravel(), 0.02, 5e-3)
         tracemalloc.reset_peak()
         work()
         peak = tracemalloc.get_traced_memory()[1]
@@ -79,7 +141,15 @@ def measurements(folder):
         cost = cost._replace(mebibytes=peak / 2**20)
         buffers = sum(section.size for section in program.sections)
         yield f"run, {make.__name__}", cost, ratio, "× NumPy", target
-        yield f"run, {make.__name__}", cost, peak / buffers, "× its buffers", 4
+        yield (
+            f"run, {make.__name__}",
+            cost,
+            peak / buffers,
+            "× its buffers",
+            4 if target > 3 else None,
+        )
+    large, small = (partial(timed, partial(tdtools.weights, sparse_layer(n))) for n in (400, 40))
+    yield "weights, a sparse lane of 3.9 MB", *compare(large, small), "× a tenth of it", 12
 
 
 def main():

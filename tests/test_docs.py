@@ -5,6 +5,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tdtools
@@ -46,6 +47,10 @@ def test_console_examples(example, cli, tmp_path, monkeypatch):
     """An example's commands run in turn, in a copy of the fixtures, as they may write files."""
     shutil.copytree(ROOT / "fixtures", tmp_path / "fixtures")
     monkeypatch.chdir(tmp_path)
+    check_transcript(example, cli)
+
+
+def check_transcript(example, cli):
     assert example[0].startswith("$ ")
     for line in example:
         if line.startswith("$ "):
@@ -63,15 +68,18 @@ def expanded(argument):
     return sorted(matches) or [argument]
 
 
-def test_adding_a_task_by_hand(cli, tmp_path, monkeypatch):
+def test_a_layer_in_three_lines(cli, tmp_path, monkeypatch):
     page = "docs/programs/assembly.md"
-    cli("disasm", "fixtures/relu.hwx", "-o", tmp_path / "relu.tds")
+    layer, two_tasks = blocks(page, "tds")
     monkeypatch.chdir(tmp_path)
-    with Path("relu.tds").open("a") as text:
-        text.writelines(blocks(page, "tds")[0])
-    lines = blocks(page, "text")[0].splitlines()
-    for command, printed in zip(lines[::2], lines[1::2], strict=True):
-        assert cli(*command.split()[2:]) == (0, printed + "\n", "")
+    exec(blocks(page, "python")[0])
+    Path("layer.tds").write_text(layer)
+    check_transcript(blocks(page, "text")[0].splitlines(), cli)
+    (task,) = tdtools.assemble(f"{layer}common.active_cores=3", "eight.anec").program.tasks
+    assert [lane.size for lane in task.lanes] == [2 << 20] * 8
+    np.save("w1.npy", np.eye(64))
+    np.save("b1.npy", np.zeros(64))
+    assert not tdtools.assemble(two_tasks, "two.anec").findings
 
 
 def test_the_example_profile(save):

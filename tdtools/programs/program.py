@@ -297,6 +297,11 @@ def descriptor_of(task: Task) -> Descriptor:
     return task._descriptor
 
 
+def with_descriptor(task: Task, descriptor: Descriptor) -> Task:
+    """Return a task with other bytes that mean the same operation."""
+    return Task(task.index, descriptor, task._origin)
+
+
 @dataclass(frozen=True, eq=False)
 class Procedure:
     """One function of a model."""

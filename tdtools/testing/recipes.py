@@ -150,10 +150,13 @@ class Recipe:
         """Append a task with these further values, and make room for its weights."""
         generation, options = schema(self.target), options or {}
         values = _operation_values(generation, kind, sources, result, options)
+        sizes = _lane_sizes(generation, _known(generation, values | options))
         values |= self._port_values(dict(zip(("src1", "src2"), sources, strict=False), dst=result))
+        if self.tasks and sources[0].slot is not None:
+            values["tile_dma_src.src1_dependency_mode"] = 1
         # Older generations lack some of the fields, and do without them.
         values = _known(generation, values | options)
-        if sizes := _lane_sizes(generation, values):
+        if sizes:
             values |= _known(generation, _lane_values(generation, sizes, self.weight_bytes))
             self.weight_bytes += sum(sizes)
             if self.weights is not None:

@@ -132,7 +132,11 @@ main()
     assert (result.returncode, result.stdout, result.stderr) == (130, b"", b"")
 
 
-@pytest.mark.parametrize("command", [LINT, [*TDTOOLS, "--help"]], ids=["lint", "help"])
+@pytest.mark.parametrize(
+    "command",
+    [LINT, [*TDTOOLS, "--help"], [*TDTOOLS, "disasm", LINT[-1]]],
+    ids=["lint", "help", "disasm"],
+)
 def test_a_closed_pipe_ends_a_command_quietly(command):
     reader, writer = os.pipe()
     os.close(reader)

@@ -7,8 +7,8 @@ from tdtools.cli import common
 from tdtools.cli.common import FormatOption
 from tdtools.cli.programs import SchemaOption
 from tdtools.programs.assembly.assemble import assemble
-from tdtools.programs.assembly.report import written_json, written_text
 from tdtools.programs.lint.rule import any_harmful
+from tdtools.programs.writing.report import written_json, written_text
 
 
 def run(

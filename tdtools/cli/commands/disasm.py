@@ -1,4 +1,4 @@
-from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -6,7 +6,7 @@ import typer
 
 from tdtools import wording
 from tdtools.cli import common
-from tdtools.cli.programs import FileArgument, RawOption, SchemaOption, TargetOption
+from tdtools.cli.programs import FileArgument, RawOption, SchemaOption, TargetOption, TaskOption
 from tdtools.output.terminal import Rendered
 from tdtools.programs.assembly.disassemble import disassembling
 
@@ -19,17 +19,27 @@ def run(
             "-o", "--output", metavar="OUT.tds", help="Save the text, with its constants beside it."
         ),
     ] = None,
+    tasks: TaskOption = None,
     raw: RawOption = None,
     target: TargetOption = None,
     overlays: SchemaOption = None,
 ) -> None:
-    """Write a program as text that `asm` reads back."""
-    with disassembling(path, output, raw=raw, target=target, schema=overlays or ()) as result:
-        if output:
-            deque(result.text, maxlen=0)
-        else:
-            common.show(map(Rendered, result.text))
+    """Write a program as text that `asm` reads back.
+
+    With --task, the last of those ends the program, so that a hang can be bisected.
+    """
+    results = []
+
+    # As a generator, this keeps a failure to print from passing for a fault of the input.
+    def text() -> Iterator[str]:
+        options = {"raw": raw, "target": target}
+        with disassembling(path, output, tasks or (), schema=overlays or (), **options) as result:
+            results.append(result)
+            yield from result.text
+
+    common.show(Rendered(piece) for piece in text() if not output)
+    program, count, _, files, warnings = results[0]
     if output:
-        names = wording.listing([str(each) for each in (output, *result.files)])
-        common.show([f"Wrote {names}: {wording.count(len(result.program.tasks), 'task')}."])
-    common.conclude((f"{result.program.path}: {each}" for each in result.warnings), found=False)
+        names = wording.listing([str(each) for each in (output, *files)])
+        common.show([f"Wrote {names}: {wording.count(count, 'task')}."])
+    common.conclude((f"{program.path}: {each}" for each in warnings), found=False)

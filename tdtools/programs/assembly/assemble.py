@@ -6,23 +6,20 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import lru_cache
-from itertools import count
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, cast
+from typing import IO, TYPE_CHECKING
 
 from tdtools import wording
 from tdtools.errors import BuildError, Error, FormatError
 from tdtools.extras import needing_extra
 from tdtools.files import STDIN, Input, Source, reading, real_path
 from tdtools.programs import containers
-from tdtools.programs.assembly.conventions import (
-    FORMAT_VERSION,
-    LABEL,
-    OWN_ID,
-    usual_strides,
-)
-from tdtools.programs.assembly.save import Written, save
+from tdtools.programs.assembly import constants
+from tdtools.programs.assembly.activations import TABLES
+from tdtools.programs.assembly.buffers import Buffers
+from tdtools.programs.assembly.conventions import FORMAT_VERSION, LABEL, OWN_ID
+from tdtools.programs.assembly.lowering import Lowering
 from tdtools.programs.assembly.syntax import (
     DIRECTIVES,
     MAX_GAP_BYTES,
@@ -31,33 +28,27 @@ from tdtools.programs.assembly.syntax import (
     lines_of,
     read_directive,
 )
-from tdtools.programs.assembly.tasks import TaskText, Values, read_packets, read_values
-from tdtools.programs.containers.contents import (
-    FIRST_TENSOR_SLOT,
-    MAX_TASK_BYTES,
-    SCRATCH_SLOT,
-    UNNAMED_STREAM,
-    WEIGHT_SLOT,
-    BufferPlace,
-    Section,
-    Tensor,
-    place_of,
-)
-from tdtools.programs.containers.hwx.structs import ELEMENT_TYPES
-from tdtools.programs.containers.image import Binding, Image, Region, StreamPlan, extent_of
+from tdtools.programs.assembly.tasks import LineError, TaskText, Values, read_packets, read_values
+from tdtools.programs.containers.contents import MAX_TASK_BYTES, UNNAMED_STREAM, Tensor
+from tdtools.programs.containers.image import Image, Region, StreamPlan
 from tdtools.programs.descriptors.framing import OPENER, ZERO_OPENER
 from tdtools.programs.descriptors.generations import Schema, schema
-from tdtools.programs.operations.operation import weight_source
+from tdtools.programs.descriptors.positions import FRAMING_FIELDS
+from tdtools.programs.operations.operation import Operation, weight_source
+from tdtools.programs.operations.ports import PORTS
 from tdtools.programs.parts import FileRange
+from tdtools.programs.program import Program
 from tdtools.programs.registers.catalog import Overlays, catalog, overlay_paths
 from tdtools.programs.registers.fields import WORD_MASK
+from tdtools.programs.writing.save import LostTensorError, Written, save
+
+if TYPE_CHECKING:
+    from tdtools.programs.assembly.kernels import NamedArray
 
 _NO_VERSION = f"assembly text begins with the line `format_version {FORMAT_VERSION}`"
-_NEEDS = {"input": "a name, or ", "output": "a name, or ", "weights": "a file, or ", "scratch": ""}
 _OPENERS = {"0": ZERO_OPENER, "1": OPENER, "none": b""}
 _SEGMENTS = {"__text": "__TEXT", "__init": "__INIT"}
 _ZEROS = ("padding", "gap", "tail")
-_TYPES = {name: name for name in ELEMENT_TYPES.values()}
 
 
 def assemble(source: Source, output: str | os.PathLike[str], *, schema: Overlays = ()) -> Written:
@@ -73,11 +64,15 @@ def assemble(source: Source, output: str | os.PathLike[str], *, schema: Overlays
         reader = Assembler(stack, overlays)
         with reading(source) as file:
             image = reader.read(file)
+            inputs = [file, *reader.files.values()]
             try:
-                written = save(image, Path(output), [file, *reader.files.values()], overlays)
+                written = save(image, Path(output), inputs, overlays, reader.check_framing)
+            except LostTensorError as error:
+                raise FormatError(f"line {reader.tensor_lines[error.tensor]}: {error}") from None
             except BuildError as error:
                 raise FormatError(str(error)) from None
-    return replace(written, embedded=tuple(reader.files), lines=reader.lines)
+    warnings = (*reader.warnings, *written.warnings)
+    return replace(written, warnings=warnings, embedded=tuple(reader.files), lines=reader.lines)
 
 
 class Assembler:
@@ -87,17 +82,19 @@ class Assembler:
         self._stack, self._overlays = stack, overlays
         self.files: dict[Path, Input] = {}
         self.lines: list[int] = []
+        self.tensor_lines: dict[Tensor | None, int] = {}
+        self.warnings: list[str] = []
         self._folder = Path()
         self._line = self._size = 0
         self._has_version = False
         self._image: Image | None = None
         self._streams: list[StreamPlan] = []
-        self._latest: dict[str, StreamPlan] = {}
-        self._inherits = False
+        self._buffers: dict[str, Buffers] = {}  # those of each procedure's latest stream
         self._regions: dict[object, Region] = {}
         self._task: TaskText | None = None
         self._tasks: list[bytes] = []
         self._ids: dict[str, int] = {}
+        self._framing: list[tuple[int, int, str, int]] = []
         self._spool: IO[bytes] | None = None
 
     def read(self, file: Input) -> Image:
@@ -110,9 +107,7 @@ class Assembler:
             for self._line, line in enumerate(lines_of(file), 1):
                 found = parse(line)
                 if type(found) is Values:
-                    task = self._task or self._current_task()
-                    task.draft.update(found.draft)
-                    task.references += found.references
+                    (self._task or self._current_task()).add(self._line, found)
                 elif isinstance(found, Directive):
                     self._obey(found)
             if not self._streams:
@@ -121,8 +116,16 @@ class Assembler:
                 )
             self._end_stream()
         except Error as error:
-            raise FormatError(f"line {self._line}: {error}") from None
+            number = error.line if isinstance(error, LineError) else self._line
+            raise FormatError(f"line {number}: {error}") from None
         return self.image
+
+    def check_framing(self, program: Program) -> None:
+        """Raise BuildError if a typed size or link is not the one that was written."""
+        for line, index, name, typed in self._framing:
+            if (actual := program.tasks[index][name]) != typed:
+                cause = f"{name} must be {actual:#x}, not {typed:#x}; leave it out"
+                raise BuildError(f"line {line}: {cause}")
 
     @property
     def image(self) -> Image:
@@ -159,38 +162,49 @@ class Assembler:
                 if chosen is not self._schema:
                     raise BuildError(f"the target is {self._schema.target} already")
             case "compiler":
+                _check_once(self.image.compiler, "the text has a compiler line")
                 self.image.compiler = line.words
             case "layout":
-                self.image.layout = {**self.image.layout, **_layout(line)}
+                for key, number in _layout(line).items():
+                    _check_once(key in self.image.layout, f"layout has {key}")
+                    self.image.layout = {**self.image.layout, key: number}
             case "procedure":
                 self._start_stream(line)
             case "task":
                 self._start_task(line)
-            case "kernel":
-                names = {"kernel": line.words[0], **{key: line.text(key) for key, _ in line.pairs}}
-                if self._current_task().kernel:
-                    raise BuildError("this task has a kernel already")
-                self._current_task().kernel = {key: self._open(name) for key, name in names.items()}
+            case "kernel" | "table":
+                arrays = self._current_task().arrays
+                for key, name in [(line.keyword, line.words[0]), *line.pairs]:
+                    _check_once(key in arrays, f"this task has a {key}")
+                    arrays[key] = self._array_name(key, name)
             case "packets":
+                _check_once(self._current_task().packets, "this task has a packets line")
                 self._current_task().packets = read_packets(tuple(line.words))
+            case "tensor":
+                self._current_buffers().add_tensor(line)
             case _:
-                self._declare(line)
+                content = self._content(line) if line.keyword == "weights" and line.words else None
+                self.tensor_lines[self._current_buffers().declare(line, content).tensor] = (
+                    self._line
+                )
 
     def _start_stream(self, line: Directive) -> None:
         if self._streams:
             self._end_stream()
-        name, earlier = line.words[0], self._latest.get(line.words[0])
-        self._tasks, self._ids, self._inherits = [], {}, True
-        self._latest[name] = stream = StreamPlan(
+        name, self._tasks, self._ids = line.words[0], [], {}
+        stream = StreamPlan(
             name,
             self._tasks,
             line.choice("segment", _SEGMENTS, "__TEXT"),
-            earlier.bindings if earlier else [],
             opener=line.choice("opener", _OPENERS, None),
             gap=line.gap() or 0,
         )
+        self._buffers[name] = Buffers(stream, self._regions, self._buffers.get(name))
         self._streams.append(stream)
         self._size += stream.gap
+
+    def _current_buffers(self) -> Buffers:
+        return self._buffers[self._current_stream().name]
 
     def _current_stream(self) -> StreamPlan:
         if not self._streams:
@@ -207,14 +221,17 @@ class Assembler:
         self._end_task(ends=False)
         if label == OWN_ID or not (LABEL.fullmatch(label) or label.isdecimal() or not label):
             raise BuildError(f"a label is a word other than {OWN_ID}, not {label}")
+        _check_once(label in self._ids and not label.isdecimal(), f"a task has the label {label}")
         if layers := tuple(value for key, value in line.pairs if key == "layer"):
             stream.layers[len(self._tasks)] = layers
         if (gap := line.gap()) is not None:
             stream.gaps[len(self._tasks)] = gap
             self._size += gap
-        self._task = TaskText(
-            self._line, label, line.choice("last", {"yes": True, "no": False}, True)
-        )
+        is_last = line.choice("last", {"yes": True, "no": False}, True)
+        self._task = TaskText(self._schema, self._line, label, is_last)
+        self._task.tensors = {port: name for port in PORTS if (name := line.text(port)) is not None}
+        if self._task.tensors and not self._tasks:
+            self._current_buffers().put_outputs_first()
         self.lines.append(self._line)
 
     def _current_task(self) -> TaskText:
@@ -225,10 +242,14 @@ class Assembler:
     def _end_task(self, ends: bool) -> None:
         if task := self._task:
             line, self._line = self._line, task.line
-            task.settle(self._schema, ends, self._ids)
-            if task.kernel:
-                self._pack_kernel(task)
-            self._tasks.append(task.encode(self._schema))
+            for name in filter(task.is_typed, FRAMING_FIELDS):
+                self._framing.append(
+                    (task.line_of(name), len(self.lines) - 1, name, task.get(name))
+                )
+            task.settle(ends, self._ids)
+            if task.tensors or task.arrays:
+                self._complete(task, ends)
+            self._tasks.append(task.encode())
             self._size += len(self._tasks[-1])
             if self._size > MAX_TASK_BYTES:
                 raise BuildError(
@@ -236,47 +257,50 @@ class Assembler:
                 )
             self._task, self._line = None, line
 
-    def _pack_kernel(self, task: TaskText) -> None:
-        """Add a task's arrays to the weights that it names, or else to the procedure's first."""
-        with needing_extra("run", "a kernel line"):
-            from tdtools.programs.assembly.kernels import add_kernel
+    def _complete(self, task: TaskText, ends: bool) -> None:
+        """Derive what follows from a task's tensors, and pack its constants."""
+        buffers, names = self._current_buffers(), task.arrays
+        arrays = {key: self._array(name) for key, name in names.items() if name not in TABLES}
+        if not task.tensors:
+            self._pack(task, arrays)
+            return
+        ports = {port: buffers.placed(name, port) for port, name in task.tensors.items()}
+        lowering, kernel = Lowering(task, ports), arrays.get("kernel")
+        lowering.derive_operation(kernel.kernel_shape if kernel else None, names.get("table"))
+        if names:
+            self._pack(task, arrays)
+        elif Operation(task.decoded(), {}).lookup and not task.is_typed("kernel_dma.master_enable"):
+            raise BuildError("its activation needs a line such as `table gelu`")
+        lowering.derive_transfers(not self._tasks, ends and task.is_last)
 
-        task.choose_cores(self._schema)
-        stream, decoded = self._streams[-1], task.decoded(self._schema)
-        if not any(each.region.place == "weights" and each.slot for each in stream.bindings):
-            self._inherits = False
-            self._declare(Directive("weights", [], [("size", "0")]))
-        slot, _ = weight_source(decoded)
-        bound = [each for each in stream.bindings if each.region.place == "weights" and each.slot]
+    def _pack(self, task: TaskText, arrays: dict[str, "NamedArray"]) -> None:
+        """Add a task's constants to the weights that it names, or else to the procedure's first."""
+        weights = self._current_buffers().growable("weights", weight_source(task.decoded())[0])
         self._spool = self._spool or self._stack.enter_context(TemporaryFile())  # noqa: SIM115
-        weights = next((each for each in bound if each.slot == slot), bound[0])
-        add_kernel(decoded, task.draft, task.kernel, weights, self._spool)
+        if replaced := constants.add(task, arrays, weights, self._spool):
+            cause = f"{replaced[0]} is typed, but asm decides where it packs this task's constants"
+            if task.tensors:
+                raise task.error_at(replaced[0], f"{cause}; delete it")
+            # This is how the weights of a disassembled task are replaced.
+            self.warnings.append(f"line {task.line_of(replaced[0])}: {cause}, so it was replaced")
 
-    def _declare(self, line: Directive) -> None:
-        """Bind a slot of the current stream to an input, an output, scratch memory or weights."""
-        stream, place = self._current_stream(), line.keyword
-        # A procedure's later stream has the slots of its earlier one, unless it declares any.
-        earlier, self._inherits = [] if self._inherits else stream.bindings, False
-        taken = {binding.slot for binding in earlier}
-        free = next(slot for slot in count(FIRST_TENSOR_SLOT) if slot not in taken)
-        usual = {"scratch": SCRATCH_SLOT, "weights": WEIGHT_SLOT}.get(place, free)
-        slot = None if line.text("slot", "").lower() == "none" else line.number("slot", usual, 0xFF)
-        if slot == 0 or (slot and slot in taken):
-            raise BuildError(f"slot {slot} is taken already" + ("" if slot else ", by the tasks"))
-        tensor = _tensor(line, stream.name) if place in ("input", "output") and line.words else None
-        others = (each.tensor for each in earlier if each.tensor and each.tensor != tensor)
-        if tensor and any((each.name, each.direction) == (tensor.name, place) for each in others):
-            raise BuildError(f"there is another {place} named {tensor.name}")
-        content = self._content(line) if place == "weights" and line.words else None
-        size = content.size if content else line.number("size", tensor and extent_of(tensor))
-        if size is None:
-            raise BuildError(f"{place} needs {_NEEDS[place]}size=BYTES")
-        names = _section_names(line)
-        region = Region(cast(BufferPlace, place), size, content, names)
-        # Lines mean one buffer if they name the same bytes, tensor or section, or else one slot.
-        key = place, size, names, content or tensor or names or slot
-        region = self._regions.setdefault(key, region)
-        stream.bindings = [*earlier, Binding(slot, region, line.number("offset", 0, size), tensor)]
+    def _array_name(self, key: str, name: str) -> str:
+        """Return the name of an activation, or else that of a file which can be opened."""
+        if key == "table" and name.lower() in TABLES:
+            return name.lower()
+        if key == "table" and not Path(name).suffix and not os.path.lexists(self._folder / name):
+            hint = "; ReLU is ne.nonlinear_mode=relu" if "relu" in name.lower() else ""
+            raise BuildError(f"table takes {', '.join(TABLES)} or a file, not {name}{hint}")
+        self._open(name)
+        return f"./{name}" if name in TABLES else name
+
+    def _array(self, name: str) -> "NamedArray":
+        with needing_extra("run", "an array in assembly text"):
+            from tdtools.programs.assembly.kernels import NamedArray
+            from tdtools.programs.simulator.arrays import load_array
+
+        path = self._open(name)
+        return NamedArray(str(path), load_array(path, takes_bytes=path.suffix == ".bin"))
 
     def _open(self, name: str, start: int | None = None) -> Path:
         """Open a file that the text names. A stranger's text must not pull in private files.
@@ -329,22 +353,6 @@ def _layout(line: Directive) -> dict[str, int]:
     }
 
 
-def _tensor(line: Directive, procedure: str) -> Tensor:
-    element_type = line.choice("type", _TYPES, "float16")
-    if not (shape := line.four("shape", "x")):
-        raise BuildError(f"{line.keyword} needs shape=NxCxHxW")
-    strides = line.four("strides", ",") or usual_strides(shape, element_type)
-    owner = line.text("procedure", procedure)
-    return Tensor(line.words[0], owner, line.keyword, element_type, shape, strides)
-
-
-def _section_names(line: Directive) -> tuple[str, str] | None:
-    if (text := line.text("section")) is None:
-        return None
-    segment, _, name = text.partition(",")
-    fits = re.fullmatch(r"\w{1,16},\w{1,16}", text, re.ASCII)
-    if not fits or place_of(Section(segment, name, 0, 0, 0)) != line.keyword:
-        raise BuildError(
-            f"{text} is no section for {line.keyword}, as __KERN_0,__kern_0 is for weights"
-        )
-    return segment, name
+def _check_once(is_given: object, what: str) -> None:
+    if is_given:
+        raise BuildError(f"{what} already")

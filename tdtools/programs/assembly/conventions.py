@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cache, lru_cache
 from math import prod
 
-from tdtools.programs.descriptors.encoding import HIGH_WORD, HeadValues, block_base, layout_for
+from tdtools.programs.descriptors.encoding import HIGH_WORD, HeadValues, in_usual_order, layout_for
 from tdtools.programs.descriptors.generations import Schema
 from tdtools.programs.descriptors.packets import Layout
 from tdtools.programs.operations.ports import DRAM_LINE_BYTES
@@ -16,8 +16,6 @@ FORMAT_VERSION = 1
 OWN_ID = "id"
 LABEL = re.compile(r"[a-z_]\w*", re.ASCII)
 
-# The order in which Apple's compiler writes them, which is that of the data's way.
-_BLOCKS = ("kernel_dma", "common", "tile_dma_src", "l2", "pe", "ne", "tile_dma_dst")
 _PLAIN = re.compile(r"[\w@./+-]+", re.ASCII)
 
 
@@ -33,19 +31,6 @@ def usual_strides(shape: tuple[int, ...], element_type: str) -> tuple[int, ...]:
     return row * prod(shape[1:3]), row * shape[2], row, element
 
 
-@cache
-def last_flag(schema: Schema) -> FieldRef | None:
-    """Return the field that only a stream's last task sets."""
-    return schema.find("header.end_of_network") or schema.find("kernel_dma.master_last_task")
-
-
-@lru_cache(1 << 12)
-def tag_offset(ref: FieldRef) -> int | None:
-    """Return what a field adds to its task's id, if it is a tag that follows the id."""
-    name = ref.field.name
-    return 1 if name == "master_tag" else 0 if name.endswith("user_tag") else None
-
-
 def with_high_words(schema: Schema, heads: HeadValues) -> HeadValues:
     """Return the head values, with each address's slot given to its high word too."""
     values: dict[FieldRef, int] = {}
@@ -59,17 +44,18 @@ def with_high_words(schema: Schema, heads: HeadValues) -> HeadValues:
 
 @lru_cache(1 << 10)
 def usual_layout(
-    schema: Schema, header_words: int, words: frozenset[Word], heads: HeadValues, fills: bool = True
+    schema: Schema,
+    header_words: int,
+    words: frozenset[Word],
+    heads: HeadValues,
+    fill_defaults: bool = True,
 ) -> Layout:
-    """Return the packets for some registers. If it `fills`, a task through h13 writes them all."""
+    """Return the packets for some registers.
+
+    With `fill_defaults`, h13 and older also write the registers that are not named.
+    """
     heads = with_high_words(schema, heads)
-    bases = [schema.blocks[name].base for name in _BLOCKS if name in schema.blocks]
-
-    def rank(word: Word) -> tuple[int, int]:
-        base = block_base(schema, word)
-        return bases.index(base) if base in bases else len(bases), base
-
-    written = sorted(words | always_written(schema) if fills else words, key=rank)
+    written = in_usual_order(schema, words | always_written(schema) if fill_defaults else words)
     return layout_for(schema, header_words, written, heads)
 
 

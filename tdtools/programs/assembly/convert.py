@@ -10,7 +10,6 @@ from typing import NamedTuple
 from tdtools.errors import BuildError, UsageError
 from tdtools.files import Source
 from tdtools.programs import containers
-from tdtools.programs.assembly.save import Written, save
 from tdtools.programs.containers.anec.header import SCRATCH_SLOTS
 from tdtools.programs.containers.anec.write import only_stream
 from tdtools.programs.containers.contents import FIRST_TENSOR_SLOT, TASK_SLOT, WEIGHT_SLOT
@@ -25,6 +24,7 @@ from tdtools.programs.parts import losses, take_apart
 from tdtools.programs.program import Program, Task, descriptor_of
 from tdtools.programs.registers.catalog import Overlays, overlay_paths
 from tdtools.programs.registers.fields import SLOT, WORD_BITS, WORD_MASK, Word
+from tdtools.programs.writing.save import Written, save
 
 # Sections begin on pages in a .hwx, and joining them keeps that.
 _PAGE_BYTES = 0x4000

@@ -18,14 +18,18 @@ from tdtools.programs.containers.anec.header import Anec, tiles_for
 from tdtools.programs.containers.anec.write import layout_of
 from tdtools.programs.containers.contents import SECTION_NAMES
 from tdtools.programs.containers.image import Binding, Image, Region, StreamPlan, extent_of
+from tdtools.programs.descriptors.encoding import with_values
 from tdtools.programs.descriptors.framing import OPENER
+from tdtools.programs.descriptors.positions import CLOSING_EVENTS, last_flag
 from tdtools.programs.load import opened
 from tdtools.programs.parts import FileRange, losses, take_apart
-from tdtools.programs.program import Program, Task
+from tdtools.programs.program import Program, Task, descriptor_of, with_descriptor
 from tdtools.programs.registers.catalog import Overlays, overlay_paths
+from tdtools.programs.selection import tasks_in
 from tdtools.saving import OutputKind, writing
 
 _FIRST_LINE = re.compile(rb"(\xef\xbb\xbf)?(\s|#[^\r\n]*+)*+format_version\s+\d", re.IGNORECASE)
+_KEPT_HABITS = re.compile(r"body|tile|slot\d+")  # the others follow from the tasks
 _TEXT = OutputKind(
     "assembly text", ".tds", lambda file: bool(_FIRST_LINE.match(file.read(0, CHUNK)))
 )
@@ -35,6 +39,7 @@ class Disassembly(NamedTuple):
     """A program and its text, a task at a time. `files` are those that will hold its constants."""
 
     program: Program
+    task_count: int
     text: Iterator[str]
     files: Sequence[Path]
     warnings: Sequence[str]
@@ -44,22 +49,31 @@ def disassemble(
     source: Source | Program,
     output: str | os.PathLike[str] | None = None,
     *,
+    tasks: str | None = None,
     raw: str | None = None,
     target: str | None = None,
     schema: Overlays = (),
 ) -> str:
     """Return a program's assembly text, and save it as `output` with its constants beside it.
 
-    Without `output`, the text refers to the constants inside the program's own file.
+    Without `output`, the text refers to the constants inside the program's own file. `tasks`
+    chooses some, as in "0-5".
     """
     path = None if output is None else Path(output)
-    with disassembling(source, path, raw=raw, target=target, schema=schema) as result:
+    with disassembling(
+        source, path, [tasks] if tasks else (), raw=raw, target=target, schema=schema
+    ) as result:
         return "".join(result.text)
 
 
 @contextmanager
 def disassembling(
-    source: Source | Program, output: Path | None, *, schema: Overlays = (), **options: str | None
+    source: Source | Program,
+    output: Path | None,
+    ranges: Sequence[str] = (),
+    *,
+    schema: Overlays = (),
+    **options: str | None,
 ) -> Iterator[Disassembly]:
     """Yield a disassembly. The files of an `output` appear once all the text is taken."""
     overlays = overlay_paths(schema)
@@ -69,12 +83,14 @@ def disassembling(
         warnings += (each for stream in image.streams for each in _name_shared_buffers(stream))
         if program.anec:
             warnings += _keep_habits(program.anec, file, image, members[0])
+        if len(chosen := tasks_in(program, ranges)) < len(program.tasks):
+            members = _narrow(image, members, set(chosen))
         stored = [region for region in image.regions if region.content]
         if output is None:
             places = {region: _place_in_source(region, file) for region in stored}
             if None in places.values():
                 warnings.append("its constants were not saved; pass -o")
-            yield Disassembly(program, _text(image, members, places), (), warnings)
+            yield Disassembly(program, len(chosen), _text(image, members, places), (), warnings)
             return
         # The text is entered first so that it appears last, and never names a missing file.
         draft = stack.enter_context(writing(output, _TEXT, [file]))
@@ -92,7 +108,35 @@ def disassembling(
                 draft.write(piece.encode())
                 yield piece
 
-        yield Disassembly(program, saved(_text(image, members, places)), files, warnings)
+        yield Disassembly(
+            program, len(chosen), saved(_text(image, members, places)), files, warnings
+        )
+
+
+def _narrow(image: Image, members: list[list[Task]], chosen: set[Task]) -> list[list[Task]]:
+    """Leave only some tasks in an image, as a program of their own, and return each stream's."""
+    streams, kept = [], []
+    for stream, tasks in zip(image.streams, members, strict=True):
+        if own := [task for task in tasks if task in chosen]:
+            streams.append(replace(stream, gaps={}))
+            kept.append([*own[:-1], _as_last(own[-1], tasks[-1])])
+    image.streams = streams
+    image.layout = {key: n for key, n in image.layout.items() if _KEPT_HABITS.fullmatch(key)}
+    return kept
+
+
+def _as_last(task: Task, last: Task) -> Task:
+    """Return a task that ends its stream as the real last one does."""
+    ours, theirs, flag = (
+        descriptor_of(task),
+        descriptor_of(last),
+        last_flag(descriptor_of(task).layout.schema),
+    )
+    kept = ["header.next_size", "header.live_outs", flag.name if flag else ""]
+    values = {name: theirs.get(name) or 0 for name in kept}
+    for name, events in CLOSING_EVENTS.items():
+        values[name] = (ours.get(name) or 0) | (theirs.get(name) or 0) & events
+    return with_descriptor(task, with_values(ours, values))
 
 
 def _save_weights(path: Path, content: FileRange, digest: str, stack: ExitStack) -> None:

@@ -12,9 +12,7 @@ from tdtools.programs.assembly.conventions import (
     LABEL,
     OWN_ID,
     always_written,
-    last_flag,
     quoted,
-    tag_offset,
     usual_layout,
     with_high_words,
 )
@@ -23,6 +21,7 @@ from tdtools.programs.descriptors.descriptor import Descriptor
 from tdtools.programs.descriptors.encoding import HeadValues
 from tdtools.programs.descriptors.generations import Schema
 from tdtools.programs.descriptors.packets import Layout
+from tdtools.programs.descriptors.positions import FRAMING_FIELDS, last_flag, tag_offset
 from tdtools.programs.operations.words import Signature
 from tdtools.programs.program import Task, descriptor_of
 from tdtools.programs.registers.fields import UNNAMED, WORD_MASK, FieldRef, Register, Word
@@ -31,8 +30,6 @@ from tdtools.programs.registers.vocabulary import text_for
 
 _INDENT = "  "
 _TAG_MASK = 0xFF
-# The assembler works these out.
-_FRAMING = ("task_size", "next_size", "next_pointer", "dependency_enable")
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +77,7 @@ class TaskPrinter:
         self._schema, self._flag = schema, last_flag(schema)
         self._id = schema.values["header.task_id"]
         self._dependency = schema.values["header.dependency_task_id"]
-        framing = (schema.find(f"header.{name}") for name in _FRAMING)
+        framing = map(schema.find, (*FRAMING_FIELDS, "header.dependency_enable"))
         self._implied = {self._id, self._dependency, *framing}
         self._group = lru_cache(1 << 12)(_Group)
         self._latest = lru_cache(1 << 9)(self._make_latest)

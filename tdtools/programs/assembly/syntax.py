@@ -21,6 +21,7 @@ _STRING = r'"(?:\\.|[^"\\])*"'
 _ITEM = re.compile(rf'\s*(?:#.*|((?:{_STRING}|[^\s#"=]++|\s*+=\s*+)++)|("))')
 _SPACED_KEY = re.compile(r'^([^"=\s]*)\s*=\s*')
 _KEY = re.compile(r"([\w\[\]]+)=(.*)")
+_STRAY_QUOTE = re.compile("\"|^['`\u2018\u201c\u201e]")
 _REGION_KEYS = ("slot", "size", "offset", "section")
 # Each directive, with the least and the most plain words that follow it, and its keys.
 DIRECTIVES: Mapping[str, tuple[int, int, Sequence[str]]] = {
@@ -34,8 +35,10 @@ DIRECTIVES: Mapping[str, tuple[int, int, Sequence[str]]] = {
     ),
     "scratch": (0, 0, _REGION_KEYS),
     "weights": (0, 1, ("start", "sha256", *_REGION_KEYS)),
-    "task": (0, 1, ("layer", "gap", "last")),
+    "tensor": (1, 1, ("type", "shape", "strides")),
+    "task": (0, 1, ("src1", "src2", "dst", "layer", "gap", "last")),
     "kernel": (1, 1, ("bias", "table")),
+    "table": (1, 1, ()),
     "packets": (0, MAX_LINE_BYTES, ()),
 }
 
@@ -114,6 +117,8 @@ def items_of(line: bytes) -> list[str]:
 
 
 def _unquoted(text: str) -> str:
+    if not text.startswith('"') and _STRAY_QUOTE.search(text):
+        raise BuildError(f'{text} has a stray quote; put a whole name in plain ones, as in "a b"')
     try:
         word = str(json.loads(text)) if text.startswith('"') else text
     except ValueError:
@@ -131,7 +136,7 @@ def read_directive(items: Sequence[str]) -> Directive:
         hint = did_you_mean(keyword, DIRECTIVES) or "; write a value as NAME=VALUE"
         raise BuildError(f"{keyword} is no directive{hint}")
     least, most, keys = DIRECTIVES[keyword]
-    words, pairs = [joined] if joined else [], []
+    words, pairs = [_unquoted(joined)] if joined else [], []
     for item in items[1:]:
         if keys and (match := _KEY.fullmatch(item)):
             if (key := match[1].lower()) not in keys:

@@ -3,25 +3,19 @@
 import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from pathlib import Path
 from typing import NamedTuple
 
 from tdtools.errors import BuildError, did_you_mean
-from tdtools.programs.assembly.conventions import (
-    LABEL,
-    OWN_ID,
-    last_flag,
-    usual_layout,
-    with_high_words,
-)
+from tdtools.programs.assembly.conventions import LABEL, OWN_ID, usual_layout, with_high_words
 from tdtools.programs.descriptors.descriptor import Descriptor
 from tdtools.programs.descriptors.encoding import HeadValues, TaskDraft, checked_layout
 from tdtools.programs.descriptors.framing import TaskSection
 from tdtools.programs.descriptors.generations import Schema
 from tdtools.programs.descriptors.packets import Layout
+from tdtools.programs.descriptors.positions import last_flag
 from tdtools.programs.operations.lanes import core_counts
 from tdtools.programs.registers.fields import WORD_MASK, FieldRef, Word
-from tdtools.programs.registers.vocabulary import fields_named
+from tdtools.programs.registers.vocabulary import Given, fields_if_any, fields_named, number_for
 
 _REFERENCE = re.compile(rf"({LABEL.pattern})([+-]\d{{1,5}})?", re.ASCII)
 
@@ -80,50 +74,96 @@ def read_packets(items: tuple[str, ...]) -> Packets:
     return Packets(tuple(word(head) for head, _, _ in parts), tuple(overwritten))
 
 
+class LineError(BuildError):
+    """A mistake on another line than the one that is being read."""
+
+    def __init__(self, cause: str, line: int) -> None:
+        super().__init__(cause)
+        self.line = line
+
+
 class TaskText:
-    """A task whose lines are being read. `is_last` is False if its text says `last=no`."""
+    """A task whose lines are being read. `is_last` is False if its text says `last=no`.
 
-    __slots__ = ("draft", "is_last", "kernel", "label", "line", "packets", "references")
+    `tensors` has the name that each port gives, and `arrays` those of its kernel, bias and table.
+    """
 
-    def __init__(self, line: int, label: str | None, is_last: bool) -> None:
-        self.line, self.label, self.is_last = line, label, is_last
+    def __init__(self, schema: Schema, line: int, label: str | None, is_last: bool) -> None:
+        self.schema, self.line, self.label, self.is_last = schema, line, label, is_last
         self.draft = TaskDraft()
-        self.references: list[Reference] = []
         self.packets: Packets | None = None
-        self.kernel: dict[str, Path] = {}
+        self.tensors: dict[str, str] = {}
+        self.arrays: dict[str, str] = {}
+        self._typed: list[tuple[int, Values]] = []
 
-    def settle(self, schema: Schema, ends: bool, ids: dict[str, int]) -> None:
+    def add(self, line: int, values: Values) -> None:
+        self.draft.update(values.draft)
+        self._typed.append((line, values))
+
+    def line_of(self, name: str) -> int:
+        """Return the line on which a field is typed, or else that of the task."""
+        ref = fields_named(self.schema, name)[0]
+        return next((line for line, values in self._typed if values.draft.has(ref)), self.line)
+
+    def is_typed(self, name: str) -> bool:
+        ref = self.schema.find(name)
+        return bool(ref and self.draft.has(ref) and self.line_of(name) != self.line)
+
+    def error_at(self, name: str, cause: str) -> LineError:
+        return LineError(cause, self.line_of(name))
+
+    def get(self, name: str) -> int:
+        """Return a field's value so far, which is 0 if it has none."""
+        return self.draft.get(fields_named(self.schema, name)[0])
+
+    def derive(self, name: str, value: Given) -> int:
+        """Give a value to a field that has none, and return what it holds then.
+
+        A field that the generation lacks is passed over, and from h14 so is one's default.
+        """
+        number = 0
+        for ref in fields_if_any(self.schema, name):
+            if self.draft.has(ref):
+                number = self.draft.get(ref)
+            elif (
+                number := number_for(ref, value)
+            ) != ref.default or self.schema.framing == "linked":
+                self.draft.set(ref, number)
+        return number
+
+    def settle(self, ends: bool, ids: dict[str, int]) -> None:
         """Fill in what follows from the tasks before this one, and add its label to `ids`."""
-        draft, identity = self.draft, schema.values["header.task_id"]
+        draft, identity = self.draft, self.schema.values["header.task_id"]
         draft.imply(identity, (ids.get(OWN_ID, -1) + 1) % len(identity.field.values))
-        ids[OWN_ID] = identity.read(draft.words[identity.word])
-        for ref, label, offset in self.references:
-            if label not in ids:
-                hint = did_you_mean(label, ids)
-                raise BuildError(f"{ref.name}: no earlier task has the label {label}{hint}")
-            draft.set(ref, (ids[label] + offset) % len(ref.field.values))
+        ids[OWN_ID] = draft.get(identity)
+        for _, values in self._typed:
+            for ref, label, offset in values.references:
+                if label not in ids:
+                    hint = did_you_mean(label, ids)
+                    raise BuildError(f"{ref.name}: no earlier task has the label {label}{hint}")
+                draft.set(ref, (ids[label] + offset) % len(ref.field.values))
         if self.label:
             ids[self.label] = ids[OWN_ID]
-        if ends and self.is_last and (flag := last_flag(schema)):
+        if ends and self.is_last and (flag := last_flag(self.schema)):
             draft.imply(flag, 1)
 
-    def choose_cores(self, schema: Schema) -> None:
+    def choose_cores(self) -> None:
         """Use a core for each output channel, as far as there are any, unless the text says."""
-        draft, cores = self.draft, schema.values["common.active_cores"]
-        task = self.decoded(schema)
+        draft, schema, task = self.draft, self.schema, self.decoded()
+        cores = schema.values["common.active_cores"]
         outputs, stacked = task.get("common.out_channels") or 1, core_counts(task)[1]
         draft.imply(cores, (min(outputs, max(schema.lane_count // stacked, 1)) - 1).bit_length())
         if enable := schema.find("header.core_enable"):
-            draft.imply(enable, cores.read(draft.words[cores.word]) + stacked.bit_length())
+            draft.imply(enable, draft.get(cores) + stacked.bit_length())
 
-    def decoded(self, schema: Schema) -> Descriptor:
+    def decoded(self) -> Descriptor:
         """Return the task as it stands."""
-        section = TaskSection(schema, self.encode(schema), 0)
+        section = TaskSection(self.schema, self.encode(), 0)
         return section.task(0, len(section.words), len(section.words))
 
-    def encode(self, schema: Schema) -> bytes:
+    def encode(self) -> bytes:
         """Return the task's bytes."""
-        draft = self.draft
+        draft, schema = self.draft, self.schema
         named = schema, draft.settle_header(schema), frozenset(draft.words)
         heads = tuple(draft.heads.items())
         if self.packets is None:
@@ -147,4 +187,5 @@ def _listed_layout(
     fits = set(heads) <= listed <= set(with_high_words(schema, heads))
     if fits and words <= layout.positions.keys():
         return layout, dict(zip(stale, packets.overwritten, strict=True))
-    return usual_layout(schema, header_words, words.union(layout.positions), heads, fills=False), {}
+    written = words.union(layout.positions)
+    return usual_layout(schema, header_words, written, heads, fill_defaults=False), {}

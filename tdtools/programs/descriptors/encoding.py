@@ -3,9 +3,10 @@
 import struct
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from tdtools.errors import BuildError
+from tdtools.programs.descriptors.descriptor import Descriptor, words_of
 from tdtools.programs.descriptors.framing import largest_task
 from tdtools.programs.descriptors.generations import Schema
 from tdtools.programs.descriptors.packets import SLOT_LSB, Layout, Write
@@ -16,6 +17,8 @@ FieldValues = Mapping[str, Given]
 HeadValues = tuple[tuple[FieldRef, int], ...]
 
 HIGH_WORD = "_hi"
+# The order in which Apple's compiler writes the blocks, which is that of the data's way.
+_BLOCKS = ("kernel_dma", "common", "tile_dma_src", "l2", "pe", "ne", "tile_dma_dst")
 _ODD_BITS = 1 << 30 | 3 << 21
 _SLOT_BITS = SLOT.mask << SLOT_LSB
 
@@ -52,9 +55,21 @@ class TaskDraft:
         else:
             self._merge(ref.word, ref.field.mask, ref.replace(0, number))
 
+    def has(self, ref: FieldRef) -> bool:
+        """Return whether a field has been given a number."""
+        if ref.in_head:
+            return ref in self.heads
+        return bool(self.masks.get(ref.word, 0) & ref.field.mask)
+
+    def get(self, ref: FieldRef) -> int:
+        """Return the number that a field has been given, or else its default, or else 0."""
+        if ref.in_head:
+            return self.heads.get(ref, 0)
+        return ref.read(self.words.get(ref.word, ref.word.register.blank))
+
     def imply(self, ref: FieldRef, number: int) -> None:
         """Give a field a number, unless it has been given one."""
-        if not self.masks.get(ref.word, 0) & ref.field.mask:
+        if not self.has(ref):
             self.set(ref, number)
 
     def replace(self, ref: FieldRef, number: int) -> None:
@@ -114,6 +129,41 @@ def encode_task(schema: Schema, values: FieldValues) -> bytes:
         draft.assign(schema, name, given)
     header_words = draft.settle_header(schema)
     return draft.encode(layout_for(schema, header_words, draft.words, tuple(draft.heads.items())))
+
+
+def with_values(task: Descriptor, values: Mapping[str, int]) -> Descriptor:
+    """Return a task with other numbers in some fields. Its packets stay, if they write them all."""
+    layout, find = task.layout, task.layout.schema.find
+    changes = {ref: n for name, n in values.items() if (ref := find(name)) and task.read(ref) != n}
+    if missing := frozenset(ref.word for ref in changes) - layout.positions.keys():
+        draft = TaskDraft()
+        draft.words = {word: task.words[at] for word, at in layout.positions.items()}
+        layout = _widened(layout, frozenset(missing))
+        words = words_of(bytearray(draft.encode(layout)))
+    else:
+        words = words_of(bytearray(task.words))
+    for ref, number in changes.items():
+        at = layout.positions[ref.word]
+        words[at] = ref.replace(words[at], ref.field.number(number))
+    return Descriptor(layout, words, 0)
+
+
+@lru_cache(1 << 10)
+def _widened(layout: Layout, more: frozenset[Word]) -> Layout:
+    schema = cast(Schema, layout.schema)
+    words = in_usual_order(schema, [*layout.positions, *more])
+    return layout_for(schema, layout.header_words, words, tuple(layout.head_values.items()))
+
+
+def in_usual_order(schema: Schema, words: Iterable[Word]) -> list[Word]:
+    """Return some words with their blocks in the order of Apple's compiler."""
+    bases = [schema.blocks[name].base for name in _BLOCKS if name in schema.blocks]
+
+    def rank(word: Word) -> tuple[int, int]:
+        base = block_base(schema, word)
+        return bases.index(base) if base in bases else len(bases), base
+
+    return sorted(words, key=rank)
 
 
 def layout_for(

@@ -11,6 +11,7 @@ from tdtools.errors import BuildError, UsageError
 from tdtools.files import Input, Source
 from tdtools.programs import containers
 from tdtools.programs.descriptors.packets import SLOT_LSB
+from tdtools.programs.descriptors.positions import FRAMING_FIELDS
 from tdtools.programs.lint.engine import validity_findings
 from tdtools.programs.lint.rule import Finding, any_harmful
 from tdtools.programs.load import decode, reading_program, require_complete
@@ -28,9 +29,7 @@ from tdtools.saving import writing
 
 Assignments = Mapping[str, Given]
 
-_FRAMING = tuple(
-    f"header.{name}" for name in ("task_size", "next_size", "next_pointer", "dependency_enable")
-)
+_FRAMING = (*FRAMING_FIELDS, "header.dependency_enable")
 
 
 class Edit(NamedTuple):

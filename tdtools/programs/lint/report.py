@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tdtools import notch, wording
@@ -104,14 +104,21 @@ def _file(report: Report, profile: notch.Profile, everything: bool) -> Iterator[
     for (severity, rule), number in rest.items():
         more = wording.count(number, "more finding")
         yield ["  ", Styled(severity, severity), f" {rule}: {more}; --all lists them"]
-    reasons = list((report.partly_checked or {}).items())
-    for reason, indices in reasons if everything else reasons[:_MAX_GROUPS]:
-        yield from paragraph(partly_checked_text(reason, indices), indent="  ")
-    if not everything and (more_reasons := len(reasons[_MAX_GROUPS:])):
-        yield f"  and {wording.count(more_reasons, 'more reason')}; --all lists them"
+    yield from unchecked_text(report.partly_checked or {}, everything, "  ")
     if report.findings and report.is_exposed:
         yield ""
         yield from _procedures(report, profile, everything)
+
+
+def unchecked_text(
+    by_reason: Mapping[str, Sequence[int]], everything: bool = False, indent: str = ""
+) -> Iterator[Line]:
+    """Yield the tasks that were not fully checked, for the first few reasons or for all."""
+    reasons = list(by_reason.items())
+    for reason, indices in reasons if everything else reasons[:_MAX_GROUPS]:
+        yield from paragraph(partly_checked_text(reason, indices), indent=indent)
+    if not everything and (more := len(reasons[_MAX_GROUPS:])):
+        yield f"{indent}and {wording.count(more, 'more reason')}; lint --strict --all lists them"
 
 
 def _procedures(report: Report, profile: notch.Profile, everything: bool) -> Iterator[Line]:

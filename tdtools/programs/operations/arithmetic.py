@@ -150,10 +150,6 @@ def _pe_steps(task: Descriptor, kind: str | None, doubts: Doubts) -> Iterator[St
         is_named = kind == "pool" and task.get("pe.pool_mode")
         yield Opaque(f"{task.label('pe.pool_mode')} pool" if is_named else kind or "unknown")
         return
-    for name in ("pe.pre_scale", "pe.epsilon"):
-        value = task.layout.schema.values[name]
-        if value.field.unit == "fp32" and task.get(name) != value.default:
-            doubts.add(name, "its default, since no real task writes it in fp32,")
     if task.get("l2.src1_relu"):
         yield RELU
     yield Scale(doubts.number("pe.pre_scale", 1) * (-1 if task.get("pe.first_source") else 1))

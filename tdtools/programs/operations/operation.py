@@ -30,7 +30,7 @@ from tdtools.programs.operations.ports import (
 from tdtools.programs.operations.shapes import Shape, shapes_of
 from tdtools.programs.operations.steps import Conv, Lookup, Step
 from tdtools.programs.operations.table import TABLE_BYTES
-from tdtools.programs.operations.words import Signature, movement, signature_of
+from tdtools.programs.operations.words import MOVES, Signature, movement, signature_of
 
 _BASES = {
     port: (dma_field(port, "base"), dma_field(port, "base_hi"), l2_field(port, "base"))
@@ -149,10 +149,9 @@ class Operation:
     def signature(self) -> Signature:
         """The operation in words, with the shapes that go in and come out."""
         signature = signature_of(self._task)
-        if signature.operator.endswith("copy"):
+        if signature.operator in MOVES:
             source, *_, result = self._layer.ports[0]
-            if words := movement(source, result, signature):
-                return signature._replace(operator=words)
+            return signature._replace(operator=movement(source, result, signature))
         return signature
 
     @property

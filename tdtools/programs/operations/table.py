@@ -49,6 +49,9 @@ class Table(NamedTuple):
     def parse(cls, data: bytes) -> "Table":
         return cls._make(map(_TABLE.parse(data).__getitem__, cls._fields))
 
+    def build(self) -> bytes:
+        return _TABLE.build(self._asdict()).ljust(TABLE_BYTES, b"\0")
+
     @property
     def is_odd(self) -> bool:
         return self.mode & ~0xF == TableMode.ODD

@@ -25,7 +25,7 @@ _TIMING = """
     header.task_* header.next_* header.*network* header.exe_cycles header.*log_events*
     header.*exceptions header.live_outs header.core_enable header.dependency_* cache_dma.* *_tag
     src?_enable src2_dma_enable dst_enable master_enable master_has_transfer master_last_task
-    task_info info_* tile_height *_cache_hint* *_alias_* *_dependen*
+    task_info info_* tile_height *_cache_hint* *_alias_* *_dependen* l2_barrier
 """
 _is_free = name_matcher((_READ + _TIMING).split())
 # These match the patterns above, and are not understood all the same.
@@ -49,6 +49,7 @@ _SEEN: dict[str, Collection[int]] = {
     "bias_size post_scale_size palette_size lut_size": (0, 64, 128),
     "*_truncate": (0, 3),
     "*_data_set_id": (0, 14),
+    "lut_param[0]": (0, 0x80000000),  # −0 in fp32, beside a ReLU
     "spare": (0, 0xDEAD),
     "unknown.0x13840": (0, 0x100),
 }
@@ -57,7 +58,7 @@ _SEEN_TESTS = [(name_matcher(names.split()), values) for names, values in _SEEN.
 _SEEN_BITS = {
     "header.buffer_slots.unnamed": 0x30000,
     "header.control.unnamed": 0x8,
-    "common.task_config.unnamed": 0x3,
+    "common.task_config.unnamed": 0x800003,  # bit 23 is named l2_barrier from h16
     "l2.src1_config.unnamed": 0x6000000,
     "ne.kernel_config.unnamed": 0x5000,
     "ne.mac_config.unnamed": 0x8040000,

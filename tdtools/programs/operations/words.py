@@ -27,6 +27,8 @@ from tdtools.programs.operations.steps import (
 )
 
 LOOK_UP_TABLE = "look-up table"
+# The ports tell more about these than the steps do.
+MOVES = ("copy", "elementwise copy", "scale", "elementwise scale")
 _NEGATE = Scale(-1)
 
 
@@ -72,8 +74,11 @@ def signature_of(task: Descriptor) -> Signature:
     return Signature(operator, _text(after) or None, source, result, weight_format, groups)
 
 
-def movement(source: Operand, result: Operand, signature: Signature) -> str | None:
-    """Return what a task without steps does, if that is more than to copy."""
+def movement(source: Operand, result: Operand, signature: Signature) -> str:
+    """Return the words for one of MOVES, from the layouts and types of its ports."""
+    if signature.operator.endswith("scale"):
+        before, after = source.element_type, result.element_type
+        return signature.operator + (f" from {before} to {after}" if before != after else "")
     if source.is_transposed != result.is_transposed:
         return "transpose"
     if sorted(source.shape, key=str) != sorted(signature.input, key=str):
@@ -89,7 +94,7 @@ def movement(source: Operand, result: Operand, signature: Signature) -> str | No
     if len(orders) == 2 and orders[0] != orders[1] and {*orders[0]} == {*orders[1]}:
         moved = (f"{old}s" for old, new in zip(*orders, strict=True) if old != new)
         return f"transpose of {' and '.join(moved)}"
-    return None
+    return signature.operator
 
 
 def _word(step: Step) -> str:

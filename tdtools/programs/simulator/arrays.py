@@ -46,7 +46,7 @@ def load_arrays(source: Source, *, takes_bytes: bool = False) -> Array | dict[st
         if not (file.read(0, len(_NPY_MAGIC)) == _NPY_MAGIC or _is_npz(file)):
             if takes_bytes:
                 return np.frombuffer(file.whole(MAX_MEMORY_BYTES), np.uint8)
-            raise FormatError(_NOT_NPY)
+            raise FormatError(f"{_NOT_NPY}; `run --buffers` takes a slot's raw bytes")
         data = io.BytesIO(file.whole(MAX_MEMORY_BYTES))
         try:
             loaded = np.load(data, allow_pickle=False)

@@ -40,6 +40,8 @@ class Comparison:
         rtol: float,
         atol: float,
     ) -> None:
+        if not np.isfinite([rtol, atol]).all():
+            raise UsageError("--rtol and --atol must be finite numbers")
         self._simulator, self.path, self.rtol, self.atol = simulator, path, rtol, atol
         outputs = [each.name for each in simulator.outputs]
         if not isinstance(expected, Mapping):
@@ -66,10 +68,14 @@ class Comparison:
     def add(self, name: str, array: Array, origin: Task | Argument) -> None:
         """Compare a task's result or an output, if it is expected."""
         names = [name, f"slot{origin.slot}"] if isinstance(origin, Argument) else [name]
-        expected = next((self._expected[each] for each in names if each in self._expected), None)
-        if expected is None:
-            self.lacking += [name] if isinstance(origin, Argument) else []
-            return
+        names = [each for each in dict.fromkeys(names) if each in self._expected]
+        if not names and isinstance(origin, Argument):
+            self.lacking.append(name)
+        for each in names:
+            self._compare(each, array, origin)
+
+    def _compare(self, name: str, array: Array, origin: Task | Argument) -> None:
+        expected = self._expected[name]
         if isinstance(origin, Argument) and self._simulator.buffers:
             array = self._tensor_in(origin, array)
             expected = self._tensor_in(origin, expected) if expected.dtype == np.uint8 else expected

@@ -54,10 +54,9 @@ class Engine:
         y = second[0] if second else None
         evaluator = Evaluator(before, after, y, kernel, table, self._keeps_subnormals)
         result = cast(evaluator.run(x, op.steps), TYPES[op.result.element_type])
-        result = _turned(op.result, np.broadcast_to(result, evaluator.result))
-        overflows = evaluator.overflows
-        if not overflows and not is_finite(result) and all(map(is_finite, stored.values())):
-            overflows = int(np.count_nonzero(np.isinf(result)))
+        result = np.broadcast_to(result, evaluator.result)
+        overflows = evaluator.overflows or _new_infinities(result, [x, *second], bool(op.conv))
+        result = _turned(op.result, result)
         for each, values in stored.items():
             if each.route == "dma_alt":  # the copy in L2 is never interleaved
                 kept = each._replace(route="l2", offset=each.l2_offset, interleave=1)
@@ -94,6 +93,18 @@ class Engine:
         if operand.is_in_dram:
             memory, start = self._slots.at(operand.slot, operand.buffer, operand.port)
         return memory, [view.moved(start) for view in views_of(operand)]
+
+
+def _new_infinities(result: Array, sources: Sequence[Array], mixes_all: bool) -> int:
+    """Count the infinite results that no infinity in a source can explain."""
+    if is_finite(result):
+        return 0
+    is_new = np.isinf(result)
+    for source in sources:
+        sizes = enumerate(zip(source.shape, result.shape, strict=True))
+        mixed = tuple(axis for axis, (before, after) in sizes if mixes_all or before != after)
+        is_new &= ~np.isinf(source).any(mixed, keepdims=True)
+    return int(np.count_nonzero(is_new))
 
 
 def _turned(operand: Operand, values: Array) -> Array:

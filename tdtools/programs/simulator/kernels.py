@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tdtools.errors import RunError
+from tdtools.errors import BuildError, RunError
 from tdtools.programs.operations.lanes import BIAS_BYTES, Kernel, Lane, whole_lines
 from tdtools.programs.simulator.memory import TYPES, Array, Memory, View
 
@@ -180,18 +180,42 @@ def _expand(kernel: Kernel, share: int, data: bytes) -> bytes:
     return bytes(lane)
 
 
+def _compress(kernel: Kernel, share: int, data: Array) -> bytes:
+    """Return a dense lane's tiles without their zeros. This is the reverse of `_expand`."""
+    lane = bytearray()
+    for offset, biases, count, is_last in _tile_places(kernel, share):
+        values = data[offset + biases :][: count * _FP16.itemsize].view(_FP16)
+        values = np.pad(values, (0, -count % kernel.mask_bits)).reshape(-1, kernel.mask_bits)
+        is_stored = values.view(np.uint16) << 1 != 0  # the sign of a zero is not kept
+        masks = np.packbits(is_stored, axis=1, bitorder="little")
+        is_kept = np.hstack([np.ones_like(masks, bool), is_stored.repeat(_FP16.itemsize, axis=1)])
+        body = np.hstack([masks, values.view(np.uint8)])[is_kept]
+        if len(body) >> 8 * _LENGTH_BYTES:
+            raise BuildError("a sparse tile would be over 16 MiB long; use fewer outputs in a tile")
+        lane += data[offset:][:biases].tobytes() + len(body).to_bytes(_LENGTH_BYTES, "little")
+        lane += body.tobytes()
+        lane += bytes(whole_lines(len(lane)) - len(lane) if is_last else 0)
+    return bytes(lane)
+
+
 def pack(kernel: Kernel, arrays: KernelArrays, table: bytes = b"") -> tuple[list[Lane], bytes]:
-    """Return a dense kernel's lanes, end to end, and their bytes. Each starts with `table`."""
-    weight = np.moveaxis(arrays.weight.reshape(kernel.groups, kernel.outputs, -1), 1, -1)
+    """Return a kernel's lanes, end to end, and their bytes. Each starts with `table`."""
+    (rows, columns), step, groups = kernel.sides, kernel.stride, kernel.groups
+    weight = arrays.weight.reshape(-1, kernel.height, kernel.width)
+    weight = np.pad(weight, ((0, 0), (0, rows - kernel.height), (0, columns - kernel.width)))
+    weight = weight.reshape(groups, -1, kernel.inputs, rows // step, step, columns // step, step)
+    weight = (
+        np.einsum("goiypxq->goipqyx", weight).reshape(groups, kernel.outputs, -1).swapaxes(1, 2)
+    )
     lanes, pieces, size = list[Lane](), list[bytes](), 0
     for core in kernel.cores:
         share = core // kernel.group_cores
-        data = np.zeros(kernel.groups * whole_lines(kernel.group_bytes(share)), np.uint8)
+        data = np.zeros(groups * whole_lines(kernel.group_bytes(share)), np.uint8)
         for tiles in tiles_of(kernel, share, 0):
             tiles.weight.of(data)[...] = tiles.part_of(weight)
             if arrays.bias is not None:
-                tiles.bias.of(data)[...] = tiles.part_of(arrays.bias.reshape(kernel.groups, 1, -1))
-        pieces += table, data.tobytes()
-        lanes.append(Lane(core, size, len(table) + len(data)))
+                tiles.bias.of(data)[...] = tiles.part_of(arrays.bias.reshape(groups, 1, -1))
+        pieces += table, _compress(kernel, share, data) if kernel.is_sparse else data.tobytes()
+        lanes.append(Lane(core, size, len(table) + len(pieces[-1])))
         size += lanes[-1].size
     return lanes, b"".join(pieces)

@@ -129,11 +129,14 @@ class Simulator:
                 filled.add(argument)
                 is_bytes = self.buffers or argument.is_bytes(array)
                 write = argument.write_bytes if is_bytes else argument.write
+                place = slots.at(argument.slot, argument.buffer, name)
                 try:
-                    write(*slots.at(argument.slot, argument.buffer, name), array)
+                    write(*place, array)
                 except RunError as error:
                     raise self._misuse(f"{name} {error}") from None
-                self.warnings += () if is_bytes else _unheld(name, array, argument.dtype)
+                if not (is_bytes and argument.is_constant):
+                    values = argument.read(*place) if is_bytes else array
+                    self.warnings += _unheld(name, values, argument.dtype)
         if missing := [each.name for each in self.inputs if each not in filled]:
             raise self._misuse(f"no array is given for {wording.listing(missing)}")
 

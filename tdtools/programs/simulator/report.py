@@ -39,7 +39,7 @@ def _comparison_text(comparison: Comparison) -> Iterator[Line]:
         name, task, differing, size, place, value, expected = first
         what = f"Task {task.index} ({task.operation}{wording.layers(task.layers)})"
         yield [Styled(f"{what} is the first that does not agree", "error"), f" with {within}."]
-        yield f"  {differing:,} of the {wording.count(size, 'value')} that it gives {name} differ."
+        yield f"  It wrote {wording.count(size, 'value')} of {name}, and got {differing:,} wrong."
         yield f"  The worst is at {list(place)}: {value:.6g}, where {expected:.6g} is expected."
     else:
         yield from paragraph(

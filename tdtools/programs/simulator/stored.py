@@ -42,6 +42,11 @@ def _read(task: Task, file: Input) -> TaskArrays:
     op, arrays = task.op, {}
     kernel, weights = op.kernel, op.weights
     operand = _operand(task, weights) if kernel and weights else None
+    if weights and not weights.buffer and not operand and not task.slots:
+        raise RunError(
+            f"this bare stream has no weights; add the line `weights FILE slot={weights.slot}` to"
+            " what `disasm` gives, and have `asm` make a .hwx of that"
+        )
     if not operand and (unknown := op.unknown_in_lanes):
         raise RunError(
             f"its {task.weight_format or 'missing'} weights cannot be read: {unknown[0].reason}"

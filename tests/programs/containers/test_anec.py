@@ -1,6 +1,7 @@
 """The .anec files of each converter: generations, slots, tensors, and the rules about headers."""
 
 import json
+import re
 import struct
 
 import pytest
@@ -120,7 +121,10 @@ def test_a_wrong_target(cli, save):
 def test_inputs_first_is_one_warning(target):
     data = built(target, (4, 5))
     assert (tensors_of(data), findings(data)) == ({4: X, 5: Y}, SLOT_ORDER)
-    assert "zeros under eiln's libane" in tdtools.lint(tdtools.load(data))[0].message
+    assert (
+        "would compute zeros. Renumber the slots with `tdtools convert`"
+        in tdtools.lint(tdtools.load(data))[0].message
+    )
 
 
 def test_tensors_may_begin_at_slot_6_only_in_later_generations():
@@ -231,7 +235,8 @@ def test_an_unused_stride_past_its_slot(stride, is_found):
 
 def test_the_header_of_a_weight_file():
     blob = struct.pack("<II56xII56x", 1, 2, 0xDEADBEEF, 1) + bytes(0x1000)
-    assert findings(built(weights=blob)) == [("blob-header", "warning")]
+    for before in (0, 0x100, 0x100040):
+        assert findings(built(weights=bytes(before) + blob)) == [("blob-header", "warning")]
 
 
 @pytest.mark.parametrize(("target", "align"), [("h13", 4), ("h14", 16), ("h13", 64)])
@@ -358,7 +363,11 @@ def test_every_real_program_in_an_anec(corpus, renumbers):
         weights = constants(corpus, entry, source, original)
         program = tdtools.load(wrap(original, source, header, weights, entry["scratch_bytes"]))
         assert target in program.anec.targets, name
-        assert {each.rule for each in tdtools.lint(program)} <= {"slot-order", *NOTCH}, name
+        rules = {each.rule for each in tdtools.lint(program)} - {"slot-order", *NOTCH}
+        # The tests that made these two programs did take the header of weight.bin for weights.
+        assert rules == ({"blob-header"} if re.search("h14_(rmsnorm|conv_k3)", name) else set()), (
+            name
+        )
         assert set(program.tensors) == set(tensors.values()), name
         total += len(program.tasks)
         unchecked += sum(map(len, partly_checked(program).values()))

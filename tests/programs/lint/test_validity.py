@@ -518,3 +518,58 @@ def test_only_a_convolution_makes_more_channels(operation):
     program = tdtools.load(tdtools.build_file("h13", recipe.tasks))
     (finding,) = tdtools.lint(program, [builtin.shapes.bad_shape])
     assert (finding.severity, finding.data["fields"]) == ("error", ["common.out_channels"])
+
+
+def two_copies(target, between=None):
+    """Return x → scratch memory or L2 → y."""
+    x, y = Data(8, 1, 32, 5), Data(8, 1, 32, 4)
+    between = between or Data(8, 1, 32, 3)
+    tensors = [y.tensor("y", "output"), x.tensor("x", "input")]
+    recipe = Recipe(target, tensors=tensors, scratch_bytes=between.size)
+    recipe.add("conv", [x], between)
+    recipe.add("conv", [between], y)
+    return recipe
+
+
+@pytest.mark.parametrize("target", ["h13", "h14", "h16"])
+@pytest.mark.parametrize(
+    ("changes", "rule"),
+    [
+        ({"tile_dma_src.src1_dependency_mode": 0}, "missing-wait"),
+        ({"l2.src1_dma_format": "bits8"}, "dma-mismatch"),
+        ({"common.upsample_x": 0}, "bad-shape"),
+        ({"ne.post_scale": 0.0}, "zero-scale"),
+    ],
+)
+def test_what_holds_in_every_real_task(target, changes, rule):
+    recipe = two_copies(target)
+    assert found(recipe.load()) == set()
+    recipe.tasks[1] |= changes
+    assert found(recipe.load()) == {(rule, 1)}
+
+
+def test_only_the_first_task_may_leave_a_lanes_size_out():
+    recipe = two_copies("h14")
+    for task in recipe.tasks:
+        assert task.pop("kernel_dma.coeff_size[3]") == 0x40
+    assert found(recipe.load()) == {("unwritten-lane-size", 1)}
+
+
+@pytest.mark.parametrize(("base", "is_wrong"), [(0x10000, True), (0x101F0, True), (0x10200, False)])
+@pytest.mark.parametrize("field", ["l2.src1_base", "l2.result_base"])
+def test_staging_on_a_result_that_is_still_needed(field, base, is_wrong):
+    recipe = two_copies("h14", Data(8, 1, 32, offset=0x10000))
+    recipe.add("relu", [Data(8, 1, 32, 5)], Data(8, 1, 32, 4))
+    recipe.tasks[2][field] = base
+    assert found(recipe.load()) == set()  # the result is no longer needed
+    recipe.tasks[1:] = recipe.tasks[:0:-1]
+    assert found(recipe.load()) == ({("staging-overlap", 1)} if is_wrong else set())
+
+
+def test_interleaved_channels_share_a_line_in_l2():
+    """aurora-silicon/mil-hwx-compiler records this stride, in a ResNet-50 for h16."""
+    recipe = two_copies("h16")
+    recipe.tasks[1]["l2.src1_channel_stride"] = 0x10
+    assert found(recipe.load()) == {("aliased-strides", 1)}
+    recipe.tasks[1] |= {"tile_dma_src.src1_interleave": 8, "l2.src1_interleave": 8}
+    assert ("aliased-strides", 1) not in found(recipe.load())

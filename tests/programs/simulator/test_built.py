@@ -112,7 +112,8 @@ def test_a_group_of_cores_reads_the_lane_of_its_first(target, cores, tmp_path):
     source, result = Data(1, 1, 1, 5), Data(6, 1, 1, 4)
     recipe = recipe_of(target, result, source)
     recipe.add("conv", [source], result, {"common.active_cores": 1, "header.core_enable": 4})
-    recipe.tasks[0]["common.work_unit_stack"] = 2
+    values = {name: value for name, value in recipe.tasks[0].items() if "coeff" not in name}
+    recipe.tasks[0] = values | {"common.work_unit_stack": 2}
     program = with_kernels(recipe, tmp_path, (np.arange(1, 7)[:, None], None))
     assert [lane.core for lane in program.tasks[0].lanes] == list(cores)
     assert tdtools.run(program, {"x": [1]})["y"].ravel().tolist() == [1, 2, 3, 4, 5, 6]

@@ -84,6 +84,11 @@ def test_only_the_first_overflow_is_named():
     assert y == [4, INF] and "task 1 (elementwise scale) is the first" in warning
 
 
+def test_an_infinite_input_does_not_hide_an_overflow_elsewhere():
+    y, (warning,) = run(single("add", {"pe.scale": 4.0}, (1, 1, 2), (1, 1, 2)), x=[-INF, 2e4])
+    assert y == [-INF, INF] and "in 1 value" in warning
+
+
 @pytest.mark.parametrize("value", [1e5, NAN])
 def test_an_input_that_fp16_cannot_hold(value):
     y, (warning,) = run(single("copy", {}, (1, 1, 2), (1, 1, 2)), x=[1, value])

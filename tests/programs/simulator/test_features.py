@@ -157,8 +157,22 @@ def test_the_fp32_scale_and_bias_of_newer_chips():
     recipe.add("add", [source], result, {"pe.scale": 0.5, "pe.bias": -1.5})
     assert np.array_equal(tdtools.run(recipe.load(), {"x": x})["y"][0], x / 2 - 1.5)
     recipe.tasks[0]["pe.pre_scale"] = 0.25
-    with pytest.raises(tdtools.RunError, match=r"pe.pre_scale is 0\.25 "):
-        tdtools.run(recipe.load(), {"x": x})
+    assert np.array_equal(tdtools.run(recipe.load(), {"x": x})["y"][0], x / 8 - 1.5)
+
+
+@pytest.mark.parametrize(
+    ("target", "values"),
+    [
+        ("h16", {"pe.lut_param[0]": 0x80000000, "common.l2_barrier": 1}),
+        ("h13", {"common.task_config.unnamed": 0x800001}),
+    ],
+)
+def test_values_of_apples_residual_blocks(target, values):
+    """aurora-silicon/mil-hwx-compiler records these, in a ResNet-50 and in a hardswish."""
+    x, source, result = integers(2, 1, 4), Data(2, 1, 4, 5), Data(2, 1, 4, 4)
+    recipe = recipe_of(target, result, source)
+    recipe.add("add", [source, source], result, {"pe.relu_enable": 1, **values})
+    assert np.array_equal(tdtools.run(recipe.load(), {"x": x})["y"][0], np.maximum(2 * x, 0))
 
 
 def test_the_output_of_a_bare_stream_has_its_axes_in_the_order_of_memory():

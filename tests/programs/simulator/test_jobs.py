@@ -30,8 +30,9 @@ def expect(cli, tmp_path):
 
 def test_results_that_agree(expect):
     result = expect(task0=HIDDEN, slot4=np.add(Y, 5e-4), x=0)
-    assert result.status == 0 and "No difference in task0 and y" in result.out
+    assert result.status == 0 and "No difference in task0 and slot4" in result.out
     assert expect("--atol=1e-4", "--rtol=0", y=np.add(Y, 5e-4)).status == 1
+    assert expect(y=Y, slot4=np.add(Y, 1)).status == 1
     assert "the file lacks them: y" in expect(task0=HIDDEN).out
 
 

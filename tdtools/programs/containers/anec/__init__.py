@@ -36,8 +36,6 @@ SUFFIXES: tuple[str, ...] = (".anec", ".ane")
 
 _NOT_ANEC = "not an .anec or .ane file of Asahi Linux, or a damaged one"
 _SMALLEST_TASK_BYTES = 32
-# Core ML's weight.bin has a header of 64 bytes, and then a record that begins with this word.
-_BLOB_SENTINEL, _BLOB_HEADER_BYTES = bytes.fromhex("efbeadde"), 64
 
 
 def recognises(file: Input) -> bool:
@@ -71,22 +69,8 @@ def read(file: Input, known: Catalog, target: str | None) -> Contents:
     size = file.size()
     if first < size < min(weights.stop, body.stop):
         decoded.warn_of_cut_weights(size)
-    has_blob_header = any(
-        file.read(at, len(_BLOB_SENTINEL)) == _BLOB_SENTINEL
-        for at in weights[: _BLOB_HEADER_BYTES + 1 : _BLOB_HEADER_BYTES]
-    )
     stored = _stored_weights(file, body, tasks, weights)
-    anec = Anec(
-        header,
-        tile_bytes_of(header),
-        body,
-        tasks,
-        weights,
-        stored,
-        size <= first,
-        has_blob_header,
-        targets,
-    )
+    anec = Anec(header, tile_bytes_of(header), body, tasks, weights, stored, size <= first, targets)
     return Contents("anec", schema, decoded, anec=anec)
 
 

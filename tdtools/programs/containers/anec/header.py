@@ -45,7 +45,6 @@ class Anec:
     weights: range
     stored_weights: int
     is_stripped: bool
-    has_blob_header: bool
     targets: tuple[str, ...]
     header_slots: Mapping[int, int] = field(default_factory=dict)
 

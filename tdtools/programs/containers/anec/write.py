@@ -91,7 +91,9 @@ def _header(image: Image, task_bytes: int, weight_bytes: int) -> dict[str, Any]:
     places = [binding.region.place for binding in stream.bindings]
     if not {"input", "output"} & {*places}:
         raise BuildError("an .anec needs the sizes of its inputs and outputs; declare them")
-    counts = len(stream.tasks[0]), len(stream.tasks), places.count("input"), places.count("output")
+    # The M2's loader takes the count of outputs for a version, which must be 1.
+    outputs = places.count("output") if image.schema.framing == "linked" else 1
+    counts = len(stream.tasks[0]), len(stream.tasks), places.count("input"), outputs
     sizes = {"body_bytes": body_bytes, "task_bytes": task_bytes, "weight_bytes": weight_bytes}
     stated = {name: layout.get(name, count) for name, count in zip(_COUNTS, counts, strict=True)}
     return sizes | stated | {"tiles": tiles, "tensors": tensors}

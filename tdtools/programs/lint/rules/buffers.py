@@ -1,11 +1,14 @@
 """Rules about the bytes that tasks read and write, in DRAM and in L2."""
 
-from collections.abc import Hashable, Iterator
+from collections import deque
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import permutations
+
+from sortedcontainers import SortedList  # type: ignore[import-untyped]
 
 from tdtools.programs.containers.contents import SCRATCH_SLOT, Buffer
 from tdtools.programs.descriptors.descriptor import Descriptor
-from tdtools.programs.flow.trace import Access
+from tdtools.programs.flow.trace import Access, Writers
 from tdtools.programs.lint.rule import Problem, rule
 from tdtools.programs.lint.rules.dma import slot_fault
 from tdtools.programs.lint.rules.evidence import (
@@ -19,6 +22,7 @@ from tdtools.programs.operations.lanes import lane_span
 from tdtools.programs.operations.ports import (
     DRAM_LINE_BYTES,
     L2_BYTES,
+    L2_LINE_BYTES,
     PORTS,
     Operand,
     dma_field,
@@ -277,6 +281,57 @@ def l2_overlap(task: Task) -> Iterator[Problem]:
                 " Move one of the two buffers.",
                 data={"fields": fields},
             )
+
+
+@rule("staging-overlap", severity="error", scope="program", default=False)
+def staging_overlap(program: Program) -> Iterator[Problem]:
+    """A DMA port is staged in L2 on top of a result that a later task still reads.
+
+    What goes wrong: All that comes or goes by DMA passes through L2 at the port's base there, so
+    the later task would read the wrong data.
+
+    Evidence: No real task seen is staged inside such a result.
+
+    Example: Task 0 leaves its result in L2 at 0 for task 2, and task 1 reads an input with an
+    l2.src1_base of 0.
+
+    Fix: Move the port's base in the l2 block past the end of that result.
+    """
+    for procedure in program.procedures:
+        reads_l2 = (source.route == "l2" for task in procedure.tasks for source in task.sources)
+        if any(reads_l2):
+            yield from _staging_overlaps(procedure.tasks)
+
+
+def _staging_overlaps(tasks: Sequence[Task]) -> Iterator[Problem]:
+    results = Writers(L2_LINE_BYTES)
+    # The first staging at each offset since a result was last written there.
+    offsets, staged = SortedList(), dict[int, tuple[Task, Operand]]()
+
+    def take(start: int, size: int) -> Iterator[tuple[Task, Operand]]:
+        for offset in list(offsets.irange(start, start + size - 1)):
+            offsets.remove(offset)
+            yield staged.pop(offset)
+
+    for task in tasks:
+        for operand in task.op.operands:
+            start, footprint = operand.l2_offset, operand.l2_footprint
+            if operand.route == "l2" and footprint and operand.port != "dst":
+                for earlier, port in take(start, footprint.size):
+                    field = l2_field(port.port, "base")
+                    if earlier is not task:  # that is left to l2-overlap
+                        yield Problem(
+                            f"{field} ({port.l2_offset:#x}) lies in a result that task {task.index}"
+                            " still reads. Move it.",
+                            data={"field": field, "reader": task.index},
+                            task=earlier.index,
+                        )
+            elif footprint:
+                results.write(task.index, start, footprint)
+                deque(take(start, footprint.size), maxlen=0)
+            elif operand.route == "dma" and start not in staged and results.writers_at(start):
+                offsets.add(start)
+                staged[start] = task, operand
 
 
 def _collides(inner: Operand, outer: Operand) -> bool:

@@ -1,5 +1,6 @@
 """Rules about an .anec: whether its header and its weights are as its tasks and a runtime need."""
 
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -11,8 +12,10 @@ from tdtools.programs.flow.slots import span_of, stray_row
 from tdtools.programs.flow.trace import Access
 from tdtools.programs.lint.rule import Problem, rule
 from tdtools.programs.lint.rules.evidence import port_phrase, uncertain_row_bytes
-from tdtools.programs.operations.ports import DMA_STRIDES, PORTS
+from tdtools.programs.operations.ports import DMA_STRIDES, DRAM_LINE_BYTES, PORTS
 from tdtools.programs.program import Program, Task, buffers_of, descriptor_of
+
+_BLOB_SENTINEL = re.compile(rb"\xef\xbe\xad\xde")
 
 
 @rule("slot-order", severity="warning", scope="program", default=False)
@@ -20,8 +23,8 @@ def slot_order(program: Program) -> Iterator[Problem]:
     """The outputs of an .anec do not come first, or its header numbers them unlike its tasks.
 
     What goes wrong: eiln's libane gives slots their roles by position, outputs first, so the file
-    computes zeros there. omarchy-ane's libane takes the roles from the tasks. A header that is
-    numbered unlike the tasks needs the table of ports that its converter's tools make.
+    computes zeros there. On the M1, omarchy-ane's libane takes the roles from the tasks. Its loader
+    for the M2 guesses them from the registers, unless it is given a table of ports.
 
     Evidence: Newer compilers number the inputs first, and anecc does not renumber them. Three such
     files are reported to compute zeros under eiln's libane, and their kind to run under
@@ -29,8 +32,8 @@ def slot_order(program: Program) -> Iterator[Problem]:
 
     Example: A task reads slot 4 and writes slot 5.
 
-    Fix: Run it with omarchy-ane's libane, or number the outputs from slot 4 and the inputs behind
-    them, in the tasks and in the header.
+    Fix: `tdtools convert` numbers the outputs from slot 4 and the inputs behind them, in the tasks
+    and in the header. From h14 it also gives the table of ports, and says if the file needs it.
     """
     if not (anec := program.anec) or program.errors:
         return
@@ -43,15 +46,15 @@ def slot_order(program: Program) -> Iterator[Problem]:
     if moved:
         yield Problem(
             f"the header seems to number the tasks' slots differently: {wording.listing(moved)}."
-            " It needs omarchy-ane's table of ports. A runtime that goes by position, as eiln's"
-            " libane does, would compute zeros or wrong values.",
+            " A runtime that goes by position would compute zeros or wrong values. Renumber the"
+            " slots with `tdtools convert`.",
             data=data,
         )
     elif outputs and slots != list(range(first, first + len(slots))):
         yield Problem(
             f"the outputs do not come first (slots: output {wording.ranges(outputs)}; input"
-            f" {wording.ranges(inputs) or 'none'}). It computes zeros under eiln's libane, which"
-            " goes by position. Run it with omarchy-ane's, or renumber the slots.",
+            f" {wording.ranges(inputs) or 'none'}). A runtime that goes by position, as eiln's"
+            " libane does, would compute zeros. Renumber the slots with `tdtools convert`.",
             data=data,
         )
 
@@ -66,8 +69,8 @@ def header_mismatch(program: Program) -> Iterator[Problem]:
 
     What goes wrong: The driver hands the engine the first task's size and the task count, and a
     runtime allocates and binds its buffers by the rest. Too small a size for the first task is a
-    warning, since one converter caps it on purpose. From h14 on, an output count of 1 is not
-    judged, since converters always write that.
+    warning, since one converter caps it on purpose. From h14 on, the output count must be 1,
+    since the M2's loader takes it for a version and refuses any other.
 
     On an engine: An overstated size of the first task is reported to have hung one, and slots that
     were counted in the wrong unit to have stalled one.
@@ -85,8 +88,15 @@ def header_mismatch(program: Program) -> Iterator[Problem]:
     if not program.errors:
         found["task_count"] = len(program.tasks)
         found["input_count"] = len(_slots(program, "input"))
-        if program.schema.framing == "linked" or header.output_count != 1:
-            found["output_count"] = len(_slots(program, "output"))
+        found["output_count"] = len(_slots(program, "output"))
+    if program.schema.framing == "packed":
+        found.pop("output_count", None)
+        if header.output_count != 1:
+            yield Problem(
+                f"the header gives the output count as {header.output_count}, but the M2's loader"
+                " refuses any but 1. Convert the file again.",
+                data={"field": "output_count", "stated": header.output_count, "actual": 1},
+            )
     for name, right in found.items():
         if (stated := header[name]) != right:
             is_size = name == "first_task_bytes"
@@ -220,19 +230,29 @@ def misplaced_weights(program: Program) -> Iterator[Problem]:
 
 @rule("blob-header", severity="warning", scope="program", default=False)
 def blob_header(program: Program) -> Iterator[Problem]:
-    """The weights of an .anec begin with the header of Core ML's weight.bin.
+    """The weights of an .anec hold a header of Core ML's weight.bin.
 
     What goes wrong: The header would be taken for weights, and the weights would be shifted.
 
     Evidence: weight.bin has a header of 64 bytes, and each array has a record of 64 more that
-    begins with 0xdeadbeef. No weights of a real .anec seen have that word there.
+    begins with 0xdeadbeef. No line of a real model's weights is known to begin with that word.
 
     Example: A model names offset 0 of weight.bin as its weights, and not the array's data.
 
     Fix: Put only the array's data among the weights, which for the first begins at byte 128.
     """
-    if program.anec and program.anec.has_blob_header:
-        yield Problem(
-            "the weights begin with the header of Core ML's weight.bin, which the engine would"
-            " take for values. Put only the array's data there."
-        )
+    if not (anec := program.anec) or not program.reopen:
+        return
+    with program.reopen() as file:
+        offset = 0
+        for chunk in file.chunks(anec.weights.start, min(anec.weights.stop, file.size())):
+            places = (found.start() for found in _BLOB_SENTINEL.finditer(chunk))
+            for at in (at for at in places if at % DRAM_LINE_BYTES == 0):
+                offset += at
+                yield Problem(
+                    f"the weights have a record of Core ML's weight.bin at {offset:#x}, which the"
+                    " engine would take for values. Put only the array's data there.",
+                    data={"offset": offset},
+                )
+                return
+            offset += len(chunk)

@@ -28,13 +28,16 @@ from tdtools.programs.operations.ports import (
 from tdtools.programs.program import Program, Task, descriptor_of
 
 _MASTER, _SRC2_SWITCH = "kernel_dma.master_enable", "common.src2_dma_enable"
+_L2_FORMAT = "l2.src1_dma_format"
 _L2_STRIDES: dict[str, str] = {port: l2_field(port, "channel_stride") for port in PORTS[:2]}
 _SWITCHES = (
     *(dma_field(port, name) for port in PORTS for name in ("enable", "interleave", "format")),
     *(l2_field(port, "interleave") for port in PORTS),
     "kernel_dma.coeff_enable",
     "l2.index_type",
+    "common.in_format",
     "common.in2_format",
+    _L2_FORMAT,
     _SRC2_SWITCH,
     _MASTER,
 )
@@ -62,7 +65,7 @@ def dma_mismatch(task: Task) -> Iterator[Problem]:
     Evidence: In every real task seen, dst_enable is set exactly when the result goes by DMA,
     src1_enable exactly when either source comes by DMA, and on h13 src2_dma_enable only if the
     second does. Active lanes imply master_enable. A DMA port's format word is not 0, and its
-    interleave is that of its L2 buffer.
+    interleave is that of its L2 buffer. l2.src1_dma_format has the width of the elements that come.
 
     Example: l2.result_type is dma, and tile_dma_dst.dst_enable is 0.
 
@@ -93,6 +96,13 @@ def _mismatches(task: Descriptor) -> list[Problem]:
         ):
             state = f"{'a' if is_needed else 'no'} {reason}, but {name} is {value}"
             problems.append(Problem(f"{state}. Set it to {int(is_needed)}.", data={"field": name}))
+    size = ELEMENT_BYTES.get(task.label("common.in_format") or "", 0)
+    width = f"bits{8 * size}"
+    if "src1" in ports and size and task.label(_L2_FORMAT) != width:
+        message = (
+            f"src1 brings {8 * size} bits, but {task.describe(_L2_FORMAT)}. Set it to {width}."
+        )
+        problems.append(Problem(message, data={"field": _L2_FORMAT}))
     for port in ports:
         # On h13 src2 has no interleave of its own, which might leave nothing set for 8 bits.
         may_be_empty = port == "src2" and task.label("common.in2_format") != "fp16"
@@ -190,7 +200,7 @@ def aliased_strides(task: Task) -> Iterator[Problem]:
 
     Evidence: In every real task seen, with the axes in DRAM sorted by stride, each steps past the
     extent of those below it. A DMA source's channel stride in L2 is at least its row's bytes or
-    64, whichever is less.
+    its share of a line of 64, whichever is less.
 
     Example: Rows of 77 fp16 values take 154 bytes, but tile_dma_dst.dst_row_stride is 128.
 
@@ -218,7 +228,7 @@ def _cramped_source(port: Operand, stride: int) -> Iterator[Problem]:
     # It is not known on which side of L2 a source is transposed.
     channels, _, _, width = (size or 0 for size in port.shape)
     width = min(width, channels) if port.is_transposed else width
-    needed = min(width * ELEMENT_BYTES[port.element_type or ""], DRAM_LINE_BYTES)
+    needed = min(width * ELEMENT_BYTES[port.element_type or ""], DRAM_LINE_BYTES // port.interleave)
     if stride < needed:
         field = _L2_STRIDES[port.port]
         yield Problem(

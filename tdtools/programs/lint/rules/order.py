@@ -7,7 +7,10 @@ from math import prod
 from tdtools.programs.flow.trace import Access
 from tdtools.programs.lint.rule import Problem, rule
 from tdtools.programs.lint.rules.evidence import has_ended
-from tdtools.programs.program import Program, Task
+from tdtools.programs.operations.ports import DMA_ROUTES
+from tdtools.programs.program import Program, Task, descriptor_of
+
+_WAIT = "tile_dma_src.src1_dependency_mode"
 
 
 @rule("end-of-network", severity="error", scope="program", default=False)
@@ -127,3 +130,28 @@ def _mismatch(before: Task, given: Access, after: Task, taken: Access) -> str | 
             " Make the two shapes agree."
         )
     return None
+
+
+@rule("missing-wait", severity="error", scope="program", default=False)
+def missing_wait(program: Program) -> Iterator[Problem]:
+    """A task reads by DMA what the task just before it wrote, and does not wait for that.
+
+    What goes wrong: The engine starts a task's transfers while the task before still runs, so it
+    would compute with whatever the memory held earlier.
+
+    On an engine: aurora-silicon/mil-hwx-compiler reports that such a task computed on zeros on an
+    M2.
+
+    Evidence: Every real task seen whose src1 reads such data has a src1_dependency_mode other
+    than 0. A task need not wait for its src2.
+
+    Example: A layer writes scratch memory, and the next one reads it with a mode of 0.
+
+    Fix: Set tile_dma_src.src1_dependency_mode to 1.
+    """
+    for task in program.tasks if _WAIT in program.schema.values else ():
+        source = task.sources[0]
+        is_fresh = source.known_producers[-1:] == (task.index - 1,)
+        if is_fresh and source.route in DMA_ROUTES and not descriptor_of(task).get(_WAIT):
+            message = f"src1 reads what the task before wrote, but does not wait. Set {_WAIT} to 1."
+            yield Problem(message, data={"field": _WAIT}, task=task.index)

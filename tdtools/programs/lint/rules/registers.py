@@ -52,6 +52,24 @@ def unknown_register(task: Task) -> Iterator[Problem]:
         )
 
 
+@rule("zero-scale", severity="error", default=False)
+def zero_scale(task: Task) -> Iterator[Problem]:
+    """An ne task multiplies its result by 0.
+
+    What goes wrong: Every value would be 0. Through h13 a task writes all its registers, so a
+    scale that nobody set is 0.
+
+    Evidence: No real ne task seen has a post_scale of 0.
+
+    Example: A convolution for h13 is typed without ne.post_scale.
+
+    Fix: Set ne.post_scale to 1.0.
+    """
+    if task.op.unit == "ne" and descriptor_of(task).get_float("ne.post_scale") == 0:
+        message = "ne.post_scale is 0, so every result would be 0. Set it to 1.0."
+        yield Problem(message, data={"field": "ne.post_scale"})
+
+
 @rule("stray-bits", severity="error", scope="program", default=False)
 def stray_bits(program: Program) -> Iterator[Problem]:
     """A base, stride or size has bits set outside its field.

@@ -15,6 +15,7 @@ _COUNTS = (
     *COUNT_FIELDS,
     *(f"common.kernel_{axis}" for axis in ("depth", "height", "width")),
     *(f"common.stride_{axis}" for axis in "xyz"),
+    *(f"common.upsample_{axis}" for axis in "xy"),
     "common.tile_height",
 )
 _NO_WINDOW = Conv()
@@ -25,8 +26,9 @@ _RESAMPLES = "tile_dma_src.texture_mode"
 def bad_shape(task: Task) -> Iterator[Problem]:
     """A dimension is 0, or the output's size does not follow from the input's.
 
-    What goes wrong: A dimension, kernel size, stride, group count or tile height of 0 describes no
-    work, and is an error. So is a patch width in an ne task, since patches are the pe block's, and
+    What goes wrong: A dimension, kernel size, stride, upsampling, group count or tile height of 0
+    describes no work, and is an error.
+    So is a patch width in an ne task, since patches are the pe block's, and
     so are more output channels than inputs in any task but a convolution. It is a warning if the
     windows of the output skip the end of the input, or if one lies wholly in padding.
 

@@ -8,6 +8,7 @@ from operator import attrgetter
 
 from tdtools import wording
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
+from tdtools.programs.descriptors.packets import Layout
 from tdtools.programs.lint.rule import Problem, rule
 from tdtools.programs.operations.lanes import (
     BIAS_BYTES,
@@ -21,7 +22,7 @@ from tdtools.programs.operations.lanes import (
 from tdtools.programs.operations.operation import Operation
 from tdtools.programs.operations.ports import ELEMENT_BYTES
 from tdtools.programs.operations.table import TABLE_BYTES
-from tdtools.programs.program import Task, descriptor_of
+from tdtools.programs.program import Program, Task, descriptor_of
 
 # Real lanes have padding, masks and scales that the layout does not count, but never this much.
 _EXCESS_FACTOR, _EXCESS_BYTES = 4, 1024
@@ -86,6 +87,38 @@ def kernel_dma_empty_lane(task: Task) -> Iterator[Problem]:
             "warning" if descriptor_of(task).get("kernel_dma.aligned_coeff_size") else None,
             {"lanes": cores},
         )
+
+
+@rule("unwritten-lane-size", severity="error", scope="program", default=False)
+def unwritten_lane_size(program: Program) -> Iterator[Problem]:
+    """An active lane does not write its size, in a task that is not the first.
+
+    What goes wrong: The lane would keep the size that it had in an earlier task.
+
+    On an engine: aurora-silicon/mil-hwx-compiler reports that such a lane took the size of the task
+    before on an M2, and not the default.
+
+    Evidence: Real tasks leave out a size that equals the default only at the start of a program.
+
+    Example: The second task enables lane 0 for 64 bytes, and has no kernel_dma.coeff_size[0].
+
+    Fix: Write the size, even if it is 0x40.
+    """
+    for procedure in program.procedures:
+        for task in procedure.tasks[1:]:
+            if task.lanes and (cores := _unsized_cores(descriptor_of(task).layout, task.lanes)):
+                yield Problem(
+                    f"kernel_dma.coeff_size is not written for {_cores_text(cores)}, which would"
+                    " keep an earlier task's size. Write it.",
+                    data={"lanes": cores},
+                    task=task.index,
+                )
+
+
+@lru_cache(1 << 12)
+def _unsized_cores(layout: Layout, lanes: tuple[Lane, ...]) -> list[int]:
+    sizes = {core: layout.schema.values[f"kernel_dma.coeff_size[{core}]"] for core, _, _ in lanes}
+    return [core for core, size in sizes.items() if size.word not in layout.positions]
 
 
 @rule("missing-weights", severity="error", default=False)

@@ -1,0 +1,1 @@
+"""Writes a program, and checks what it wrote. Every command that makes a program ends here."""
