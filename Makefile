@@ -10,8 +10,10 @@ INSTALLED := .venv/.installed-$(subst $(comma),-,$(EXTRAS))
 
 # Exit status 1 means "differences" or "findings", which is what the demo is there to show.
 demo: $(INSTALLED)
-	$(BIN)/tdtools diff fixtures/d2044.hwx fixtures/d2048.hwx fixtures/d2052.hwx; test $$? -eq 1
 	$(BIN)/tdtools lint fixtures/mlp.hwx; test $$? -eq 1
+	$(BIN)/tdtools split fixtures/mlp.hwx -o .venv/fixed.hwx
+	$(BIN)/tdtools diff fixtures/mlp.hwx .venv/fixed.hwx; test $$? -eq 1
+	$(BIN)/tdtools diff fixtures/d2044.hwx fixtures/d2048.hwx fixtures/d2052.hwx; test $$? -eq 1
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n auto

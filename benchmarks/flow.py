@@ -8,11 +8,10 @@ import sys
 import tempfile
 from functools import cache, partial
 from pathlib import Path
-from statistics import median
 
 import tdtools
 from benchmarks import models
-from benchmarks.speed import TASKS, baseline, command, compare, report
+from benchmarks.speed import MANY_TASKS, TASKS, baseline, command, compare, report
 from fixtures.build import write_container
 from tdtools.programs.containers.contents import FIRST_TENSOR_SLOT, SCRATCH_SLOT
 from tdtools.programs.containers.image import StreamPlan
@@ -104,7 +103,7 @@ def _save(path, tasks, first, last, scratch):
 def _template(operation, *ports, names):
     """Return a task's bytes, and the position of each named field's word in them."""
     recipe = Recipe("h15")
-    recipe.add(operation, ports[:-1], ports[-1])
+    recipe.add(operation, ports[:-1], ports[-1], {"tile_dma_src.src1_dependency_mode": 1})
     (task,) = recipe.load().tasks
     values = tdtools.schema("h15").values
     positions = {write.address: write.offset for write in task.writes}
@@ -126,16 +125,16 @@ MODELS = {
 def measurements(folder):
     """Yield rows of what was done, its cost, and a figure with its unit and target."""
     for kind, (writer, lines, times) in MODELS.items():
-        large, small = (writer(folder / f"{n}.hwx", n) for n in (TASKS, TASKS // 10))
-        assert tdtools.lint(tdtools.load(small), strict=True) == []
-        bare = baseline(large)
+        counts = TASKS, MANY_TASKS, MANY_TASKS // 10
+        model, large, small = (writer(folder / f"{n}.hwx", n) for n in counts)
+        assert tdtools.lint(small, strict=True) == []
+        bare = baseline(model)
         for line in lines:
-            name, work = f"{line}, {kind}", command(*line.split(), large)
+            name, work = f"{line}, {kind}", command(*line.split(), model)
             cost, ratio = compare(work, bare, 3)
             yield name, cost, ratio, "× baseline", times
             yield name, cost, cost.mebibytes, " MiB", MEBIBYTES
-            tenth = command(*line.split(), small)
-            growth = cost.seconds / median(tenth().seconds for _ in range(5))
+            cost, growth = compare(command(*line.split(), large), command(*line.split(), small), 1)
             yield name, cost, growth, "× a tenth of the tasks", TIMES_A_TENTH
 
 

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import tdtools
 from benchmarks import models
 
-TASKS = 100_000
+# The largest real program known has about as many tasks. The longer ones show that cost is linear.
+TASKS, MANY_TASKS = 14_000, 100_000
 ROUNDS = 5
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 
@@ -39,7 +40,7 @@ KINDS = {
     "repeated": (models.repeated, None, None),
     "all alike": (models.alike, None, None),
     "none alike": (models.repeated, 0, 0),
-    "none alike or shared": (models.repeated, 0, 2 * TASKS),
+    "none alike or shared": (models.repeated, 0, 2 * MANY_TASKS),
 }
 
 # A child's peak memory starts at its parent's, so a small process stands between.
@@ -147,7 +148,7 @@ def measurements(folder):
     edited, split = model("edited", models.edited(layers)), model("split", models.split(layers))
     yield "diff, 1% edited", *compare(command("diff", whole, edited), bare), "× baseline", 5
     yield (
-        "diff, 5,000 layers split",
+        "diff, 700 layers split",
         *compare(command("diff", whole, split), bare),
         "× baseline",
         10,
@@ -174,7 +175,7 @@ def measurements(folder):
                 model(f"a{count}", make(count), distinct_from=ours),
                 model(f"b{count}", models.edited(make(count)), distinct_from=theirs),
             )
-            for count in (TASKS, TASKS // 10)
+            for count in (MANY_TASKS, MANY_TASKS // 10)
         ]
         for name, files in {"lint": 1, "diff": 2}.items():
             large, small = (command(name, *pair[:files]) for pair in pairs)

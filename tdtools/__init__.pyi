@@ -9,7 +9,6 @@ from .errors import UsageError as UsageError
 from .models.plan import Plan as Plan
 from .models.plan import plan as plan
 from .models.split import Split as Split
-from .models.split import split as split
 from .programs.assembly.assemble import assemble as assemble
 from .programs.assembly.convert import convert as convert
 from .programs.assembly.disassemble import disassemble as disassemble
@@ -55,3 +54,4 @@ from .programs.program import Program as Program
 from .programs.program import Task as Task
 from .programs.simulator import run as run
 from .programs.simulator import weights as weights
+from .splitting import split as split

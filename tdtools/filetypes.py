@@ -44,6 +44,12 @@ def _unread_model(what: str, instead: str = _ORIGINAL) -> tuple[str, str, str]:
     return what, f"run `tdtools plan` on {instead}", f"pass {instead}"
 
 
+def _export(what: str) -> tuple[str, str, str]:
+    advice = "call `tdtools.plan` and `tdtools.split` on the PyTorch module before you export it"
+    what, for_programs, for_models = _unread_model(what)
+    return what, f"{advice}, or {for_programs}", f"{advice}, or {for_models}"
+
+
 def _wrapper(what: str, advice: str) -> tuple[str, str, str]:
     return what, advice, advice
 
@@ -146,13 +152,9 @@ _TYPES = (
     _FileType(
         *_unread_model("a GGUF model for llama.cpp"), ("*.gguf",), (b"GGUF",), is_export=True
     ),
-    _FileType(
-        *_unread_model("an ExecuTorch program"), ("*.pte",), (b"ET12",), offset=4, is_export=True
-    ),
-    _FileType(*_unread_model("a Core AI model"), ("*.aimodel", "*.aimodelc")),
-    _FileType(
-        *_unread_model("an ONNX model"), ("*.onnx", "*.onnx[._]data*", "*.ort"), is_export=True
-    ),
+    _FileType(*_export("an ExecuTorch program"), ("*.pte",), (b"ET12",), offset=4, is_export=True),
+    _FileType(*_export("a Core AI model"), ("*.aimodel", "*.aimodelc")),
+    _FileType(*_export("an ONNX model"), ("*.onnx", "*.onnx[._]data*", "*.ort"), is_export=True),
     _FileType(
         *_unread_model("a LiteRT model"),
         ("*.tflite", "*.litertlm"),

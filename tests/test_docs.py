@@ -25,8 +25,12 @@ def prose(page):
     return re.sub(r"(?ms)^```.*?^```", "", page.read_text(encoding="utf-8"))
 
 
-@pytest.mark.parametrize("page", ["docs/library.md", "docs/programs/rules.md"])
+@pytest.mark.parametrize(
+    "page", ["docs/library.md", "docs/programs/rules.md", "docs/models/pytorch.md"]
+)
 def test_python_examples(page, monkeypatch):
+    if "pytorch" in page:
+        pytest.importorskip("torch")
     monkeypatch.chdir(ROOT)
     source, names = "\n".join(blocks(page, "python")), {}
     assert "assert" in source

@@ -309,10 +309,11 @@ def _limits(layer: Layer, profile: notch.Profile, leaves_engine: bool) -> Iterat
         )
 
 
-def streaming_us(groups: Iterable[LayerGroup]) -> BeforeAfter:
+def streaming_us(groups: Iterable[Advice]) -> BeforeAfter:
     """Return the estimated time to read the weights of every layer on the engine once."""
     now = split = 0.0
     for group in groups:
-        now += group.count * (group.time_us or 0)
-        split += group.count * (group.split_us or 0)
+        count = group.count if isinstance(group, LayerGroup) else 1
+        now += count * (group.time_us or 0)
+        split += count * (group.split_us or 0)
     return BeforeAfter(now, split)

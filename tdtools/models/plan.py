@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tdtools import notch
 from tdtools.errors import FormatError, UsageError
@@ -20,7 +20,7 @@ from tdtools.models.advice import (
 )
 from tdtools.models.coreml.load import form_of
 from tdtools.models.layers import Model, NamedLayer
-from tdtools.models.read import Found, read
+from tdtools.models.read import Found, is_module, read
 from tdtools.models.survey import Survey
 from tdtools.notch.splits import Axis, Layer
 from tdtools.severity import FailLevel, Severity, reaches
@@ -81,7 +81,8 @@ def plan(
     """Return which layers of a model will meet the notch, and how to cut them.
 
     `path` is a Core ML model, a checkpoint, a config.json, a folder, hf://ORG/NAME, an MLModel, or
-    several of them. Without it, `in_channels` and `out_channels` give one layer's shape.
+    several of them, or else a torch.nn.Module.
+    Without it, `in_channels` and `out_channels` give one layer's shape.
     """
     check_keywords(in_channels=in_channels, out_channels=out_channels)
     options = make_options(
@@ -95,7 +96,8 @@ def plan(
         lm_head_shards=lm_head_shards,
         lm_head_tile=lm_head_tile,
     )
-    given = path if isinstance(path, Iterable) and not isinstance(path, str) else [path]
+    is_several = isinstance(path, Iterable) and not isinstance(path, str) and not is_module(path)
+    given = cast(Iterable[object], path) if is_several else [path]
     paths = [each for each in given if each is not None]
     if in_channels and out_channels and not paths:
         is_head = (lm_head_shards or 1) > 1 or bool(lm_head_tile)
@@ -104,6 +106,10 @@ def plan(
         found = Found(unconverted={"": Model([layer])})
     elif in_channels or out_channels or not paths:
         raise UsageError("pass one of: a model, or both `in_channels` and `out_channels`")
+    elif is_module(path):
+        from tdtools.models.pytorch import Layers
+
+        found = Found(unconverted={type(path).__name__: Layers(path, options.profile).as_model()})
     else:
         found = read(paths, options.profile, options.ignore)
     has_coreml = found.coreml or any(form_of(Path(each.path)) for each in found.unread)

@@ -6,6 +6,7 @@ that is there in several forms counts once: as a Core ML model has it, or else a
 
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -95,6 +96,11 @@ def read(
     if names := wording.first_few(sorted(found.twins)):
         found.notes.append(f"A model that is there in both forms counts once: {names}.")
     return found
+
+
+def is_module(model: object) -> bool:
+    """Say whether a model is a torch.nn.Module. If it is, its caller has imported torch."""
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 
 def path_of(model: object) -> str:

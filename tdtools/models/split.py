@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from tdtools import filetypes, notch
 from tdtools.errors import FormatError, UsageError
@@ -14,10 +14,8 @@ from tdtools.models import hub
 from tdtools.models.advice import (
     Advice,
     BeforeAfter,
-    Chip,
-    Globs,
     LayerGroup,
-    make_options,
+    Options,
     streaming_us,
 )
 from tdtools.models.copy import FolderCopy, check_links
@@ -28,7 +26,10 @@ from tdtools.models.read import path_of, read, spec_of
 from tdtools.models.survey import AdvisedOperation, Survey, Unchecked, label, rows_of
 from tdtools.notch.splits import Axis
 from tdtools.saving import files_in, write_folder
-from tdtools.severity import FailLevel, reaches
+from tdtools.severity import reaches
+
+if TYPE_CHECKING:
+    from tdtools.programs.program import Program
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,12 @@ class SplitLayer(Advice):
 
     name: str
     label: str
-    weight: str | None
     path: str
-    stage: str | None
-    function: str | None
-    piece_names: tuple[str, ...]
-    is_copied: bool
+    weight: str | None = None
+    stage: str | None = None
+    function: str | None = None
+    piece_names: tuple[str, ...] = ()
+    is_copied: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,24 +57,50 @@ class Split:
     `layer_count` and `function_count` cover all that was examined. `added_bytes` is the growth of
     the weights, and `output_bytes` is None after a dry run. `written` is also false if the output
     was there already. It `fails` if something was not checked, or if something at least as severe
-    as `fail_on` was left.
+    as `fail_on` was left. A compiled program gives the new `program`, and a module the new `model`.
     """
 
     path: str
-    output: Path | None
     profile: notch.Profile
     layers: tuple[SplitLayer, ...]
-    unchecked: tuple[Unchecked, ...]
     layer_count: int
-    function_count: int
-    model_count: int
     streaming_us: BeforeAfter
-    notes: tuple[str, ...]
     fails: bool
-    added_bytes: int
+    output: Path | None = None
+    unchecked: tuple[Unchecked, ...] = ()
+    notes: tuple[str, ...] = ()
+    function_count: int = 1
+    model_count: int = 1
+    added_bytes: int = 0
     input_bytes: int | None = None
     output_bytes: int | None = None
     written: bool = False
+    program: "Program | None" = None
+    model: Any = field(default=None, repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        path: str,
+        options: Options,
+        layers: Sequence[SplitLayer],
+        examined: Sequence[Advice],
+        **others: Any,
+    ) -> "Split":
+        """Return the result for some layers, with the totals of all that were `examined`."""
+        left = {each.severity for each in examined if not each.pieces}
+        left |= {"warning" for each in layers if each.reason}
+        totals: dict[str, Any] = {
+            "layer_count": len(examined),
+            "streaming_us": streaming_us(examined),
+            "fails": reaches(left, options.fail_on) or bool(others.get("unchecked")),
+        }
+        return cls(path, options.profile, tuple(layers), **totals | others)
+
+    @property
+    def data(self) -> bytes | None:
+        """The bytes of `program`."""
+        return self.program.data if self.program else None
 
 
 class IncompleteSplitError(FormatError):
@@ -82,30 +109,18 @@ class IncompleteSplitError(FormatError):
     split: Split
 
 
-def split(
+def split_coreml(
     path: str | os.PathLike[str],
-    output: str | os.PathLike[str] | None = None,
-    *,
-    axis: Axis = "out",
-    dry_run: bool = False,
-    copy_shared: bool = False,
-    rows: int | None = None,
-    chip: Chip = None,
-    only: Globs = None,
-    ignore: Globs = None,
-    fail_on: FailLevel = "warning",
-    progress: Callable[[Iterable[Any], int], Iterable[Any]] | None = None,
+    output: str | os.PathLike[str] | None,
+    options: Options,
+    dry_run: bool,
+    progress: Callable[[Iterable[Any], int], Iterable[Any]] | None,
 ) -> Split:
     """Copy a Core ML model or a folder of them to `output`, with layers cut to miss the notch.
 
-    A dry run without `output` needs no weights. `progress(items, total)` may wrap the blobs of each
-    file of weights as they are written.
+    A dry run without `output` needs no weights.
     """
-    options = make_options(
-        chip, only, ignore, axis=axis, rows=rows, fail_on=fail_on, copy_shared=copy_shared
-    )
-    if output is None and not dry_run:
-        raise UsageError("pass `output`, or `dry_run`")
+    axis = options.axis
     is_in_memory, model = spec_of(path) is not None, path
     path, target = path_of(path), None if output is None else Path(output)
     source = _source(path, is_needed_whole=target is not None)
@@ -131,10 +146,6 @@ def split(
         _not_converted(group) for group in unconverted if group.severity in ("warning", "error")
     )
     operations = [each for per_model in survey.operations.values() for each in per_model]
-    left = {each.advice.severity for each in operations if not each.advice.pieces}
-    left |= {group.severity for group in unconverted}
-    if any(layer.reason for layer in layers):
-        left.add("warning")
     notes = list(survey.notes)
     if axis == "in" and any(each.advice.pieces and each.layer.quantize for each in operations):
         notes.append(
@@ -152,18 +163,18 @@ def split(
             if target:
                 raise
             notes.append(f"To be written, the models must be whole. {error}.")
-    result = Split(
-        path=path,
+    result = Split.of(
+        path,
+        options,
+        layers,
+        [*(each.advice for each in operations), *(replace(e, pieces=None) for e in unconverted)],
         output=target,
-        profile=options.profile,
-        layers=tuple(layers),
         unchecked=tuple(survey.unchecked),
         layer_count=len(operations) + sum(bool(each.function) for each in survey.unchecked),
         function_count=len({each.layer.function for each in operations}),
         model_count=len(found.coreml),
         streaming_us=streaming_us(survey.groups),
         notes=tuple(notes),
-        fails=reaches(left, options.fail_on) or bool(survey.unchecked),
         added_bytes=added_bytes,
     )
     if survey.unread:
@@ -224,10 +235,6 @@ def _not_converted(group: LayerGroup) -> SplitLayer:
         label=group.name,
         weight=group.weight,
         path=group.path or "",
-        stage=None,
-        function=None,
-        piece_names=(),
-        is_copied=False,
     )
 
 

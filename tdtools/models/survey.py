@@ -53,6 +53,12 @@ class Unchecked(NamedTuple):
     message: str
 
 
+def unsized_layer(path: str, stage: str, function: str | None, name: str, reason: str) -> Unchecked:
+    place = f" in {'/'.join(filter(None, [stage, function]))}" if function else ""
+    message = f"{name}{place} was not checked: {reason}; `ignore` leaves it out"
+    return Unchecked(path, stage or None, function, name, reason, message)
+
+
 class AdvisedOperation(NamedTuple):
     """A use of a weight. It `is_copied` if cutting it stores that weight twice."""
 
@@ -119,13 +125,6 @@ class Survey:
             Unchecked(path, stage, None, stage or PurePath(path).name, reason, message)
         )
 
-    def _add_unsized(
-        self, path: str, stage: str, function: str | None, name: str, reason: str
-    ) -> None:
-        place = f" in {'/'.join(filter(None, [stage, function]))}" if function else ""
-        message = f"{name}{place} was not checked: {reason}; `ignore` leaves it out"
-        self._unsized.append(Unchecked(path, stage or None, function, name, reason, message))
-
     def _add_coreml(self, path: str, model: CoreMLModel, *, is_twin: bool) -> None:
         left_out, unsized = self.left_out, len(self._unsized)
         with interpreting(model.path):
@@ -152,7 +151,9 @@ class Survey:
             if not _may_reach_notch(each, self._options.profile):
                 self._names.update(filter(None, _names(each)))
             elif self._chooses(_names(each)):
-                self._add_unsized(path, stage, each.function.name, each.name, each.reason)
+                self._unsized.append(
+                    unsized_layer(path, stage, each.function.name, each.name, each.reason)
+                )
         sharers = defaultdict(list)
         for layer in found.layers:
             sharers[layer.storage].append(layer)
@@ -179,7 +180,7 @@ class Survey:
                 per_token += [] if layer.is_extra else groups
         for name, reason in model.unsized:
             if self._chooses([name]):
-                self._add_unsized(path, "", None, name, reason)
+                self._unsized.append(unsized_layer(path, "", None, name, reason))
         has_head = any(layer.is_head for layer in model.layers)
         if path and not has_head and (options.lm_head_shards or options.lm_head_tile):
             self._note(path, "No output head was found, so none was cut into shards or tiles.")

@@ -26,7 +26,7 @@ from tdtools.programs.program import (
     check_map_fits,
     tasks_of,
 )
-from tdtools.programs.registers.catalog import Overlays
+from tdtools.programs.registers.catalog import Catalog, Overlays
 
 
 def load(
@@ -41,10 +41,15 @@ def load(
     return require_complete(load_partial(source, raw=raw, target=target, schema=schema))
 
 
+def as_program(source: Source | Program, **options: Any) -> Program:
+    """Return a program as it is, or load one with the options of `load`."""
+    return source if isinstance(source, Program) else load(source, **options)
+
+
 @contextmanager
 def opened(source: Source | Program, **options: Any) -> Iterator[tuple[Program, Input]]:
-    """Yield a whole program, with its file open. `options` are those of `load`."""
-    program = require_complete(source) if isinstance(source, Program) else load(source, **options)
+    """Yield a whole program, with its file open."""
+    program = require_complete(as_program(source, **options))
     if program.reopen is None:
         raise UsageError(f"{program.path}: its file is not at hand; pass what `load` returned")
     with program.reopen() as file:
@@ -74,21 +79,19 @@ def load_partial(
     With `raw_if_bare`, a container is read as such, and `raw` applies only to other files.
     Likewise `target` then applies only to an .anec.
     """
-    with reopenable(source, reading_program(source)) as (file, reopen):
+    with reopenable(source, _reading_program(source)) as (file, reopen):
+        known = checked_catalog(schema)
         if raw_if_bare:
             container = containers.recognise(file)
             raw = None if container else raw
             if target is not None and container is not containers.anec:
-                checked_catalog(schema).resolve(target)  # a misspelt one is still an error
+                known.resolve(target)  # a misspelt one is still an error
                 target = None
-        return replace(decode(file, raw=raw, target=target, schema=schema), reopen=reopen)
+        return replace(decode(file, known, raw, target), reopen=reopen)
 
 
-def decode(
-    file: Input, *, raw: str | None = None, target: str | None = None, schema: Overlays = ()
-) -> Program:
+def decode(file: Input, known: Catalog, raw: str | None, target: str | None) -> Program:
     """Decode as much of an open file as can be decoded."""
-    known = checked_catalog(schema)
     program = _program_of(file.name, bind_slots(containers.read(file, known, raw, target)))
     amended = {name: overlay for overlay, name in known.amendments()}
     if amended and program.target not in amended:
@@ -150,15 +153,17 @@ def _stamp(path: Path) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def symbols_of(file: Input, program: Program) -> SymbolTables:
-    """Return the symbols and relocations of the file that `program` was decoded from."""
+def symbols_of(program: Program) -> SymbolTables:
+    """Return the symbols and relocations of a program's file."""
     if program.container != "hwx":
         what = "a bare stream" if program.container == "bare" else f"an .{program.container} file"
         raise UsageError(f"{program.path}: {what} has no symbols; leave out --symbols")
-    return read_symbols(file)
+    assert program.reopen
+    with program.reopen() as file:
+        return read_symbols(file)
 
 
-def reading_program(source: Source) -> AbstractContextManager[Input]:
+def _reading_program(source: Source) -> AbstractContextManager[Input]:
     """Open a source as `reading` does, with advice for those who pass a folder."""
     if isinstance(source, str | os.PathLike) and os.path.isdir(source):  # noqa: PTH112 (never raises)
         path = os.fspath(source)

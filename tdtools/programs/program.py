@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from tdtools import wording
-from tdtools.errors import BuildError, FormatError
+from tdtools.errors import BuildError, FormatError, UsageError
 from tdtools.files import Reopen
 from tdtools.programs.containers.anec.header import Anec
 from tdtools.programs.containers.contents import Buffer, Section, Stream, Tensor, place_of
@@ -347,6 +347,14 @@ class Program:
     def target(self) -> str:
         """The name of the generation, such as "h15"."""
         return self.schema.target
+
+    @property
+    def data(self) -> bytes:
+        """The bytes of the file."""
+        if self.reopen is None:
+            raise UsageError(f"{self.path}: its file is not at hand")
+        with self.reopen() as file:
+            return file.read(0, file.size())
 
     @property
     def weight_bytes(self) -> int | None:

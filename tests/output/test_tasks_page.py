@@ -173,10 +173,11 @@ def test_findings_are_those_of_strict_lint(browser, visit, cli, chip):
         for each in text["findings"]
         if each["task"] == 2
     }
-    *found, unchecked = browser.each("#task .finding")
-    assert set(found) == expected and unchecked.startswith("not fully checked: ne.post_scale")
+    assert set(browser.each("#task .finding")) == expected
     assert browser.each("#row-2 b") == ["error"]
     assert listed(browser, "kernel-dma-notch") == [0, 2, 4, 6]
+    visit("tasks", "fixtures/h15_d2048.hwx")
+    assert browser.each("#task .finding")[-1].startswith("not fully checked: ")
 
 
 def test_lanes_stand_against_the_band(browser, visit, save):

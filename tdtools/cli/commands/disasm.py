@@ -31,13 +31,14 @@ def run(
     results = []
 
     # As a generator, this keeps a failure to print from passing for a fault of the input.
-    def text() -> Iterator[str]:
+    def text() -> Iterator[Rendered]:
         options = {"raw": raw, "target": target}
         with disassembling(path, output, tasks or (), schema=overlays or (), **options) as result:
             results.append(result)
-            yield from result.text
+            for piece in result.text:  # taking the text also saves it
+                yield Rendered("" if output else piece)
 
-    common.show(Rendered(piece) for piece in text() if not output)
+    common.show(text())
     program, count, _, files, warnings = results[0]
     if output:
         names = wording.listing([str(each) for each in (output, *files)])

@@ -4,8 +4,15 @@ import typer
 
 from tdtools.cli import common
 from tdtools.cli.common import FormatOption
-from tdtools.cli.programs import FileArgument, RawOption, SchemaOption, TargetOption, finish
-from tdtools.programs.load import decode, reading_program, symbols_of
+from tdtools.cli.programs import (
+    FileArgument,
+    RawOption,
+    SchemaOption,
+    TargetOption,
+    finish,
+    open_program,
+)
+from tdtools.programs.load import symbols_of
 from tdtools.programs.program import totals_of
 from tdtools.programs.show.info import info_json, info_text
 
@@ -21,9 +28,8 @@ def run(
     output: FormatOption = "text",
 ) -> None:
     """Show a file's target, compiler, procedures, tensors and totals."""
-    with reading_program(path) as file:
-        program = decode(file, raw=raw, target=target, schema=overlays or ())
-        tables = symbols_of(file, program) if symbols else None
+    program = open_program(path, raw, target, overlays)
+    tables = symbols_of(program) if symbols else None
     totals = totals_of(program)
     common.show(info_json(totals, tables) if output == "json" else info_text(totals, tables))
     finish(program)

@@ -13,8 +13,9 @@ from tdtools.cli.programs import (
     TaskOption,
     finish,
 )
-from tdtools.programs.edit.patch import patch_tasks
+from tdtools.programs.edit.patch import assignments_for, patch
 from tdtools.programs.edit.report import edits_json, edits_text
+from tdtools.programs.load import load
 
 
 def run(
@@ -38,8 +39,7 @@ def run(
     A file with several tasks needs --task. The status is 1 if the edit causes an error or a
     warning of the validity rules; the copy is written all the same.
     """
-    patched = patch_tasks(
-        path, output, assignments, ranges or (), raw=raw, target=target, schema=overlays or ()
-    )
+    program = load(path, raw=raw, target=target, schema=overlays or ())
+    patched = patch(program, output, assignments_for(program, assignments, ranges or ()))
     common.show(edits_json(patched) if form == "json" else edits_text(patched))
-    finish(patched.program, found=patched.is_harmful)
+    finish(program, found=patched.is_harmful)

@@ -13,10 +13,12 @@ from tdtools.cli.commands.plan import (
     naming_flags,
 )
 from tdtools.cli.common import ChipOption, FailOnOption, FormatOption
+from tdtools.cli.programs import RawOption, SchemaOption, TargetOption
 from tdtools.errors import UsageError
 from tdtools.models.coreml.load import form_of
 from tdtools.models.report import split_json, split_text, with_flags
-from tdtools.models.split import IncompleteSplitError, split
+from tdtools.models.split import IncompleteSplitError
+from tdtools.splitting import split
 
 
 def run(
@@ -24,12 +26,12 @@ def run(
         str,
         typer.Argument(
             metavar="MODEL",
-            help="An .mlmodelc or .mlpackage, or a folder of them. It is only read.",
+            help="An .mlmodelc, an .mlpackage, a folder of them, a .hwx or an .anec.",
         ),
     ],
-    target: Annotated[
+    destination: Annotated[
         Path | None,
-        typer.Option("-o", "--output", metavar="OUT", help="The new model or folder."),
+        typer.Option("-o", "--output", metavar="OUT", help="The new model, folder or program."),
     ] = None,
     axis: AxisOption = "out",
     dry_run: Annotated[
@@ -46,16 +48,19 @@ def run(
     only: OnlyOption = None,
     ignore: IgnoreOption = None,
     fail_on: FailOnOption = None,
+    raw: RawOption = None,
+    target: TargetOption = None,
+    overlays: SchemaOption = None,
     output: FormatOption = "text",
 ) -> None:
-    """Rewrite a Core ML model so that its layers miss the notch."""
-    if not target and not dry_run:
+    """Cut the layers of a Core ML model or a program so that they miss the notch."""
+    if not destination and not dry_run:
         raise UsageError(f"pass -o OUT{form_of(Path(path)) or ''}, or --dry-run")
     try:
         with naming_flags():
             result = split(
                 path,
-                target,
+                destination,
                 axis=axis,
                 dry_run=dry_run,
                 copy_shared=copy_shared,
@@ -65,6 +70,9 @@ def run(
                 ignore=common.split_commas(ignore),
                 fail_on=fail_on or "warning",
                 progress=partial(common.with_progress, description="writing weights"),
+                raw=raw,
+                target=target,
+                schema=overlays or (),
             )
     except IncompleteSplitError as error:
         result = error.split

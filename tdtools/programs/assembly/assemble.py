@@ -1,25 +1,26 @@
 """Reads assembly text, and writes the program that it describes."""
 
+import io
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import IO, TYPE_CHECKING
+from tempfile import SpooledTemporaryFile
+from typing import IO, TYPE_CHECKING, Any
 
 from tdtools import wording
 from tdtools.errors import BuildError, Error, FormatError
 from tdtools.extras import needing_extra
-from tdtools.files import STDIN, Input, Source, reading, real_path
+from tdtools.files import CHUNK, STDIN, Input, Source, reading, real_path
 from tdtools.programs import containers
 from tdtools.programs.assembly import constants
 from tdtools.programs.assembly.activations import TABLES
 from tdtools.programs.assembly.buffers import Buffers
 from tdtools.programs.assembly.conventions import FORMAT_VERSION, LABEL, OWN_ID
-from tdtools.programs.assembly.lowering import Lowering
+from tdtools.programs.assembly.lowering import derive_operation
 from tdtools.programs.assembly.syntax import (
     DIRECTIVES,
     MAX_GAP_BYTES,
@@ -29,17 +30,19 @@ from tdtools.programs.assembly.syntax import (
     read_directive,
 )
 from tdtools.programs.assembly.tasks import LineError, TaskText, Values, read_packets, read_values
+from tdtools.programs.assembly.transfers import derive_transfers
 from tdtools.programs.containers.contents import MAX_TASK_BYTES, UNNAMED_STREAM, Tensor
 from tdtools.programs.containers.image import Image, Region, StreamPlan
 from tdtools.programs.descriptors.framing import OPENER, ZERO_OPENER
 from tdtools.programs.descriptors.generations import Schema, schema
 from tdtools.programs.descriptors.positions import FRAMING_FIELDS
-from tdtools.programs.operations.operation import Operation, weight_source
+from tdtools.programs.operations.operation import weight_source
 from tdtools.programs.operations.ports import PORTS
 from tdtools.programs.parts import FileRange
 from tdtools.programs.program import Program
 from tdtools.programs.registers.catalog import Overlays, catalog, overlay_paths
 from tdtools.programs.registers.fields import WORD_MASK
+from tdtools.programs.writing.output import ContainerName, Output, chosen_container
 from tdtools.programs.writing.save import LostTensorError, Written, save
 
 if TYPE_CHECKING:
@@ -51,22 +54,29 @@ _SEGMENTS = {"__text": "__TEXT", "__init": "__INIT"}
 _ZEROS = ("padding", "gap", "tail")
 
 
-def assemble(source: Source, output: str | os.PathLike[str], *, schema: Overlays = ()) -> Written:
+def assemble(
+    source: Source,
+    output: Output = None,
+    *,
+    arrays: Mapping[str, Any] | None = None,
+    container: ContainerName | None = None,
+    schema: Overlays = (),
+) -> Written:
     """Write the program of an assembly text, and return it with its validity findings.
 
-    `source` is the text, or a file of it. The suffix of `output` chooses an .anec, a .hwx or a
-    bare stream. Raises FormatError, which names the line, and then writes nothing.
+    `source` is the text, or a file of it. `arrays` stand in for the files of those names. Raises
+    FormatError, which names the line, and then writes nothing.
     """
     if isinstance(source, str) and "\n" in source:
         source = source.encode()
-    overlays = overlay_paths(schema)
+    chosen = chosen_container(output, container)
     with ExitStack() as stack:
-        reader = Assembler(stack, overlays)
+        reader = Assembler(stack, overlay_paths(schema), arrays or {})
         with reading(source) as file:
             image = reader.read(file)
             inputs = [file, *reader.files.values()]
             try:
-                written = save(image, Path(output), inputs, overlays, reader.check_framing)
+                written = save(image, output, chosen, inputs, reader.check_framing)
             except LostTensorError as error:
                 raise FormatError(f"line {reader.tensor_lines[error.tensor]}: {error}") from None
             except BuildError as error:
@@ -78,15 +88,15 @@ def assemble(source: Source, output: str | os.PathLike[str], *, schema: Overlays
 class Assembler:
     """Turns text into an image. `files` are those that it names, and `lines` are its tasks'."""
 
-    def __init__(self, stack: ExitStack, overlays: Overlays = ()) -> None:
-        self._stack, self._overlays = stack, overlays
+    def __init__(self, stack: ExitStack, overlays: Overlays, arrays: Mapping[str, Any]) -> None:
+        self._stack, self._overlays, self._arrays = stack, overlays, arrays
         self.files: dict[Path, Input] = {}
         self.lines: list[int] = []
         self.tensor_lines: dict[Tensor | None, int] = {}
         self.warnings: list[str] = []
         self._folder = Path()
         self._line = self._size = 0
-        self._has_version = False
+        self._has_version = self._is_renumbered = False
         self._image: Image | None = None
         self._streams: list[StreamPlan] = []
         self._buffers: dict[str, Buffers] = {}  # those of each procedure's latest stream
@@ -120,7 +130,7 @@ class Assembler:
             raise FormatError(f"line {number}: {error}") from None
         return self.image
 
-    def check_framing(self, program: Program) -> None:
+    def check_framing(self, program: Program, _: object) -> None:
         """Raise BuildError if a typed size or link is not the one that was written."""
         for line, index, name, typed in self._framing:
             if (actual := program.tasks[index][name]) != typed:
@@ -231,7 +241,11 @@ class Assembler:
         self._task = TaskText(self._schema, self._line, label, is_last)
         self._task.tensors = {port: name for port in PORTS if (name := line.text(port)) is not None}
         if self._task.tensors and not self._tasks:
-            self._current_buffers().put_outputs_first()
+            self._is_renumbered = self._current_buffers().put_outputs_first()
+        elif self._is_renumbered and not self._task.tensors:
+            self._is_renumbered = False
+            cause = "the first task names its tensors, so the outputs have the first slots"
+            self.warnings.append(f"line {self._line}: {cause}; check those that this task names")
         self.lines.append(self._line)
 
     def _current_task(self) -> TaskText:
@@ -265,18 +279,20 @@ class Assembler:
             self._pack(task, arrays)
             return
         ports = {port: buffers.placed(name, port) for port, name in task.tensors.items()}
-        lowering, kernel = Lowering(task, ports), arrays.get("kernel")
-        lowering.derive_operation(kernel.kernel_shape if kernel else None, names.get("table"))
+        kernel = arrays["kernel"].kernel_shape if "kernel" in arrays else None
+        derive_operation(
+            task, {k: each.tensor for k, each in ports.items()}, kernel, names.get("table")
+        )
         if names:
             self._pack(task, arrays)
-        elif Operation(task.decoded(), {}).lookup and not task.is_typed("kernel_dma.master_enable"):
+        elif task.operation().lookup and not task.is_typed("kernel_dma.master_enable"):
             raise BuildError("its activation needs a line such as `table gelu`")
-        lowering.derive_transfers(not self._tasks, ends and task.is_last)
+        derive_transfers(task, ports, not self._tasks, ends and task.is_last)
 
     def _pack(self, task: TaskText, arrays: dict[str, "NamedArray"]) -> None:
         """Add a task's constants to the weights that it names, or else to the procedure's first."""
         weights = self._current_buffers().growable("weights", weight_source(task.decoded())[0])
-        self._spool = self._spool or self._stack.enter_context(TemporaryFile())  # noqa: SIM115
+        self._spool = self._spool or self._stack.enter_context(SpooledTemporaryFile(CHUNK << 6))  # noqa: SIM115
         if replaced := constants.add(task, arrays, weights, self._spool):
             cause = f"{replaced[0]} is typed, but asm decides where it packs this task's constants"
             if task.tensors:
@@ -288,6 +304,8 @@ class Assembler:
         """Return the name of an activation, or else that of a file which can be opened."""
         if key == "table" and name.lower() in TABLES:
             return name.lower()
+        if name in self._arrays:
+            return name
         if key == "table" and not Path(name).suffix and not os.path.lexists(self._folder / name):
             hint = "; ReLU is ne.nonlinear_mode=relu" if "relu" in name.lower() else ""
             raise BuildError(f"table takes {', '.join(TABLES)} or a file, not {name}{hint}")
@@ -299,6 +317,8 @@ class Assembler:
             from tdtools.programs.assembly.kernels import NamedArray
             from tdtools.programs.simulator.arrays import load_array
 
+        if name in self._arrays:
+            return NamedArray.of(name, self._arrays[name])
         path = self._open(name)
         return NamedArray(str(path), load_array(path, takes_bytes=path.suffix == ".bin"))
 
@@ -332,8 +352,13 @@ class Assembler:
     def _content(self, line: Directive) -> FileRange:
         """Return the bytes that a `weights` line names."""
         digest, start = line.text("sha256", "").lower(), line.number("start", 0)
-        path = self._open(line.words[0], start if digest else None)
-        file = self.files[path]
+        if (name := line.words[0]) in self._arrays:
+            path, file = (
+                Path(name),
+                Input(name, io.BytesIO(bytes(memoryview(self._arrays[name]))), None),
+            )
+        else:
+            file = self.files[path := self._open(name, start if digest else None)]
         content = FileRange(file, start, line.number("size", max(file.size() - start, 0)))
         if start + content.size > file.size():
             raise BuildError(f"{path} has only {file.size():#x} bytes")

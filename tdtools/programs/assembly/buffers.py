@@ -22,7 +22,7 @@ from tdtools.programs.operations.lanes import whole_lines
 from tdtools.programs.parts import FileRange
 
 _LAST_SLOT = 0xFF
-_NEEDS = {"input": "a name, or ", "output": "a name, or ", "weights": "a file, or ", "scratch": ""}
+_FIRST_WORDS = {"input": "a name", "output": "a name", "weights": "a file"}
 _KEYS_OF_A_NAME = ("type", "shape", "strides", "procedure", "start", "sha256")
 _TYPES = {name: name for name in ELEMENT_TYPES.values()}
 
@@ -60,8 +60,8 @@ class Buffers:
             for each in (self._bindings, self._in_scratch, self._by_slot, self._tensors):
                 each.clear()
         self._inherits, place = False, cast(BufferPlace, line.keyword)
-        for key in () if line.words else filter(line.text, _KEYS_OF_A_NAME):
-            raise BuildError(f"{key}= needs {_NEEDS[place].removesuffix(', or ')} before it")
+        if not line.words and (key := next(filter(line.text, _KEYS_OF_A_NAME), None)):
+            raise BuildError(f"{key}= needs {_FIRST_WORDS[place]} before it")
         slot, tensor = self._slot(line), None
         if place in ("input", "output") and line.words:
             tensor = _tensor(line, self._stream.name)
@@ -70,7 +70,8 @@ class Buffers:
                 raise BuildError(f"there is another {place} or tensor named {tensor.name}")
         size = content.size if content else line.number("size", tensor and extent_of(tensor))
         if size is None:
-            raise BuildError(f"{place} needs {_NEEDS[place]}size=BYTES")
+            choices = filter(None, [_FIRST_WORDS.get(place), "size=BYTES"])
+            raise BuildError(f"{place} needs {', or '.join(choices)}")
         names = _section_names(line)
         # Lines mean one buffer if they name the same bytes, tensor or section, or else one slot.
         identity = place, size, names, content or tensor or names or slot
@@ -91,7 +92,8 @@ class Buffers:
         if slot > _LAST_SLOT:
             raise BuildError(f"no slot is left for this {line.keyword}; the last is {_LAST_SLOT}")
         if slot == 0 or slot in self._by_slot:
-            raise BuildError(f"slot {slot} is taken already" + ("" if slot else ", by the tasks"))
+            owner = f"an earlier line's {self._by_slot[slot].region.place}" if slot else "the tasks"
+            raise BuildError(f"slot {slot} is taken already, by {owner}")
         return slot
 
     def growable(self, place: BufferPlace, slot: int | None = None) -> Binding:
@@ -112,12 +114,13 @@ class Buffers:
         region.size = start + offset + extent_of(tensor)
         self._in_scratch[tensor.name] = Placed(tensor, slot or 0, offset)
 
-    def put_outputs_first(self) -> None:
-        """Renumber the tensors whose slot was not typed, as the Linux runtimes expect them."""
+    def put_outputs_first(self) -> bool:
+        """Renumber the tensors with no typed slot, as Linux expects. Say whether any moved."""
         slots = sorted(self._bindings[at].slot or 0 for at in self._untyped)
         positions = sorted(self._untyped, key=lambda at: self._bindings[at].region.place == "input")
         for at, slot in zip(positions, slots, strict=True):
             self._by_slot[slot] = self._bindings[at] = self._bindings[at]._replace(slot=slot)
+        return positions != self._untyped
 
     def placed(self, name: str, port: str) -> Placed:
         """Return the tensor of a name. If an input and an output share it, the port chooses."""
@@ -128,7 +131,14 @@ class Buffers:
             known = [*self._in_scratch, *(name for name, _ in self._tensors)]
             hint = did_you_mean(name, known) or "; declare it as an input, an output or a tensor"
             raise BuildError(f"{port}: no tensor with a slot is named {name}{hint}")
-        return max(found, key=lambda each: (each.tensor.direction == "output") == (port == "dst"))
+        outputs = [each for each in found if each.tensor.direction == "output"]
+        if port == "dst" and not outputs:
+            raise BuildError(
+                f"dst: {name} is an input; declare a tensor or an output for the result"
+            )
+        return (
+            outputs[0] if port == "dst" else next((e for e in found if e not in outputs), found[0])
+        )
 
     def _named(self, name: str) -> list[Placed]:
         tensors = ((each.tensor, slot) for slot, each in self._by_slot.items())

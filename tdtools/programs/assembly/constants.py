@@ -11,7 +11,7 @@ from tdtools.programs.assembly.tasks import TaskText
 from tdtools.programs.containers.image import Binding, Content
 from tdtools.programs.operations.lanes import LANE_LINE_BYTES, Lane, active_lanes, core_counts
 from tdtools.programs.operations.operation import Operation
-from tdtools.programs.operations.table import TABLE_BYTES
+from tdtools.programs.operations.table import TABLE_BYTES, Table, TableMode
 from tdtools.programs.parts import FileRange
 
 if TYPE_CHECKING:
@@ -24,17 +24,15 @@ def add(
     """Pack a task's kernel and table behind some weights. Return the typed fields that changed."""
     if "kernel" in arrays:
         _imply_kernel_format(task, "bias" in arrays)
-    elif task.tensors and task.schema.framing == "packed":
-        task.derive("kernel_dma.lut_enable", 1)
-        task.derive("kernel_dma.lut_cache_hint", 2)
-        task.derive("ne.kernel_aligned", 1)
     task.choose_cores()
-    op, slot, name = Operation(task.decoded(), {}), weights.slot or 0, task.arrays.get("table")
+    op, slot, name = task.operation(), weights.slot or 0, task.arrays.get("table")
     if name and not op.lookup:
         raise BuildError("it has a table, so ne.nonlinear_mode must be lut")
     if op.kernel and "kernel" not in arrays:
         raise BuildError("the table of a convolution lies in its lanes, so it needs a kernel line")
     table = arrays["table"].table if "table" in arrays else TABLES.get(name or "", b"")
+    if table and task.tensors and Table.parse(table).mode not in list(TableMode):
+        raise BuildError(f"{name} is no table, since its mode, at byte 84, is none that is known")
     changed = []
     if op.lookup and op.lookup.is_in_lane:
         table = table or _stored_table(op, weights)

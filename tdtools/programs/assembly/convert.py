@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
-from pathlib import Path
 from typing import NamedTuple
 
 from tdtools.errors import BuildError, UsageError
@@ -14,21 +13,17 @@ from tdtools.programs.containers.anec.header import SCRATCH_SLOTS
 from tdtools.programs.containers.anec.write import only_stream
 from tdtools.programs.containers.contents import FIRST_TENSOR_SLOT, TASK_SLOT, WEIGHT_SLOT
 from tdtools.programs.containers.image import Binding, Image, Region, StreamPlan
-from tdtools.programs.descriptors.descriptor import Descriptor, words_of
-from tdtools.programs.descriptors.encoding import HIGH_WORD
-from tdtools.programs.descriptors.packets import SLOT_LSB
+from tdtools.programs.descriptors.encoding import with_values
 from tdtools.programs.load import opened
-from tdtools.programs.operations.lanes import active_lanes
-from tdtools.programs.operations.ports import PORTS, dma_field
+from tdtools.programs.operations.addresses import address_in, address_values, bases_of, slot_fields
 from tdtools.programs.parts import losses, take_apart
 from tdtools.programs.program import Program, Task, descriptor_of
-from tdtools.programs.registers.catalog import Overlays, overlay_paths
-from tdtools.programs.registers.fields import SLOT, WORD_BITS, WORD_MASK, Word
+from tdtools.programs.registers.catalog import Overlays
+from tdtools.programs.writing.output import ContainerName, Output, chosen_container
 from tdtools.programs.writing.save import Written, save
 
 # Sections begin on pages in a .hwx, and joining them keeps that.
 _PAGE_BYTES = 0x4000
-_TRANSFERS = ("bias", "post_scale", "palette", "lut")
 
 
 class _Move(NamedTuple):
@@ -40,8 +35,9 @@ class _Move(NamedTuple):
 
 def convert(
     source: Source | Program,
-    output: str | os.PathLike[str],
+    output: Output = None,
     *,
+    container: ContainerName | None = None,
     target: str | None = None,
     schema: Overlays = (),
 ) -> Written:
@@ -49,17 +45,19 @@ def convert(
 
     Raises BuildError for what an .anec cannot hold, and then writes nothing.
     """
-    path, overlays = Path(output), overlay_paths(schema)
-    if containers.named(path) is not containers.anec:
-        raise UsageError(f"{path}: convert writes an .anec, so name it *.anec or *.ane")
-    with opened(source, target=target, schema=overlays) as (program, file):
+    is_chosen = container or isinstance(output, str | os.PathLike)
+    if is_chosen and chosen_container(output, container) is not containers.anec:
+        raise UsageError(
+            f"{output or container}: convert writes an .anec, so name it *.anec or *.ane"
+        )
+    with opened(source, target=target, schema=schema) as (program, file):
         try:
             image, members = take_apart(program, file)
             stream = only_stream(image)
             if not program.tasks[0].slots:
                 raise BuildError("it has no table of slots, so its tensors cannot be bound")
             stream = _renumbered(stream, members[0])
-            written = save(Image(program.schema, [stream]), path, [file], overlays)
+            written = save(Image(program.schema, [stream]), output, containers.anec, [file])
         except BuildError as error:
             raise BuildError(f"{program.path}: {error}") from None
     warnings = (f"{program.path}: {each}" for each in losses(program, members))
@@ -128,49 +126,15 @@ class _Mover:
         return self._moves[slot]
 
     def moved(self, task: Task) -> bytes:
-        old = descriptor_of(task)
-        words, layout = words_of(bytearray(task.raw)), old.layout
-        for position, head in layout.packets():
-            if head.slot is not None:
-                slot, distance = self._move(head.slot)
-                words[position] = words[position] & ~(SLOT.mask << SLOT_LSB) | slot << SLOT_LSB
-                word = layout.schema.word_at(head.addresses[0])
-                if not word.register.name.endswith(HIGH_WORD):
-                    _advance(task, words, word, distance)
-        for word in layout.schema.header[: layout.header_words]:
-            for ref, switch in word.slot_fields:
-                if old.read(switch):
-                    slot, distance = self._move(old.read(ref) or 0)
-                    words[layout.positions[word]] = ref.replace(words[layout.positions[word]], slot)
-                    for base in _bases(old, ref.field.name) if distance else ():
-                        _advance(task, words, base, distance)
-        return words.tobytes()
-
-
-def _bases(task: Descriptor, slot_field: str) -> list[Word]:
-    """Return the registers that count from one of the slots in a linked task's header."""
-    port = slot_field.removesuffix("_slot")
-    if port in PORTS:
-        names = [dma_field(port, "base")]
-    elif port == "kernel0":
-        names = [f"kernel_dma.coeff_base[{lane.core}]" for lane in active_lanes(task)]
-        names += (f"kernel_dma.{n}_base" for n in _TRANSFERS if task.get(f"kernel_dma.{n}_enable"))
-    else:
-        raise BuildError(
-            f"it is not known what counts from header.{slot_field}, so that cannot be moved"
-        )
-    return [task.layout.schema.values[name].word for name in names]
-
-
-def _advance(task: Task, words: memoryview, base: Word, distance: int) -> None:
-    """Add to an address in a task's words, and carry into its high word."""
-    layout = descriptor_of(task).layout
-    high = layout.schema.find(base.name + HIGH_WORD)
-    for word in (base, high.word if high else None):
-        if distance:
-            if word is None or word not in layout.positions:
-                raise BuildError(
-                    f"{base.name} of task {task.index} cannot reach the joined weights"
-                )
-            total = words[layout.positions[word]] + distance
-            words[layout.positions[word]], distance = total & WORD_MASK, total >> WORD_BITS
+        old, values = descriptor_of(task), {}
+        for ref, number in slot_fields(old):
+            slot, distance = self._move(number)
+            values[ref.name] = slot
+            for base in bases_of(old, ref) if distance else ():
+                values |= address_values(old, base, address_in(old, base) + distance)
+        try:
+            return with_values(old, values).words.tobytes()
+        except BuildError as error:
+            raise BuildError(
+                f"task {task.index} cannot reach the joined weights: {error}"
+            ) from None

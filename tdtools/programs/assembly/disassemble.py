@@ -15,7 +15,7 @@ from tdtools.programs import containers
 from tdtools.programs.assembly.conventions import FORMAT_VERSION, quoted, usual_strides
 from tdtools.programs.assembly.printer import TaskPrinter
 from tdtools.programs.containers.anec.header import Anec, tiles_for
-from tdtools.programs.containers.anec.write import layout_of
+from tdtools.programs.containers.anec.write import lasting_habits, layout_of
 from tdtools.programs.containers.contents import SECTION_NAMES
 from tdtools.programs.containers.image import Binding, Image, Region, StreamPlan, extent_of
 from tdtools.programs.descriptors.encoding import with_values
@@ -29,7 +29,6 @@ from tdtools.programs.selection import tasks_in
 from tdtools.saving import OutputKind, writing
 
 _FIRST_LINE = re.compile(rb"(\xef\xbb\xbf)?(\s|#[^\r\n]*+)*+format_version\s+\d", re.IGNORECASE)
-_KEPT_HABITS = re.compile(r"body|tile|slot\d+")  # the others follow from the tasks
 _TEXT = OutputKind(
     "assembly text", ".tds", lambda file: bool(_FIRST_LINE.match(file.read(0, CHUNK)))
 )
@@ -85,6 +84,7 @@ def disassembling(
             warnings += _keep_habits(program.anec, file, image, members[0])
         if len(chosen := tasks_in(program, ranges)) < len(program.tasks):
             members = _narrow(image, members, set(chosen))
+            image.layout = lasting_habits(program.anec) if program.anec else {}
         stored = [region for region in image.regions if region.content]
         if output is None:
             places = {region: _place_in_source(region, file) for region in stored}
@@ -121,7 +121,6 @@ def _narrow(image: Image, members: list[list[Task]], chosen: set[Task]) -> list[
             streams.append(replace(stream, gaps={}))
             kept.append([*own[:-1], _as_last(own[-1], tasks[-1])])
     image.streams = streams
-    image.layout = {key: n for key, n in image.layout.items() if _KEPT_HABITS.fullmatch(key)}
     return kept
 
 

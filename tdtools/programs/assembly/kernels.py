@@ -19,10 +19,16 @@ class NamedArray(NamedTuple):
     name: str
     array: Array
 
+    @classmethod
+    def of(cls, name: str, given: object) -> "NamedArray":
+        return cls(
+            name, np.frombuffer(given, np.uint8) if isinstance(given, bytes) else np.asarray(given)
+        )
+
     @property
     def kernel_shape(self) -> tuple[int, ...]:
-        """Its outputs, inputs, height and width. It may leave out trailing axes of length 1."""
-        if not 0 < self.array.ndim <= _KERNEL_AXES or not self.array.size:
+        """Its outputs, inputs, height and width. Three axes could mean either side."""
+        if self.array.ndim not in (1, 2, _KERNEL_AXES) or not self.array.size:
             cause = "but a kernel is outputs × inputs × height × width"
             raise BuildError(f"{self.name} has the shape {self.array.shape}, {cause}")
         return (*self.array.shape, *[1] * (_KERNEL_AXES - self.array.ndim))

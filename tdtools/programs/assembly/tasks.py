@@ -14,6 +14,7 @@ from tdtools.programs.descriptors.generations import Schema
 from tdtools.programs.descriptors.packets import Layout
 from tdtools.programs.descriptors.positions import last_flag
 from tdtools.programs.operations.lanes import core_counts
+from tdtools.programs.operations.operation import Operation
 from tdtools.programs.registers.fields import WORD_MASK, FieldRef, Word
 from tdtools.programs.registers.vocabulary import Given, fields_if_any, fields_named, number_for
 
@@ -109,6 +110,11 @@ class TaskText:
         ref = self.schema.find(name)
         return bool(ref and self.draft.has(ref) and self.line_of(name) != self.line)
 
+    def typed_names(self) -> list[str]:
+        return [
+            ref.name for word in self.draft.words for ref in word.fields if self.is_typed(ref.name)
+        ]
+
     def error_at(self, name: str, cause: str) -> LineError:
         return LineError(cause, self.line_of(name))
 
@@ -123,13 +129,15 @@ class TaskText:
         """
         number = 0
         for ref in fields_if_any(self.schema, name):
-            if self.draft.has(ref):
-                number = self.draft.get(ref)
-            elif (
-                number := number_for(ref, value)
-            ) != ref.default or self.schema.framing == "linked":
-                self.draft.set(ref, number)
+            is_given = self.draft.has(ref)
+            number = self.draft.get(ref) if is_given else number_for(ref, value)
+            if number != ref.default or self.schema.framing == "linked":
+                self.draft.imply(ref, number)
         return number
+
+    def derive_all(self, values: Mapping[str, Given]) -> None:
+        for name, value in values.items():
+            self.derive(name, value)
 
     def settle(self, ends: bool, ids: dict[str, int]) -> None:
         """Fill in what follows from the tasks before this one, and add its label to `ids`."""
@@ -160,6 +168,9 @@ class TaskText:
         """Return the task as it stands."""
         section = TaskSection(self.schema, self.encode(), 0)
         return section.task(0, len(section.words), len(section.words))
+
+    def operation(self) -> Operation:
+        return Operation(self.decoded(), {})
 
     def encode(self) -> bytes:
         """Return the task's bytes."""

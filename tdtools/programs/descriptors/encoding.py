@@ -143,8 +143,15 @@ def with_values(task: Descriptor, values: Mapping[str, int]) -> Descriptor:
     else:
         words = words_of(bytearray(task.words))
     for ref, number in changes.items():
-        at = layout.positions[ref.word]
-        words[at] = ref.replace(words[at], ref.field.number(number))
+        at, number = layout.positions[ref.word], ref.field.number(number)
+        if ref.field is SLOT:
+            at = max(start for start, _ in layout.packets() if start < at)
+            words[at] = words[at] & ~_SLOT_BITS | number << SLOT_LSB
+        else:
+            words[at] = ref.replace(words[at], number)
+    if any(ref.in_head for ref in changes):
+        heads = (words[at] for at, _ in layout.packets())
+        layout = cast(Schema, layout.schema).layout((layout.header_words, *heads))
     return Descriptor(layout, words, 0)
 
 

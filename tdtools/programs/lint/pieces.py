@@ -2,7 +2,6 @@
 
 from tdtools import notch
 from tdtools.notch.splits import Layer, split_layer
-from tdtools.programs.operations.ports import ELEMENT_BYTES
 from tdtools.programs.program import Task
 
 # What the compiler may add to a lane: biases, look-up tables, palettes and scales.
@@ -16,8 +15,7 @@ def suggest_split(task: Task, profile: notch.Profile = notch.M3) -> tuple[int, .
     """
     if not (kernel := task.op.kernel):
         return None
-    bits = kernel.palette_bits or 8 * ELEMENT_BYTES.get(kernel.element_type or "", 0)
-    layer = Layer(kernel.inputs, kernel.outputs, bits, kernel.height * kernel.width)
+    layer = Layer(kernel.inputs, kernel.outputs, kernel.bits, kernel.height * kernel.width)
     extra = max((lane.size for lane in task.lanes), default=0) - layer.lane_bytes
     if not layer.lane_bytes or not 0 <= extra <= EXTRA_BYTES:
         return None

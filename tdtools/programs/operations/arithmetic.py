@@ -130,7 +130,7 @@ def _conv(task: Descriptor, doubts: Doubts) -> Conv:
             doubts.add(pair[1], f"the value of {pair[0]}")
     is_unity = bool(task.get("ne.kernel_mode"))
     if max(upsampling) > 1 and (max(stride) > 1 or is_unity or task.get("ne.bias_enable")):
-        doubts.add("common.upsample_x", "1, with a stride, a bias or weights of one,")
+        doubts.add("common.upsample_x", [1], "it has a stride, a bias or weights of one")
     if kernel != (1, 1) or any(padding):
         doubts.expect("l2.padding_mode", 0, _REPEAT_EDGE, None)
     return Conv(
@@ -150,12 +150,16 @@ def _pe_steps(task: Descriptor, kind: str | None, doubts: Doubts) -> Iterator[St
         is_named = kind == "pool" and task.get("pe.pool_mode")
         yield Opaque(f"{task.label('pe.pool_mode')} pool" if is_named else kind or "unknown")
         return
+    for name in ("pe.pre_scale", "pe.epsilon"):
+        value = task.layout.schema.values[name]
+        if value.field.unit == "fp32" and task.get(name) != value.default:
+            doubts.add(name, "its default", "no real task writes it in fp32")
     if task.get("l2.src1_relu"):
         yield RELU
     yield Scale(doubts.number("pe.pre_scale", 1) * (-1 if task.get("pe.first_source") else 1))
     yield from _combination(task, kind, doubts)
-    if doubts.label("pe.condition", "none", "abs") == "abs":
-        yield Abs()
+    if (condition := doubts.label("pe.condition", "none", "abs")) not in ("none", None):
+        yield Abs() if condition == "abs" else Function(condition or "")
     yield Scale(doubts.number("pe.scale", 1))
     yield Offset(doubts.number("pe.bias", 0))
     limit = task.get_float("pe.relu_max")
@@ -174,7 +178,7 @@ def _pe_steps(task: Descriptor, kind: str | None, doubts: Doubts) -> Iterator[St
     doubts.expect("pe.post_function", "none")
     for name, neutral in {"pe.final_scale": 1.0, "pe.epsilon": 0.0}.items():
         if task.get_float(name) != neutral:
-            doubts.add(name, f"{neutral}, outside a reduction,")
+            doubts.add(name, str(neutral), "this is no reduction")
 
 
 def _combination(task: Descriptor, kind: str, doubts: Doubts) -> Iterator[Step]:

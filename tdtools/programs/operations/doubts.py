@@ -20,12 +20,12 @@ class Doubts:
 
     def __init__(self, task: Descriptor) -> None:
         self._task = task
-        self.understood: dict[str, str | Collection[object]] = {}
+        self._notes: dict[str, tuple[str | Collection[object], str]] = {}
 
-    def add(self, name: str, understood: str | Collection[object]) -> None:
+    def add(self, name: str, understood: str | Collection[object], because: str = "") -> None:
         """Note a field, unless the task's generation lacks it. The first note on a field holds."""
         if self._task.layout.schema.find(name):
-            self.understood.setdefault(name, understood)
+            self._notes.setdefault(name, (understood, because))
 
     def expect(self, name: str, *values: object) -> None:
         """Note a field unless it has one of these numbers or labels."""
@@ -47,10 +47,10 @@ class Doubts:
         return neutral if number is None else number
 
     def explained(self) -> tuple[Unknown, ...]:
-        return tuple(Unknown(name, self._reason(name)) for name in self.understood)
+        return tuple(Unknown(name, self._reason(name)) for name in self._notes)
 
     def _reason(self, name: str) -> str:
-        understood, field = self.understood[name], self._task.layout.reader(name)[2]
+        (understood, because), field = self._notes[name], self._task.layout.reader(name)[2]
         if not isinstance(understood, str):
             values = (each for each in understood if each is not None)
             texts = [wording.number_text(v) if isinstance(v, int) else str(v) for v in values]
@@ -59,4 +59,6 @@ class Doubts:
         meaning = f" ({meaning[0].lower()}{meaning[1:]})" if meaning else ""
         if self._task.get(name) is None:
             return f"{self._task.describe(name)}{meaning}, and its default is not known"
-        return f"{self._task.describe(name)}{meaning}, but only {understood} is understood"
+        return f"{self._task.describe(name)}{meaning}, but only {understood} is understood" + (
+            because and f", since {because}"
+        )

@@ -87,6 +87,11 @@ class Kernel(NamedTuple):
         return bool(self.mask_bits)
 
     @property
+    def bits(self) -> int:
+        """The size of one weight, or of its code in a palette. It is 0 if that is not known."""
+        return self.palette_bits or 8 * ELEMENT_BYTES.get(self.element_type or "", 0)
+
+    @property
     def sides(self) -> tuple[int, int]:
         """The height and width as they are stored, which are multiples of the stride."""
         return self.height + -self.height % self.stride, self.width + -self.width % self.stride
@@ -108,8 +113,8 @@ class Kernel(NamedTuple):
 
     def tile_bytes(self, size: int) -> int:
         """Return the bytes of a tile, unless it is sparse."""
-        bits = self.palette_bits or 8 * ELEMENT_BYTES.get(self.element_type or "", 1)
-        return self.has_bias * size * BIAS_BYTES + -(-self.taps * self.columns(size) * bits // 8)
+        weight_bits = self.taps * self.columns(size) * (self.bits or 8)
+        return self.has_bias * size * BIAS_BYTES + -(-weight_bits // 8)
 
     def group_bytes(self, share: int) -> int:
         """Return the bytes that one group of cores has of each group, without padding."""
@@ -212,17 +217,21 @@ def _layout_doubts(task: Descriptor, kernel: Kernel) -> Doubts:
     is_packed = kernel.is_sparse or task.get("ne.palette_enable")
     doubts.expect("ne.kernel_format", "fp16", *(() if is_packed else ("int8", "uint8")))
     if is_packed and kernel.ocg_stride:
-        doubts.add("kernel_dma.kernel_ocg_stride", "0, with sparse weights or a palette,")
+        doubts.add("kernel_dma.kernel_ocg_stride", [0], "the weights are sparse or have a palette")
     if kernel.is_sparse:
         doubts.expect("ne.sparse_enable", 1)
     elif kernel.stride > 1:
-        doubts.add("common.stride_x", "1, unless the weights are sparse,")
+        doubts.add("common.stride_x", [1], "the weights are not sparse")
     if task.get("ne.palette_enable"):
         doubts.expect("ne.palette_bits", 1, 2, 4, 6, 8)
         has_several_tiles = kernel.outputs > kernel.tile_size * kernel.core_groups
         tile_bits = kernel.taps * kernel.columns(kernel.tile_size) * kernel.palette_bits
         if kernel.is_sparse or kernel.has_table or (has_several_tiles and tile_bits % 8):
-            doubts.add("ne.palette_enable", "0, with sparse weights, a table or part of a byte,")
+            doubts.add(
+                "ne.palette_enable",
+                [0],
+                "it has sparse weights, a table, or tiles that end inside a byte",
+            )
     return doubts
 
 
@@ -267,12 +276,11 @@ def check_lanes(
             least = kernel.header_bytes + 1 if kernel.is_sparse else kernel.lane_bytes(share)
             needs[share * kernel.group_cores] = least
     elif lanes and not (kernel or has_table):
-        understood = "0, with no weights or table in the lanes,"
-        doubts.add(f"kernel_dma.coeff_enable[{lanes[0].core}]", understood)
+        doubts.add(f"kernel_dma.coeff_enable[{lanes[0].core}]", [0], "it has no weights or table")
     sizes = {lane.core: lane.size for lane in lanes}
     for core, least in needs.items():
         if core not in sizes:
-            doubts.add(f"kernel_dma.coeff_enable[{core}]", "1, for a core that reads its lane,")
+            doubts.add(f"kernel_dma.coeff_enable[{core}]", [1], "that core reads its lane")
             return
         if sizes[core] < least:
             doubts.add(f"kernel_dma.coeff_size[{core}]", f"{whole_lines(least):#x} or more")

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from tdtools.programs.containers.contents import Buffer
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
+from tdtools.programs.operations.addresses import address_in
 from tdtools.programs.operations.arithmetic import arithmetic_of, check_shapes
 from tdtools.programs.operations.doubts import Doubts, Unknown
 from tdtools.programs.operations.lanes import (
@@ -93,12 +94,13 @@ class Operation:
     whose registers agree in it.
     """
 
-    __slots__ = ("_buffers", "_lanes", "_operands", "_shared", "_task")
+    __slots__ = ("_buffers", "_lanes", "_operands", "_shared", "_task", "_weights")
 
     def __init__(self, task: Descriptor, buffers: Mapping[int, Buffer]) -> None:
         self._task, self._buffers = task, buffers
         self._shared: _Layer | None = None
         self._lanes: tuple[Lane, ...] | None = None
+        self._weights: Weights | None = None
         self._operands: tuple[Operand, ...] = ()
 
     def __repr__(self) -> str:
@@ -184,12 +186,12 @@ class Operation:
     @property
     def weights(self) -> Weights | None:
         """What the lanes read, or None if none is active."""
-        if not (lanes := self.lanes):
-            return None
-        slot, buffer, offset = self._bound(*weight_source(self._task))
-        is_strided = self._task.get("kernel_dma.kernel_ocg_stride") and self.kernel
-        extents = lane_extents(lanes, self.kernel) if is_strided else lanes
-        return Weights(slot, buffer, offset, extents or lanes, bool(extents))
+        if not self._weights and (lanes := self.lanes):
+            slot, buffer, offset = self._bound(*weight_source(self._task))
+            is_strided = self._task.get("kernel_dma.kernel_ocg_stride") and self.kernel
+            extents = lane_extents(lanes, self.kernel) if is_strided else lanes
+            self._weights = Weights(slot, buffer, offset, extents or lanes, bool(extents))
+        return self._weights
 
     @property
     def kernel(self) -> Kernel | None:
@@ -245,4 +247,4 @@ def weight_source(task: Descriptor) -> tuple[int | None, int]:
 
 
 def _address(task: Descriptor, port: str, base: str) -> tuple[int | None, int]:
-    return slot_of(task, port, base), (task.get(base) or 0) + (task.get(f"{base}_hi") or 0)
+    return slot_of(task, port, base), address_in(task, base)

@@ -45,6 +45,7 @@ def fields_named(schema: RegisterMap, name: str) -> tuple[FieldRef, ...]:
     raise BuildError(schema.no_such_name(name))
 
 
+@lru_cache(1 << 12)
 def fields_if_any(schema: RegisterMap, name: str) -> tuple[FieldRef, ...]:
     """Return what `fields_named` does, or nothing for a name that it refuses."""
     with suppress(BuildError):

@@ -6,7 +6,7 @@ The facts are from libane/ane_m2.c of joshuaswarren/omarchy-ane, commit 7674e891
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tdtools.programs.containers.anec.header import TILE_SIZES, tiles_for
+from tdtools.programs.containers.anec.header import LATE_BODY, TILE_SIZES, tiles_for
 from tdtools.programs.containers.contents import FIRST_TENSOR_SLOT, WEIGHT_SLOT
 from tdtools.programs.program import Program, buffers_of, descriptor_of
 
@@ -47,6 +47,8 @@ def ports_of(program: Program, names: Mapping[int | None, str]) -> tuple[Port, .
 
 def why_refused(program: Program, ports: tuple[Port, ...]) -> str | None:
     """Return why the loader would refuse a program even with its table, if it would."""
+    if program.anec and program.anec.body.start != LATE_BODY:
+        return f"it reads the body at {LATE_BODY:#x}"
     directions = [_DIRECTIONS[port.dir] for port in ports]
     if directions.count("scratch") > 1 or "output" not in directions:
         return "it needs an output, and takes only one buffer of scratch memory"

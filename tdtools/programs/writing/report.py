@@ -13,13 +13,13 @@ _KINDS = {"hwx": "a .hwx", "anec": "an .anec", "bare": "a bare stream"}
 
 
 def written_text(written: Written) -> Iterator[Line]:
-    program, findings = written.program, written.findings
+    program, findings, by_reason = written.program, written.findings, written.not_fully_checked
     yield from findings_text(findings, written.lines)
-    yield from unchecked_text(written.not_fully_checked)
+    yield from unchecked_text(by_reason)
     yield from (f"Embedded {path}." for path in written.embedded)
     what = f"{_KINDS[program.container]} of {wording.count(len(program.tasks), 'task')}"
     found = [wording.count(len(findings), "finding")] if findings else []
-    if unchecked := sum(map(len, written.not_fully_checked.values())):
+    if unchecked := sum(map(len, by_reason.values())):
         found.append(f"{wording.count(unchecked, 'task')} that could not be fully checked")
     summary = wording.listing(found) or "no findings"
     yield f"Wrote {program.path}: {what} for {program.target}, with {summary}."

@@ -1,25 +1,24 @@
 """Writes an image as the container that a file's name asks for, and checks what it wrote."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
 from tdtools.errors import BuildError, FormatError
 from tdtools.files import Input
 from tdtools.programs import containers
+from tdtools.programs.containers import Container
 from tdtools.programs.containers.contents import Tensor
 from tdtools.programs.containers.hwx.write import is_built
 from tdtools.programs.containers.image import Image
 from tdtools.programs.lint.engine import validity_findings
 from tdtools.programs.lint.rule import Finding
 from tdtools.programs.lint.rules import partly_checked
-from tdtools.programs.load import decode, reopener, require_complete
+from tdtools.programs.load import require_complete
 from tdtools.programs.program import Program, buffers_of
-from tdtools.programs.registers.catalog import catalog
+from tdtools.programs.writing.output import Form, Output, WrittenFile, write_program
 from tdtools.programs.writing.ports import Port, ports_of, why_needed, why_refused
-from tdtools.saving import writing
 
 
 class LostTensorError(BuildError):
@@ -31,72 +30,71 @@ class LostTensorError(BuildError):
 
 
 @dataclass(frozen=True)
-class Written:
+class Written(WrittenFile):
     """A program that was written, with its validity findings.
 
-    `not_fully_checked` has the tasks that the rules could not judge, by the reason. `warnings` say
-    what was left out. An .anec from h14 on has the `ports` of the M2's loader, and `needs_ports`
-    says why that needs them, if it does. For assembly text, `embedded` has the files that it names,
-    and `lines` says where each task begins.
+    `warnings` say what was left out. An .anec from h14 on has the `ports` of the M2's loader, and
+    `needs_ports` says why that needs them, if it does. For assembly text, `embedded` has the files
+    that it names, and `lines` says where each task begins.
     """
 
-    program: Program
-    findings: tuple[Finding, ...]
-    not_fully_checked: Mapping[str, Sequence[int]]
+    findings: tuple[Finding, ...] = ()
     warnings: tuple[str, ...] = ()
     ports: tuple[Port, ...] = ()
     needs_ports: str | None = None
     embedded: tuple[Path, ...] = ()
     lines: Sequence[int] = field(default=(), repr=False)
 
+    @property
+    def not_fully_checked(self) -> dict[str, list[int]]:
+        """The tasks that the rules could not judge in full, by the reason."""
+        return partly_checked(self.program)
+
 
 def save(
     image: Image,
-    output: Path,
+    output: Output,
+    container: Container | None,
     inputs: Sequence[Input],
-    overlays: Sequence[str | os.PathLike[str]],
-    check: Callable[[Program], None] = lambda program: None,
+    check: Callable[[Program, Sequence[Finding]], None] = lambda *_: None,
 ) -> Written:
     """Write an image, and empty it. Raises BuildError if it does not fit the container.
 
-    `check` sees the program before its file appears, and may raise.
+    `check` sees the program and its findings before the output does, and may raise.
     """
+    schema, findings = image.schema, list[Finding]()
     tensors = {each.slot: each.tensor for each in image.bindings if each.tensor}
-    container, target = containers.named(output), image.schema.target
-    raw = None if container else target
-    if raw and image.schema.framing == "linked":  # constants could pass for more packets
-        raw += f":{len(image.streams[0].tasks[0])}"
     weights = [region for region in image.regions if region.place == "weights" and region.size]
-    kind = containers.output_kind(container, catalog(overlays))
+    form = Form(container, schema, len(image.streams[0].tasks[0]))
+    kind = containers.output_kind(container, schema.catalog)
     if container is containers.hwx:  # one of Apple's has symbols and relocations, which ours lack
         kind = kind._replace(what="a .hwx that tdtools wrote", recognises=is_built)
-    with writing(output, kind, inputs) as draft:
+
+    def fill(draft: IO[bytes]) -> None:
         containers.write(image, container, draft)
         image.streams = ()  # reading the file back takes as much memory again
-        try:
-            file = Input(str(output), draft, None)
-            program = require_complete(decode(file, raw=raw, target=target, schema=overlays))
-        except FormatError as error:
-            raise BuildError(f"the result could not be read back: {error.message}") from None
-        if program.anec:
+
+    def check_all(program: Program) -> None:
+        if require_complete(program).anec:
             _check_tensors_kept(tensors, program)
-        check(program)
-        findings = tuple(validity_findings(replace(program, reopen=lambda: nullcontext(file))))
+        findings.extend(validity_findings(program))
+        check(program, findings)
+
+    try:
+        program = write_program(output, form, fill, inputs, check_all, kind)
+    except FormatError as error:
+        raise BuildError(f"the result could not be read back: {error.message}") from None
     ports, warnings = ports_of(program, {slot: each.name for slot, each in tensors.items()}), []
     if ports and (reason := why_refused(program, ports)):
-        warnings.append(f"the M2's loader would refuse {output}: {reason}")
+        warnings.append(f"the M2's loader would refuse {program.path}: {reason}")
+        ports = ()
     if any(not region.content for region in weights):
-        warnings.append(f"{output} has no weights, since its source has only their size")
-    elif weights and not container and image.schema.framing == "packed":
-        warnings.append(f"{output} has no weights, since a bare {target} stream cannot hold any")
-    return Written(
-        replace(program, reopen=reopener(output)),
-        findings,
-        partly_checked(program),
-        tuple(warnings),
-        ports,
-        why_needed(program, ports) if ports else None,
-    )
+        warnings.append(f"{program.path} has no weights, since its source has only their size")
+    elif weights and not container and schema.framing == "packed":
+        cause = f"since a bare {schema.target} stream cannot hold any"
+        warnings.append(f"{program.path} has no weights, {cause}")
+    needs_ports = why_needed(program, ports) if ports else None
+    return Written(program, tuple(findings), tuple(warnings), ports, needs_ports)
 
 
 def _check_tensors_kept(tensors: Mapping[int | None, Tensor], program: Program) -> None:

@@ -10,9 +10,9 @@ import sys
 import pytest
 
 import tdtools
+from tdtools import split
 from tdtools.models.coreml import protobuf
 from tdtools.models.plan import plan
-from tdtools.models.split import split
 from tests.models.coreml.programs import (
     blob,
     const,

@@ -10,6 +10,7 @@ ct = pytest.importorskip("coremltools")
 import numpy as np
 from coremltools.converters.mil.mil import get_new_symbol
 
+from tdtools import split
 from tdtools.models.coreml import (
     protobuf,
     text,
@@ -23,7 +24,6 @@ from tdtools.models.coreml.mil import (
     new_value,
 )
 from tdtools.models.plan import plan
-from tdtools.models.split import split
 from tests.models.coreml import models
 from tests.models.coreml.evaluation import (
     DATA,

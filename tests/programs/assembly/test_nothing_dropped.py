@@ -101,6 +101,8 @@ def test_the_table_of_ports(asm, tmp_path):
     assert list(report["ports"][0]) == ["name", "dir", "buffer_id", "bar_slot", "tile_bytes"]
     assert report["needs_ports"] and "needs this table of ports" in asm(lines).out
     assert struct.unpack_from("<2I", (tmp_path / "out.anec").read_bytes(), 0x20) == (1, 1)
+    early = asm(f"layout body=0x800\n{ENDS}{COPY}")
+    assert "as meant" not in early.out and "reads the body at 0x1000" in early.err
     assert "header-mismatch" in asm(f"layout output_count=2\n{lines}").out
     assert json.loads(asm(lines, "--format=json", target="h13").out)["ports"] == []
 

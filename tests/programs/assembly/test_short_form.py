@@ -167,6 +167,25 @@ def test_a_typed_value_wins_and_the_rest_follows(build, target):
     assert np.allclose(run(written, x)[0, :, 0], 2 * w.astype(float) @ x[0, :, 0], 0.002, 0.002)
 
 
+@pytest.mark.parametrize(
+    ("size", "side", "output", "stride", "padding"),
+    [(8, 7, 4, 2, 2), (4, 3, 2, 1, 0), (8, 3, 7, 1, 0), (9, 3, 4, 2, 0), (8, 1, 4, 2, 0)],
+)
+def test_the_stride_that_the_shapes_mean(build, size, side, output, stride, padding):
+    text = declared(x=(1, 2, size, size), y=(1, 2, output, output))
+    written = build("h14", f"{text}task src1=x dst=y\nkernel w.npy", w=draw(2, 2, side, side))
+    conv = written.program.tasks[0].op.conv
+    assert (conv.stride, conv.padding) == ((stride, stride), (padding, padding))
+
+
+def test_a_size_of_256_is_the_default(build):
+    """Apple leaves it unwritten, as aurora-silicon/mil-hwx-compiler records of a sigmoid."""
+    x = draw(1, 1, 256, 256)
+    written = build("h14", f"{declared(x=x.shape, y=x.shape)}task src1=x dst=y")
+    assert "common.in_width" not in written.program.tasks[0].fields
+    assert (run(written, x) == x).all()
+
+
 def test_only_the_short_form_puts_the_outputs_first(build):
     head = declared(x=(1, 1, 1, 8), y=(1, 1, 1, 8))
     for task, slots in {"task src1=x dst=y": ["y", "x"], "task\nin_width=8": ["x", "y"]}.items():
@@ -203,7 +222,12 @@ def test_disasm_shows_all_that_was_derived(build, target, tmp_path):
         ("task src1=x dst=y\ntable exp\nne.post_scale=2.0", "needs ne.post_scale for itself"),
         ("task src1=x dst=y\nkernel w.npy\n\ncoeff_size[1]=0x80", "line 10: .* needs 0x40"),
         ("task src1=x dst=y\nkernel w.npy\ncoeff_base[1]=0x80", "line 9: .* delete it"),
-        ("task src1=big dst=big\ntable gelu", "which has 2 MiB, but would need more than 4 MiB"),
+        ("task src1=big dst=big\ntable gelu", "needs over 4 MiB there"),
+        ("task src1=y dst=x", "dst: x is an input"),
+        ("task src1=x dst=wide\nnum_groups=1", "the result is 1x4x1x8"),
+        ("task src1=x dst=y\npe.operation=mul", "line 8: this pe.operation needs src2="),
+        ("task src1=x dst=y\nkernel one_side.npy", r"has the shape \(4, 4, 3\)"),
+        ("task src1=x dst=y\ntable zeros.npy", "zeros.npy is no table"),
         ("tensor x shape=1x1x1x1", "another tensor named x"),
         ("tensor f shape=1x4x1x8 type=float\ntask src1=f dst=y", "f is float 1x4x1x8"),
         ("tensor f shape=1x4x1x8 strides=256,64,64,4\ntask src1=f dst=y", "step 4 bytes"),
@@ -213,7 +237,15 @@ def test_mistakes(build, lines, cause):
     head = declared(x=(1, 4, 1, 8), y=(1, 4, 1, 8))
     head += "tensor wide shape=1x4x1x20\ntensor big shape=1x512x64x64\n"
     with pytest.raises(tdtools.FormatError, match=cause):
-        build("h14", head + lines, w=draw(4, 4), b=draw(4), odd=draw(4, 3))
+        build(
+            "h14",
+            head + lines,
+            w=draw(4, 4),
+            b=draw(4),
+            odd=draw(4, 3),
+            one_side=draw(4, 4, 3),
+            zeros=np.zeros(16),
+        )
 
 
 def test_other_generations_are_refused(build):

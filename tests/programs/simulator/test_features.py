@@ -157,7 +157,8 @@ def test_the_fp32_scale_and_bias_of_newer_chips():
     recipe.add("add", [source], result, {"pe.scale": 0.5, "pe.bias": -1.5})
     assert np.array_equal(tdtools.run(recipe.load(), {"x": x})["y"][0], x / 2 - 1.5)
     recipe.tasks[0]["pe.pre_scale"] = 0.25
-    assert np.array_equal(tdtools.run(recipe.load(), {"x": x})["y"][0], x / 8 - 1.5)
+    with pytest.raises(tdtools.RunError, match=r"pe.pre_scale is 0\.25 "):
+        tdtools.run(recipe.load(), {"x": x})
 
 
 @pytest.mark.parametrize(

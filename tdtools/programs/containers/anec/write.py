@@ -110,16 +110,21 @@ def _tensor(binding: Binding | None) -> Mapping[str, Any]:
     return {"shape": tensor.shape, "channel_stride": channel, "row_stride": row}
 
 
+def lasting_habits(anec: Anec) -> dict[str, int]:
+    """Return the settings of a file that still hold when its tasks change."""
+    habits = {"body": (anec.body.start, LATE_BODY), "tile": (anec.tile_bytes, TILE_SIZES[0])}
+    habits |= {f"slot{slot}": (to, slot) for slot, to in anec.header_slots.items()}
+    return {key: value for key, (value, usual) in habits.items() if value != usual}
+
+
 def layout_of(anec: Anec, image: Image) -> dict[str, int]:
     """Return the settings with which an image of this file is written as the file is."""
-    header, stated = anec.header, {f"slot{s}": to for s, to in anec.header_slots.items() if s != to}
+    header, stated = anec.header, lasting_habits(anec)
     joined = len(image.streams[0].joined(image.schema, ZERO_OPENER))
     gap, usual_gap = anec.stored_weights - anec.tasks.stop, anec.weights.start - anec.tasks.stop
     if not header.weight_bytes:
         gap = min(usual_gap, header.body_bytes - header.task_bytes)
     habits = {
-        "body": (anec.body.start, LATE_BODY),
-        "tile": (anec.tile_bytes, TILE_SIZES[0]),
         "padding": (header.task_bytes - joined, 0),
         "gap": (gap, usual_gap),
         "tail": (max(header.body_bytes - header.task_bytes - gap - header.weight_bytes, 0), 0),

@@ -1,10 +1,9 @@
 """Rules about the bytes that tasks read and write, in DRAM and in L2."""
 
-from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import permutations
 
-from sortedcontainers import SortedList  # type: ignore[import-untyped]
+from sortedcontainers import SortedDict  # type: ignore[import-untyped]
 
 from tdtools.programs.containers.contents import SCRATCH_SLOT, Buffer
 from tdtools.programs.descriptors.descriptor import Descriptor
@@ -306,12 +305,10 @@ def staging_overlap(program: Program) -> Iterator[Problem]:
 def _staging_overlaps(tasks: Sequence[Task]) -> Iterator[Problem]:
     results = Writers(L2_LINE_BYTES)
     # The first staging at each offset since a result was last written there.
-    offsets, staged = SortedList(), dict[int, tuple[Task, Operand]]()
+    staged = SortedDict()
 
-    def take(start: int, size: int) -> Iterator[tuple[Task, Operand]]:
-        for offset in list(offsets.irange(start, start + size - 1)):
-            offsets.remove(offset)
-            yield staged.pop(offset)
+    def take(start: int, size: int) -> list[tuple[Task, Operand]]:
+        return [staged.pop(offset) for offset in list(staged.irange(start, start + size - 1))]
 
     for task in tasks:
         for operand in task.op.operands:
@@ -328,9 +325,8 @@ def _staging_overlaps(tasks: Sequence[Task]) -> Iterator[Problem]:
                         )
             elif footprint:
                 results.write(task.index, start, footprint)
-                deque(take(start, footprint.size), maxlen=0)
+                take(start, footprint.size)
             elif operand.route == "dma" and start not in staged and results.writers_at(start):
-                offsets.add(start)
                 staged[start] = task, operand
 
 

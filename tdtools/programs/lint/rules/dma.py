@@ -98,7 +98,8 @@ def _mismatches(task: Descriptor) -> list[Problem]:
             problems.append(Problem(f"{state}. Set it to {int(is_needed)}.", data={"field": name}))
     size = ELEMENT_BYTES.get(task.label("common.in_format") or "", 0)
     width = f"bits{8 * size}"
-    if "src1" in ports and size and task.label(_L2_FORMAT) != width:
+    is_converted = task.get(dma_field("src1", "mem_format")) == 3  # to or from fp32
+    if "src1" in ports and size and not is_converted and task.label(_L2_FORMAT) != width:
         message = (
             f"src1 brings {8 * size} bits, but {task.describe(_L2_FORMAT)}. Set it to {width}."
         )

@@ -39,8 +39,8 @@ def kernel_dma_notch(profile: notch.Profile, task: Task) -> Iterator[Problem]:
     bytes. On an M3 it takes an estimated 1,732 µs, of which 1,209 µs are lost.
 
     Fix: Split the layer so that no piece is in the notch, here into 2816 + 2816 + 2560 output
-    channels; two halves would be 1 MiB each. `tdtools split` does this to a Core ML model.
-    Then compile, lint and time it.
+    channels; two halves would be 1 MiB each. `tdtools split` does this to a compiled program, a
+    Core ML model or a PyTorch module.
     """
     lanes = task.lanes
     if lanes and (estimate := notch.estimate(lanes, profile)) and estimate.worst.on_notch:
