@@ -1,5 +1,6 @@
 """Lines of text for a terminal. `write_lines` prints all of them, and escapes their text."""
 
+import io
 import os
 import shutil
 import textwrap
@@ -67,6 +68,12 @@ def write_lines(lines: Iterable[Line], stream: TextIO) -> None:
         else:
             text = "".join(map(show, line)) if isinstance(line, list) else show(line)
             stream.write(text.rstrip(" ") + "\n")
+
+
+def as_text(lines: Iterable[Line]) -> str:
+    """Return lines as they are written to a file."""
+    write_lines(lines, text := io.StringIO())
+    return text.getvalue().removesuffix("\n")
 
 
 def column_width(lengths: Iterable[int]) -> int:

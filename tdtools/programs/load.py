@@ -3,7 +3,7 @@
 import io
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -42,8 +42,14 @@ def load(
 
 
 def as_program(source: Source | Program, **options: Any) -> Program:
-    """Return a program as it is, or load one with the options of `load`."""
-    return source if isinstance(source, Program) else load(source, **options)
+    """Return a program as it is, or what `load_partial` makes of any other source."""
+    return source if isinstance(source, Program) else load_partial(source, **options)
+
+
+def as_sources(given: Any) -> list[Source | Program]:
+    """Return one source or several as a list. A path, bytes and a file are iterable too."""
+    is_one = isinstance(given, str | bytes | bytearray | memoryview) or hasattr(given, "read")
+    return list(given) if isinstance(given, Iterable) and not is_one else [given]
 
 
 @contextmanager

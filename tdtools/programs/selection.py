@@ -9,16 +9,17 @@ from tdtools.programs.program import Program, Task, descriptor_of
 from tdtools.programs.registers.fields import UNKNOWN, FieldRef
 from tdtools.programs.registers.maps import matcher
 
+Patterns = str | Iterable[str]
+
 
 def selector(
-    programs: Sequence[Program], fields: Iterable[str], ignore: Iterable[str] = ()
+    programs: Sequence[Program], fields: Patterns, ignore: Patterns = ()
 ) -> Callable[[FieldRef], bool]:
     """Return a test of whether a field matches `fields`, if there are any, and not `ignore`.
 
     A misspelt pattern is refused, since selecting nothing would pass for "no difference".
     """
-    fields = [fields] if isinstance(fields, str) else list(fields)
-    ignore = [ignore] if isinstance(ignore, str) else list(ignore)
+    fields, ignore = as_tuple(fields), as_tuple(ignore)
     for message in unmatched(programs, fields):
         raise UsageError(message)
     included, ignored = matcher(fields), matcher(ignore)
@@ -57,3 +58,8 @@ def tasks_in(program: Program, ranges: Iterable[str]) -> Sequence[Task]:
         end = min(int(match[3] or last), last) if match[2] else start
         chosen.update(range(start, end + 1))
     return [program.tasks[index] for index in sorted(chosen)] if chosen else program.tasks
+
+
+def as_tuple(patterns: Patterns) -> tuple[str, ...]:
+    """Return one pattern or several as a tuple."""
+    return (patterns,) if isinstance(patterns, str) else tuple(patterns)

@@ -2,15 +2,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tdtools import notch
 from tdtools.cli import common
 from tdtools.cli.common import ChipOption, ReportFormatOption
 from tdtools.cli.programs import FieldOption, RawOption, SchemaOption, TargetOption
 from tdtools.errors import UsageError
-from tdtools.files import STDIN
-from tdtools.programs.diff.compare import Diff, DiffOptions, compare_programs
+from tdtools.programs.diff.compare import Diff, compare_programs, diff_options, programs_to_compare
 from tdtools.programs.diff.report import diff_json, diff_text
-from tdtools.programs.load import load_partial
 from tdtools.programs.selection import unmatched
 
 if TYPE_CHECKING:
@@ -56,29 +53,21 @@ def run(
     output: ReportFormatOption = "text",
 ) -> None:
     """Compare the tasks of two or more files, value by value."""
-    if len(paths) < 2:
-        raise UsageError("a diff needs two or more files")
-    if paths.count(STDIN) > 1:
-        raise UsageError("standard input can be read only once")
     if task is not None and spec is None:
         raise UsageError("--task chooses the task of a sweep, so it needs --sweep")
-    profile = notch.profile_for(chip) if chip else None
-    programs = [
-        load_partial(path, raw=raw, target=target, schema=overlays or (), raw_if_bare=True)
-        for path in paths
-    ]
-    options = DiffOptions(
-        common.split_commas(fields), common.split_commas(ignore), everything, profile, weights
+    options = diff_options(
+        common.split_commas(fields), common.split_commas(ignore), everything, weights, chip
     )
+    programs = programs_to_compare(paths, raw, target, overlays or ())
     for complaint in unmatched(programs, options.ignore):
         common.warn(f"--ignore: {complaint}")
     if spec is None:
         result = compare_programs(programs, options)
         common.show(_diff_view(result, output))
     else:
-        from tdtools.programs.diff.sweep import sweep
+        from tdtools.programs.diff.sweep import parse_variable, sweep_programs
 
-        swept = sweep(programs, spec, task, options)
+        swept = sweep_programs(programs, *parse_variable(spec), task, options)
         result = swept.diff
         common.show(_sweep_view(swept, output))
     common.conclude(result.warnings, list(map(str, result.errors)), found=bool(result))

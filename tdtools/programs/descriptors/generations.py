@@ -62,9 +62,12 @@ class Schema(RegisterMap):
         return layout
 
 
-def schema(target: str, overlays: Overlays = ()) -> Schema:
-    """Return the schema of a target such as "h15", with a user's TOML files laid over it."""
-    known = checked_catalog(overlays)
+def schema(target: str, overlays: Overlays = (), *, schema: Overlays = ()) -> Schema:
+    """Return the schema of a target such as "h15", with a user's TOML files laid over it.
+
+    They are the second argument, or the keyword `schema`, as in every other function.
+    """
+    known = checked_catalog(schema or overlays)
     return schema_in(known, known.resolve(target))
 
 

@@ -9,19 +9,23 @@ from typing import NamedTuple, TypeVar
 
 from tdtools import notch
 from tdtools.errors import FormatError, UsageError
+from tdtools.files import STDIN, Source
 from tdtools.programs.containers.anec.header import tiles_for
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
 from tdtools.programs.descriptors.packets import Layout
 from tdtools.programs.diff.align import Row, TaskSplit, align
 from tdtools.programs.diff.weights import TaskWeights, WeightComparer, WeightDiff
+from tdtools.programs.load import as_program
 from tdtools.programs.operations.lanes import LANE_FIELDS, active_lanes
 from tdtools.programs.operations.ports import dma_field
 from tdtools.programs.program import Program, Task, descriptor_of
+from tdtools.programs.registers.catalog import Overlays
 from tdtools.programs.registers.fields import WORD_BITS, FieldRef, Word
 from tdtools.programs.registers.maps import RegisterMap
-from tdtools.programs.selection import selector
+from tdtools.programs.selection import Patterns, as_tuple, selector
 
 Item = TypeVar("Item")
+Chip = str | os.PathLike[str] | notch.Profile | None
 
 _LANE_BASE = "kernel_dma.coeff_base"
 # A resized layer moves all later weights. Beyond this many tasks, that would bury the change.
@@ -113,6 +117,11 @@ class Diff:
     def __bool__(self) -> bool:
         return bool(self.tasks or self.errors or (self.weights and self.weights.differing))
 
+    def __str__(self) -> str:
+        from tdtools.programs.diff.notebook import diff_str
+
+        return diff_str(self)
+
     def _repr_html_(self) -> str:
         from tdtools.programs.diff.notebook import diff_html
 
@@ -164,12 +173,15 @@ class Diff:
 
 
 def diff(
-    *programs: Program,
-    fields: Iterable[str] = (),
-    ignore: Iterable[str] = (),
+    *programs: Source | Program,
+    fields: Patterns = (),
+    ignore: Patterns = (),
     everything: bool = False,
     weights: bool = False,
-    chip: str | os.PathLike[str] | notch.Profile | None = None,
+    chip: Chip = None,
+    raw: str | None = None,
+    target: str | None = None,
+    schema: Overlays = (),
 ) -> Diff:
     """Compare the values that match a pattern of `fields` (or all) and none of `ignore`.
 
@@ -178,11 +190,29 @@ def diff(
     bytes that paired tasks read are compared too. `chip` is the name or the profile of the chip
     that the estimates are for.
     """
-    if len(programs) < 2 or not all(isinstance(program, Program) for program in programs):
-        raise UsageError("a diff needs two or more programs, as tdtools.load returns them")
-    chosen, ignored = ((each,) if isinstance(each, str) else (*each,) for each in (fields, ignore))
+    options = diff_options(fields, ignore, everything, weights, chip)
+    return compare_programs(programs_to_compare(programs, raw, target, schema), options)
+
+
+def diff_options(
+    fields: Patterns, ignore: Patterns, everything: bool, weights: bool, chip: Chip
+) -> DiffOptions:
     profile = notch.profile_for(chip) if chip else None
-    return compare_programs(programs, DiffOptions(chosen, ignored, everything, profile, weights))
+    return DiffOptions(as_tuple(fields), as_tuple(ignore), everything, profile, weights)
+
+
+def programs_to_compare(
+    sources: Sequence[Source | Program], raw: str | None, target: str | None, schema: Overlays
+) -> list[Program]:
+    """Load the sides of a diff, of which `raw` and `target` may apply to only some."""
+    if len(sources) < 2:
+        raise UsageError("a diff needs two or more files")
+    if sources.count(STDIN) > 1:
+        raise UsageError("standard input can be read only once")
+    return [
+        as_program(source, raw=raw, target=target, schema=schema, raw_if_bare=True)
+        for source in sources
+    ]
 
 
 def compare_programs(programs: Sequence[Program], options: DiffOptions) -> Diff:

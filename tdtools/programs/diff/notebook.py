@@ -1,4 +1,4 @@
-"""What a notebook shows of a diff."""
+"""What `print` and a notebook show of a diff and a sweep."""
 
 from __future__ import annotations
 
@@ -6,11 +6,28 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tdtools.output.notebook import MAX_ROWS, html_table
-from tdtools.output.terminal import plain_text
-from tdtools.programs.diff.report import file_labels, omissions, outcome_text, runs_of, value_row
+from tdtools.output.terminal import as_text, plain_text
+from tdtools.programs.diff.report import (
+    diff_text,
+    file_labels,
+    omissions,
+    outcome_text,
+    runs_of,
+    value_row,
+)
+from tdtools.programs.diff.sweep_report import sweep_text
 
 if TYPE_CHECKING:
     from tdtools.programs.diff.compare import Diff
+    from tdtools.programs.diff.sweep import Sweep
+
+
+def diff_str(diff: Diff) -> str:
+    return as_text(diff_text(diff))
+
+
+def sweep_str(sweep: Sweep) -> str:
+    return as_text(sweep_text(sweep))
 
 
 def diff_html(diff: Diff) -> str:

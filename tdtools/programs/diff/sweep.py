@@ -9,14 +9,26 @@ from fractions import Fraction
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from math import ceil, gcd
+from numbers import Integral
 from typing import NamedTuple
 
 from tdtools import notch, wording
 from tdtools.errors import UsageError
-from tdtools.programs.diff.compare import Diff, DiffOptions, TaskDiff, compare_programs
+from tdtools.files import Source
+from tdtools.programs.diff.compare import (
+    Chip,
+    Diff,
+    DiffOptions,
+    TaskDiff,
+    compare_programs,
+    diff_options,
+    programs_to_compare,
+)
+from tdtools.programs.load import as_sources
 from tdtools.programs.operations.lanes import Lane
 from tdtools.programs.program import Program, Task
-from tdtools.programs.selection import tasks_in
+from tdtools.programs.registers.catalog import Overlays
+from tdtools.programs.selection import Patterns, tasks_in
 
 # In formulas, the index into an array.
 INDEX = "i"
@@ -182,7 +194,7 @@ class Forecast:
         return sum(lane.size for lane in lanes) / time_us / 1000 if time_us else 0
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Sweep:
     """A diff whose programs are in the order of `variable`."""
 
@@ -190,71 +202,135 @@ class Sweep:
     diff: Diff
     forecasts: Sequence[Forecast]
 
+    def __repr__(self) -> str:
+        from tdtools.programs.diff.notebook import sweep_str
+
+        return sweep_str(self)
+
+    @property
+    def values(self) -> tuple[int, ...]:
+        return self.variable.values
+
+    @property
+    def formulas(self) -> dict[tuple[int, str], Formula | None]:
+        """The formula of each value that changes, by task and name. None if none is exact."""
+        return {
+            (entry.tasks[0].index, name): self._exact_formula(values)
+            for entry in self.diff.tasks
+            if entry.tasks[0]
+            for name, values in entry.changes
+        }
+
+    @property
+    def notches(self) -> dict[int, list[Crossing]]:
+        """The predicted notches of each task whose lanes change size."""
+        return {
+            entry.tasks[0].index: [each for found in forecast.crossings.values() for each in found]
+            for forecast in self.forecasts
+            for entry in forecast.entries
+            if entry.tasks[0] and forecast.has_every_formula
+        }
+
     def fit(self, values: PerFile) -> LineFit | None:
         """Return the formula that a change's values follow, if there is one."""
         return fit_line(self.variable.values, values)
 
+    def _exact_formula(self, values: PerFile) -> Formula | None:
+        fit = self.fit(values)
+        return fit.formula if fit and not fit.exceptions else None
 
-def sweep(programs: Sequence[Program], spec: str, task: int | None, options: DiffOptions) -> Sweep:
-    """Compare programs in the order that `spec` gives. With `task`, no other gets a forecast."""
-    ordered, variable = _in_order(programs, spec, task)
-    diff = compare_programs(ordered, options._replace(is_sweep=True))
+
+def sweep(
+    programs: Iterable[Source | Program],
+    values: Iterable[int] | str,
+    name: str = "D",
+    *,
+    task: int | None = None,
+    fields: Patterns = (),
+    ignore: Patterns = (),
+    everything: bool = False,
+    weights: bool = False,
+    chip: Chip = None,
+    raw: str | None = None,
+    target: str | None = None,
+    schema: Overlays = (),
+) -> Sweep:
+    """Compare programs that differ in one size, and find each change's formula in that size.
+
+    `values` has the size of each program, or names the field that holds it. That field is read
+    from `task`, or else from the task that streams the most weights. With `task`, no other task
+    gets a prediction. The other keywords are those of `diff`.
+    """
+    options = diff_options(fields, ignore, everything, weights, chip)
+    loaded = programs_to_compare(as_sources(programs), raw, target, schema)
+    return sweep_programs(loaded, values, name, task, options)
+
+
+def sweep_programs(
+    programs: Sequence[Program],
+    values: Iterable[int] | str,
+    name: str,
+    task: int | None,
+    options: DiffOptions,
+) -> Sweep:
+    """Compare loaded programs in the order of their sizes."""
+    if not name.isidentifier() or name == INDEX:
+        raise UsageError(f"a sweep's size has a name such as D ({INDEX} is taken), not {name!r}")
+    if isinstance(values, str):
+        variable = _read_variable(name, values, programs, task)
+    else:
+        variable = _given_variable(name, list(values), programs, task)
+    if len(set(variable.values)) == 1:
+        hint = "; name another field, or another task with --task" if variable.field else ""
+        raise UsageError(f"{variable.field or name} is {variable.values[0]} in every file{hint}")
+    order = sorted(range(len(programs)), key=variable.values.__getitem__)
+    variable = variable._replace(
+        values=tuple(variable.values[n] for n in order),
+        tasks=variable.tasks and tuple(variable.tasks[n] for n in order),
+    )
+    diff = compare_programs([programs[n] for n in order], options._replace(is_sweep=True))
     entries = [entry for entry in diff.tasks if task is None or task in entry.indices]
     return Sweep(variable, diff, forecasts(entries, variable.values, diff.profile))
 
 
-def _in_order(
-    programs: Sequence[Program], spec: str, task: int | None = None
-) -> tuple[list[Program], SweepVariable]:
-    """Return the programs in the order that `spec` gives: "D=2044,2048,2052", or a field's name.
-
-    The field is that of `task`, or else of each program's task that streams the most weights.
-    """
-    name, given, numbers = (part.strip() for part in spec.partition("="))
-    if given:
-        values = _parse_values(name, numbers.split(","), len(programs))
-        if task is not None:
-            for program in programs:
-                _task_to_read(program, task)
-        variable = SweepVariable(name, values)
-    else:
-        variable = _read_variable(name, programs, task)
-    if len(set(variable.values)) == 1:
-        hint = "" if given else "; name another field, or another task with --task"
-        raise UsageError(f"--sweep: {name} is {variable.values[0]} in every file{hint}")
-    order = sorted(range(len(programs)), key=variable.values.__getitem__)
-    return [programs[n] for n in order], variable._replace(
-        values=tuple(variable.values[n] for n in order),
-        tasks=variable.tasks and tuple(variable.tasks[n] for n in order),
-    )
-
-
-def _parse_values(name: str, texts: Sequence[str], files: int) -> tuple[int, ...]:
-    if not name.isidentifier() or name == INDEX:
-        raise UsageError(
-            f"--sweep: before the = goes a name such as D ({INDEX} is taken), not {name!r}"
-        )
-    values = tuple(_parse_number(text.strip()) for text in texts)
-    if len(values) != files:
-        raise UsageError(
-            f"--sweep has {wording.count(len(values), 'value')} for {files:,} files; give one per"
-            " file, in the order of the files"
-        )
-    return values
-
-
-def _parse_number(text: str) -> int:
-    number = int(text, 16 if "x" in text.lower() else 10) if _NUMBER.fullmatch(text) else _D_LIMIT
-    if number >= _D_LIMIT:
-        raise UsageError(f"--sweep: {text!r} is not a whole number from 0 to {_D_LIMIT - 1:#x}")
-    return number
-
-
-def _read_variable(field: str, programs: Sequence[Program], index: int | None) -> SweepVariable:
-    if not field or field[0].isdigit() or "," in field:
+def parse_variable(spec: str) -> tuple[Sequence[int] | str, str]:
+    """Return the values and the name in "D=2044,2048,2052", or a field's name and "D"."""
+    name, has_values, numbers = (part.strip() for part in spec.partition("="))
+    if has_values:
+        return [_parse_number(text.strip()) for text in numbers.split(",")], name
+    if not name or name[0].isdigit() or "," in name:
         raise UsageError(
             "--sweep takes values, as in D=2044,2048,2052, or a field such as common.in_channels"
         )
+    return name, "D"
+
+
+def _given_variable(
+    name: str, values: Sequence[int], programs: Sequence[Program], task: int | None
+) -> SweepVariable:
+    if len(values) != len(programs):
+        raise UsageError(
+            f"the sweep has {wording.count(len(values), 'value')} for {len(programs):,} files; give"
+            " one per file, in the order of the files"
+        )
+    for value in values:
+        if not isinstance(value, Integral) or not 0 <= value < _D_LIMIT:
+            raise UsageError(f"{value!r} is not a whole number from 0 to {_D_LIMIT - 1:#x}")
+    if task is not None:
+        for program in programs:
+            _task_to_read(program, task)
+    return SweepVariable(name, tuple(map(int, values)))
+
+
+def _parse_number(text: str) -> int:
+    if not _NUMBER.fullmatch(text):
+        raise UsageError(f"--sweep: {text!r} is not a whole number from 0 to {_D_LIMIT - 1:#x}")
+    return int(text, 16 if "x" in text.lower() else 10)
+
+
+def _read_variable(
+    name: str, field: str, programs: Sequence[Program], index: int | None
+) -> SweepVariable:
     tasks = [_task_to_read(program, index) for program in programs]
     values = []
     for program, task in zip(programs, tasks, strict=True):
@@ -266,7 +342,7 @@ def _read_variable(field: str, programs: Sequence[Program], index: int | None) -
                 " known; name another task with --task, or give the values, as in --sweep D=1,2,3"
             )
         values.append(value)
-    return SweepVariable("D", tuple(values), field, tuple(task.index for task in tasks))
+    return SweepVariable(name, tuple(values), field, tuple(task.index for task in tasks))
 
 
 def _task_to_read(program: Program, index: int | None) -> Task:

@@ -6,7 +6,7 @@ from tdtools.errors import FormatError
 from tdtools.files import Source
 from tdtools.filetypes import RAW_ADVICE
 from tdtools.programs import containers
-from tdtools.programs.load import as_program, opened
+from tdtools.programs.load import opened
 from tdtools.programs.program import Program
 from tdtools.programs.registers.catalog import Overlays
 from tdtools.programs.writing.output import ContainerName, Output, WrittenFile, write_copy
@@ -22,7 +22,7 @@ def strip(
 ) -> WrittenFile:
     """Write a copy of a program without its weights. It diffs and lints as the original does."""
     try:
-        with opened(as_program(source, target=target, schema=schema)) as (program, file):
+        with opened(source, target=target, schema=schema) as (program, file):
             fill = partial(containers.container_of(file).copy_without_weights, file)
             return WrittenFile(write_copy(program, file, output, container, fill))
     except FormatError as error:

@@ -7,10 +7,13 @@ from inspect import isgeneratorfunction
 from typing import Any, NamedTuple
 
 from tdtools.errors import RuleError, UsageError
+from tdtools.files import Source
 from tdtools.notch import profile_for
 from tdtools.programs.lint.rule import Check, Finding, Problem, Rule
 from tdtools.programs.lint.rules import VALIDITY_RULES, builtin_rules, weights
+from tdtools.programs.load import as_program
 from tdtools.programs.program import Program, Task, check_map_fits
+from tdtools.programs.registers.catalog import Overlays
 
 
 class Outcome(NamedTuple):
@@ -22,11 +25,14 @@ class Outcome(NamedTuple):
 
 
 def lint(
-    program: Program,
+    program: Source | Program,
     rules: Iterable[Rule] | None = None,
     *,
     chip: str | os.PathLike[str] | None = None,
     strict: bool = False,
+    raw: str | None = None,
+    target: str | None = None,
+    schema: Overlays = (),
 ) -> list[Finding]:
     """Return the findings of `rules`, or of the default ones, in the order of the tasks.
 
@@ -34,8 +40,7 @@ def lint(
     rules. A program that cannot be checked in full also gets a finding named "incomplete", so that
     it never passes for clean. Raises RuleError.
     """
-    if not isinstance(program, Program):
-        raise UsageError("lint needs a program, as tdtools.load returns it")
+    program = as_program(program, raw=raw, target=target, schema=schema)
     if rules is None:
         rules = default_rules(builtin_rules(profile_for(chip)), is_always_strict(program))
     chosen = list(rules)

@@ -1,10 +1,9 @@
-"""Gathers the tasks that match, and chooses the columns.
+"""Gathers the tasks that match from many files, on all cores.
 
 The columns depend on every file, so the tasks wait in a temporary one, as their bytes.
 """
 
 import pickle
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,19 +15,16 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO, NamedTuple
 
-from tdtools.errors import FormatError, UsageError
+from tdtools.errors import FormatError
 from tdtools.files import Progress
 from tdtools.programs.batch import find_programs, on_all_cores
-from tdtools.programs.descriptors.descriptor import Descriptor
 from tdtools.programs.descriptors.generations import Schema, checked_catalog, schema_in
 from tdtools.programs.descriptors.packets import Layout
 from tdtools.programs.load import load_partial
 from tdtools.programs.program import Task, descriptor_of
-from tdtools.programs.query.conditions import Condition, predicate_for
+from tdtools.programs.query.columns import Sample, choose_columns
+from tdtools.programs.query.conditions import Condition, matching
 from tdtools.programs.registers.catalog import Catalog
-from tdtools.programs.registers.fields import UNKNOWN, FieldRef, Word
-from tdtools.programs.registers.maps import matcher
-from tdtools.programs.registers.vocabulary import fields_if_any
 
 _ROWS_AT_ONCE = 4096
 _SPOOL_BYTES = 8 << 20
@@ -118,10 +114,10 @@ def querying(paths: Iterable[str], query: Query, progress: Progress) -> Iterator
             result.has_layers |= each.has_layers
             result.errors += ((each.path, error) for error in each.errors)
             result.warnings += (f"{each.path}: {warning}" for warning in each.warnings)
-        samples = {target: _Sample(schema_in(catalog, target)) for target in targets}
+        samples = {target: Sample(schema_in(catalog, target)) for target in targets}
         for key, pair in bits.items():
             samples[key[0]].add(result.layout(key), pair)
-        result.columns = _columns(list(samples.values()), query.fields)
+        result.columns = choose_columns(list(samples.values()), query.fields)
         result.schemas = [sample.schema for sample in samples.values()]
         yield result
 
@@ -131,9 +127,7 @@ def _matches(query: Query, path: str) -> _Matches:
         program = load_partial(path, raw=query.raw, target=query.target, schema=query.overlays)
     except FormatError as error:
         return _Matches(path, errors=[error.message])
-    target, tasks = program.target, iter(program.tasks)
-    for condition in query.conditions:
-        tasks = filter(predicate_for(condition, program.schema), tasks)
+    target, tasks = program.target, matching(program, query.conditions)
     found = _Matches(path, target=target, warnings=program.warnings)
     found.errors = [error.message for error in program.errors]
     # Pickle writes an object once, however many rows share it.
@@ -161,62 +155,3 @@ def by_layout(rows: Sequence[Row]) -> dict[LayoutKey, tuple[list[int], list[byte
         positions.append(position)
         tasks.append(data)
     return found
-
-
-class _Sample:
-    """Enough of the words of one generation's tasks to tell which values differ."""
-
-    def __init__(self, schema: Schema) -> None:
-        self.schema = schema
-        self._layouts: list[Layout] = []
-        self._raws: dict[Word, set[int]] = {}
-        self._heads: set[FieldRef] = set()
-
-    def add(self, layout: Layout, tasks: Iterable[int]) -> None:
-        self._layouts.append(layout)
-        self._heads.update(layout.head_values)
-        for bits in set(tasks):
-            words = Descriptor.from_bits(layout, bits).words
-            for word, position in layout.positions.items():
-                self._raws.setdefault(word, set()).add(words[position])
-
-    def values(self) -> Iterator[FieldRef]:
-        """Yield the map's fields, and the slots, unnamed bits and unknown words of any task."""
-        for word in sorted({*self.schema.words, *self._raws}, key=_place):
-            yield from word.fields
-            if any(raw & word.register.unnamed.mask for raw in self._raws.get(word, ())):
-                yield word.unnamed
-            yield from (ref for ref in (word.slot, word.head_bits) if ref in self._heads)
-
-    def numbers(self, name: str) -> set[int | None]:
-        """Return the value that all tasks have, several if it differs, or none if it is absent."""
-        if (ref := self.schema.find(name)) is None:
-            return set()
-        if ref.in_head:
-            return {layout.head_values.get(ref) for layout in self._layouts}
-        numbers: set[int | None] = set(map(ref.read, self._raws.get(ref.word, ())))
-        if any(ref.word not in layout.positions for layout in self._layouts):
-            numbers.add(ref.default)
-        return numbers
-
-
-def _place(word: Word) -> tuple[bool, int, int]:
-    return not word.in_header, word.register.address, word.index or 0
-
-
-def _columns(samples: Sequence[_Sample], patterns: Sequence[str]) -> list[str]:
-    """Return the names that the patterns match, in order, or else those of values that differ."""
-    values = [ref for sample in samples for ref in sample.values()]
-    if not patterns:
-        names = dict.fromkeys(ref.name for ref in values)
-        return [name for name in names if len({n for s in samples for n in s.numbers(name)}) > 1]
-    columns: list[str] = []
-    for pattern in patterns:
-        # A whole register, or a slot that no task has, is a column only if it is named.
-        found = [ref for sample in samples for ref in fields_if_any(sample.schema, pattern)]
-        found += filter(matcher([pattern]), values)
-        # It is no mistake to ask for unknown words where there are none.
-        if samples and not found and not re.match(rf"{UNKNOWN}\b", pattern):
-            raise UsageError(f"--field: {samples[0].schema.no_such_name(pattern)}")
-        columns += (ref.name for ref in found)
-    return list(dict.fromkeys(columns))

@@ -2,14 +2,14 @@
 
 import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from tdtools.errors import BuildError, UsageError
 from tdtools.programs.descriptors.generations import Schema
-from tdtools.programs.program import Task, descriptor_of
+from tdtools.programs.program import Program, Task, descriptor_of
 from tdtools.programs.registers.fields import FieldRef
 from tdtools.programs.registers.vocabulary import (
     fields_if_any,
@@ -48,6 +48,14 @@ class Condition(NamedTuple):
                 " the shell, as in 'in_channels>=2048'"
             )
         return cls(match[1], match[2], match[3].strip())
+
+
+def matching(program: Program, conditions: Iterable[Condition]) -> Iterator[Task]:
+    """Return the tasks that meet every condition."""
+    tasks = iter(program.tasks)
+    for condition in conditions:
+        tasks = filter(predicate_for(condition, program.schema), tasks)
+    return tasks
 
 
 @lru_cache(1 << 8)
