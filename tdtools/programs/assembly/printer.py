@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, compress
-from operator import itemgetter, ne
+from itertools import chain
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from tdtools.programs.assembly.conventions import (
@@ -56,20 +56,6 @@ class _Line(NamedTuple):
     unnamed: tuple[Word, ...]
 
 
-class _Latest(NamedTuple):
-    """A layout's steps, and the words and lines of its latest task.
-
-    The next task takes only the steps that have tags, or a word that has changed.
-    """
-
-    steps: list[_GroupStep]
-    steps_by_position: Sequence[tuple[int, ...]]
-    steps_with_tags: set[int]
-    words: list[int]
-    texts: list[str]
-    unnamed: list[tuple[Word, ...]]
-
-
 class TaskPrinter:
     """Makes the text of tasks. Registers and layouts repeat, so their lines are kept."""
 
@@ -80,7 +66,7 @@ class TaskPrinter:
         framing = map(schema.find, (*FRAMING_FIELDS, "header.dependency_enable"))
         self._implied = {self._id, self._dependency, *framing}
         self._group = lru_cache(1 << 12)(_Group)
-        self._latest = lru_cache(1 << 9)(self._make_latest)
+        self._steps = lru_cache(1 << 9)(self._make_steps)
         self._fields = lru_cache(1 << 12)(self._make_fields)
         self._line = lru_cache(1 << 14)(self._make_line)
         self._packets = lru_cache(1 << 9)(self._make_packets)
@@ -125,25 +111,15 @@ class TaskPrinter:
 
     def _registers(self, task: Descriptor, tag: int, ends: bool) -> str:
         layout, words = task.layout, task.words.tolist()
-        steps, by_position, with_tags, before, texts, unnamed = self._latest(layout, ends)
-        for index in with_tags.union(*compress(by_position, map(ne, words, before))):
-            group, pick, mask, has_tags = steps[index]
-            picked = pick(words) if mask is None else pick(words) & mask
-            texts[index], unnamed[index] = self._line(group, picked, has_tags and tag, ends)
-        before[:] = words
+        lines = [
+            self._line(
+                group, pick(words) if mask is None else pick(words) & mask, has_tags and tag, ends
+            )
+            for group, pick, mask, has_tags in self._steps(layout)
+        ]
+        texts, unnamed = zip(*lines, strict=True)
         template, stale = self._packets(layout, tuple(chain.from_iterable(unnamed)))
         return "".join(texts) + template % tuple([words[position] for position in stale])
-
-    def _make_latest(self, layout: Layout, ends: bool) -> _Latest:
-        steps = self._make_steps(layout)
-        found = {
-            layout.positions[w]: (n,) for n, step in enumerate(steps) for w in step.group.words
-        }
-        by_position = [found.get(position, ()) for position in range(layout.size)]
-        with_tags = {index for index, step in enumerate(steps) if step.has_tags}
-        return _Latest(
-            steps, by_position, with_tags, [-1] * layout.size, [""] * len(steps), [()] * len(steps)
-        )
 
     def _make_steps(self, layout: Layout) -> list[_GroupStep]:
         by_register = defaultdict[Register, list[Word]](list)
