@@ -3,9 +3,11 @@
 import copy
 import dis
 import inspect
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from inspect import getattr_static
 from itertools import accumulate, pairwise
 from math import prod
 from typing import Any, NamedTuple
@@ -14,6 +16,7 @@ import torch
 from torch import nn
 
 from tdtools import notch
+from tdtools.errors import UsageError
 from tdtools.models.layers import Model, NamedLayer
 from tdtools.notch.splits import Axis, Layer, is_well_outside
 from tdtools.wording import DIGITS, shared_pattern
@@ -21,7 +24,7 @@ from tdtools.wording import DIGITS, shared_pattern
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 _LAYERS = (nn.Linear, *_CONVOLUTIONS, *_TRANSPOSED)
-_PARAMETERS = ("weight", "bias")
+_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 class TorchLayer(NamedTuple):
@@ -61,8 +64,9 @@ class Layers:
             if isinstance(module, _LAYERS) and not any(map(nn.parameter.is_lazy, own.values())):
                 obstacle = _obstacle(module, module in bypassed)
                 self.layers.append(TorchLayer(name or "layer", module, _shape(module), obstacle))
-            elif _may_hide_a_layer(module, list(own.values()), profile):
-                reason = f"it is a {type(module).__name__}, whose weights' use is not known"
+            elif _may_hide_a_layer(module, profile):
+                kind = f"{type(module).__module__}.{type(module).__name__}"
+                reason = f"it is a {kind}, and how that uses its weights is not known"
                 self.unsized.append((name or "layer", reason))
 
     def sharers(self, layer: TorchLayer) -> dict[nn.Module, str]:
@@ -86,21 +90,24 @@ class Layers:
 
 def _shape(module: nn.Module) -> Layer:
     if isinstance(module, nn.Linear):
-        return Layer(module.in_features, module.out_features)
+        # A plain weight may have been replaced. A quantised one is packed, and has another shape.
+        stated = module.out_features, module.in_features
+        outputs, inputs = module.weight.shape if type(module.weight) is nn.Parameter else stated
+        return Layer(inputs, outputs)
     inputs = module.in_channels // module.groups
     return Layer(inputs, module.out_channels, kernel_area=prod(module.kernel_size))
 
 
-def _may_hide_a_layer(module: nn.Module, own: Sequence[Any], profile: notch.Profile) -> bool:
+def _may_hide_a_layer(module: nn.Module, profile: notch.Profile) -> bool:
     """Say whether a module of another kind has weights that are large enough for the notch."""
     if isinstance(
         module, nn.Embedding | nn.EmbeddingBag | nn.utils.parametrize.ParametrizationList | Pieces
     ):
         return False
-    sizes = [
-        profile.period_bytes * notch.CORES if nn.parameter.is_lazy(e) else e.numel() * (e.ndim > 1)
-        for e in own
-    ]
+    own: list[Any] = [*module.parameters(recurse=False), *module.buffers(recurse=False)]
+    if any(map(nn.parameter.is_lazy, own)):
+        return True
+    sizes = [each.numel() for each in own if each.ndim > 1 and each.is_floating_point()]
     if not list(module.children()) or callable(getattr(module, "weight", None)):  # as if quantised
         sizes.append(getattr(module, "in_features", 0) * getattr(module, "out_features", 0))
     lane = max(sizes, default=0) * 2 // notch.CORES
@@ -110,7 +117,7 @@ def _may_hide_a_layer(module: nn.Module, own: Sequence[Any], profile: notch.Prof
 def _obstacle(module: nn.Module, is_bypassed: bool) -> str | None:
     kind = next(each for each in _LAYERS if isinstance(module, each))
     methods = (name for name in ("forward", "_conv_forward") if hasattr(kind, name))
-    if any(getattr(module, name).__code__ is not getattr(kind, name).__code__ for name in methods):
+    if any(getattr_static(module, name) is not getattr_static(kind, name) for name in methods):
         return f"it is a {type(module).__name__} with a forward method of its own"
     if (
         module._forward_hooks
@@ -123,14 +130,20 @@ def _obstacle(module: nn.Module, is_bypassed: bool) -> str | None:
 
 @cache
 def _read_but_never_called(kind: type) -> set[str]:
-    """Return the children of which a class's methods use only the weight and the bias."""
-    follows = defaultdict(set)
+    """Return the children whose weight a class's methods read, and that they never call."""
+    weighed, used_whole = set(), set()
     for name, method in inspect.getmembers(kind, inspect.isfunction):
         steps = dis.get_instructions(inspect.unwrap(method)) if name != "__init__" else ()
         for step, after in pairwise(steps):
-            if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-                follows[step.argval].add(after.opname == "LOAD_ATTR" and after.argval)
-    return {name for name, uses in follows.items() if "weight" in uses and uses <= {*_PARAMETERS}}
+            if step.opname == "LOAD_CONST":  # as in getattr(self, "fc")
+                used_whole.add(str(step.argval))
+            elif step.opname in _LOADS and (
+                after.opname not in _LOADS or after.argval == "forward"
+            ):
+                used_whole.add(step.argval)
+            elif step.opname in _LOADS and after.argval == "weight":
+                weighed.add(step.argval)
+    return weighed - used_whole
 
 
 class Pieces(nn.Module):
@@ -159,6 +172,12 @@ class Pieces(nn.Module):
     @property
     def weight(self) -> torch.Tensor:
         """The whole weight, for code that reads it."""
+        if torch.jit.is_tracing() or torch.compiler.is_exporting():
+            warnings.warn(
+                "tdtools: the weight of a layer that was cut is read whole; if the model computes"
+                " with it, the exported layer is whole again, so plan the converted model",
+                stacklevel=2,
+            )
         return torch.cat([each.weight for each in self.pieces], self._weight_dim)
 
     @property
@@ -169,19 +188,34 @@ class Pieces(nn.Module):
 
 def with_pieces(root: nn.Module, cuts: Mapping[TorchLayer, Sequence[int]], axis: Axis) -> nn.Module:
     """Return a module in which some layers are cut. Its tensors share `root`'s memory."""
+    # A deep copy takes from here what it has copied before. Each parameter is a new object, since
+    # `half()` and `to()` change parameters in place.
+    memo: dict[int, Any] = {id(each): each for each in root.buffers()}
     views: dict[object, nn.Parameter] = {}
-    # A deep copy takes from here what it has copied before.
-    memo: dict[int, Any] = {
-        id(tensor): tensor
-        for module in root.modules()
-        for holder in (vars(module), module._parameters, module._buffers)
-        for tensor in holder.values()
-        if isinstance(tensor, torch.Tensor)
-    }
-    for layer, sizes in cuts.items():
-        pieces = list(_pieces(layer, sizes, axis, views))
-        memo[id(layer.module)] = Pieces(layer, pieces, axis)
-    return copy.deepcopy(root, memo)
+    with torch.inference_mode(any(each.is_inference() for each in _filled_parameters(root))):
+        for each in _filled_parameters(root):
+            if type(each) is nn.Parameter:
+                memo[id(each)] = nn.Parameter(each.detach(), each.requires_grad)
+        for layer, sizes in cuts.items():
+            memo[id(layer.module)] = Pieces(layer, list(_pieces(layer, sizes, axis, views)), axis)
+    for module in root.modules():
+        for each in (*vars(module).values(), *module.parameters(recurse=False)):
+            if isinstance(each, torch.Tensor):
+                memo.setdefault(id(each), each)
+    try:
+        new = copy.deepcopy(root, memo)
+    except (TypeError, RuntimeError) as error:
+        raise UsageError(f"the module cannot be copied: {error}") from None
+    for module in new.modules():
+        if isinstance(module, nn.TransformerEncoderLayer) and Pieces in map(
+            type, module.children()
+        ):
+            module.activation_relu_or_gelu = 0  # or its fused fast path would join the pieces
+    return new
+
+
+def _filled_parameters(root: nn.Module) -> Iterator[nn.Parameter]:
+    return (each for each in root.parameters() if not nn.parameter.is_lazy(each))
 
 
 def _pieces(
@@ -203,7 +237,9 @@ def _pieces(
     for start, size in zip(accumulate(sizes, initial=0), sizes, strict=False):
         piece = copy.deepcopy(whole, {id(each): each for each in whole.parameters()})
         for name in cut:
-            setattr(piece, name, getattr(whole, name) * size // sum(sizes))
+            setattr(
+                piece, name, getattr(whole, name) * size // sum(sizes) if layer.groups > 1 else size
+            )
         piece.weight = view(whole.weight, _weight_dim(layer, axis), start, size)
         if whole.bias is not None and axis == "out":
             piece.bias = view(whole.bias, 0, start, size)
@@ -219,5 +255,5 @@ def _size_names(module: nn.Module) -> tuple[str, str]:
 
 def _weight_dim(layer: TorchLayer, axis: Axis) -> int:
     """Return the dimension of a weight that is cut. The first always goes by groups."""
-    is_transposed = isinstance(layer.module, _TRANSPOSED)
-    return int(layer.groups == 1 and is_transposed == (axis == "out"))
+    axes = ("in", "out") if isinstance(layer.module, _TRANSPOSED) else ("out", "in")
+    return 0 if layer.groups > 1 else axes.index(axis)

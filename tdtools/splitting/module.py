@@ -1,5 +1,6 @@
 """Splits the layers of a PyTorch module."""
 
+from dataclasses import replace
 from typing import Any
 
 from tdtools.models.advice import Advice, Options, Usage, advise
@@ -63,6 +64,9 @@ def _advice(layer: TorchLayer, options: Options) -> Advice:
     if layer.groups > 1:
         step = layer.shape.out_channels // layer.groups
         if options.axis == "in":
-            obstacle = "it has groups, so try `axis='out'`"
+            obstacle = "it has groups, so it can only be cut along its outputs"
     usage = Usage(options.rows or 1, layer.is_convolution, "unconverted", step, obstacle)
-    return advise(layer.shape, options, usage)
+    advice = advise(layer.shape, options, usage)
+    if advice.reason and layer.groups > 1 and not obstacle:
+        return replace(advice, reason="no cut between its groups clears the notch")
+    return advice

@@ -31,7 +31,10 @@ def split_program(
     with opened(program) as (_, file):
         if misfit := check_map_fits(program.tasks):
             raise UsageError(f"{program.path}: {misfit}")
-        names = {task: [f"task{task.index}", *task.layers] for task in program.tasks}
+        names = {
+            task: [f"task{task.index}", f"task {task.index}", *task.layers]
+            for task in program.tasks
+        }
         notes = options.check_globs({name for each in names.values() for name in each})
         estimates = {
             task: estimate

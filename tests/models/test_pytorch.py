@@ -2,7 +2,9 @@
 
 import json
 import os
+import threading
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -90,8 +92,61 @@ def test_a_parent_that_reads_a_weight():
     assert reasons == {"linear1": None, "linear2": None}
     assert [each.name for each in result.unchecked] == ["self_attn"] and result.fails
     torch.testing.assert_close(result.model(x), old(x))
-    with torch.no_grad():  # its fast path reads linear1.weight
+    with torch.no_grad(), quietly():  # where a fused kernel would read linear1.weight
         torch.testing.assert_close(result.model(x), old(x))
+        assert "encoder_layer_fwd" not in str(torch.jit.trace(result.model, x).inlined_graph)
+
+
+def test_an_encoder_with_padding():
+    old = nn.TransformerEncoder(nn.TransformerEncoderLayer(1024, 2, 1024, batch_first=True), 2)
+    new, x = tdtools.split(old.eval(), chip=SHORT).model, torch.randn(2, 4, 1024)
+    mask = {"src_key_padding_mask": torch.arange(4) >= torch.tensor([[4], [2]])}
+    with torch.no_grad(), quietly():
+        torch.testing.assert_close(new(x, **mask), old(x, **mask), atol=1e-4, rtol=0)
+
+
+class Reader(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.read, self.called = nn.Linear(1024, 1024), nn.Linear(1024, 1024)
+        self.listed = nn.ModuleList([nn.Linear(1024, 1024)])
+
+    def reset(self):
+        nn.init.zeros_(self.called.weight[: self.read.out_features])
+
+    def forward(self, x):
+        x = getattr(self, "called")(x @ self.read.weight)  # noqa: B009
+        return x @ self.listed[0].weight
+
+
+def test_a_weight_that_is_read_whole_is_refused_or_warned_of():
+    result = tdtools.split(Reader(), chip=SHORT)
+    assert [each.name for each in result.layers if each.reason] == ["read"]
+    with pytest.warns(UserWarning, match="read whole"):
+        torch.export.export(result.model, (torch.randn(1, 1024),))
+
+
+def test_converting_the_new_module_leaves_the_old_one():
+    old = nn.Sequential(nn.Linear(1024, 1024), nn.BatchNorm1d(1024), nn.Linear(1024, 8))
+    tdtools.split(old, chip=SHORT).model.half()
+    assert {each.dtype for each in old.state_dict().values()} == {torch.float32, torch.int64}
+
+
+def test_unusual_modules():
+    with torch.inference_mode():
+        frozen = nn.Linear(1024, 1024)
+    resized, patched, holder = nn.Linear(1024, 8, bias=False), nn.Linear(1024, 1024), nn.Module()
+    resized.weight = nn.Parameter(torch.randn(1024, 1024))
+    patched.forward = partial(nn.Linear.forward, patched)
+    holder.register_buffer("matrix", torch.zeros(1024, 1024))
+    old, x = nn.ModuleList([frozen, resized, patched, holder]), torch.randn(1024)
+    result = tdtools.split(old, chip=SHORT)
+    assert [bool(each.pieces) for each in result.layers] == [True, True, False]
+    assert [each.name for each in result.unchecked] == ["3"]
+    torch.testing.assert_close(result.model[1](x), resized(x))
+    holder.lock = threading.Lock()
+    with pytest.raises(tdtools.UsageError, match="cannot be copied"):
+        tdtools.split(old, chip=SHORT)
 
 
 def test_layers_that_may_compute_something_else():

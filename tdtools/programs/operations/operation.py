@@ -54,6 +54,11 @@ class Weights(NamedTuple):
     extents: tuple[Lane, ...]
     is_sized: bool
 
+    @property
+    def section_offset(self) -> int:
+        """Where the bases count from in the buffer's section, or in the slot if it has none."""
+        return self.offset + (self.buffer.offset if self.buffer else 0)
+
 
 class _Layer:
     """The parts of an operation that do not depend on where its data lies. Tasks share them."""

@@ -103,6 +103,11 @@ class Operand(NamedTuple):
         return self.route in DMA_ROUTES
 
     @property
+    def section_offset(self) -> int:
+        """Where it starts in its buffer's section, or from its slot's address if it has none."""
+        return self.offset + (self.buffer.offset if self.buffer else 0)
+
+    @property
     def strides(self) -> tuple[int, ...] | None:
         """The bytes between groups, channels, planes and rows. An axis of length 1 has 0."""
         if not self.footprint:

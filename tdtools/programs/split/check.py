@@ -27,11 +27,11 @@ def check_split(
     for whole, task in zip(wholes, new.tasks, strict=True):
         groups.setdefault(whole, []).append(task.op)
     for whole, pieces in groups.items():
-        for fault in _faults(whole.op, pieces, relayouts, profile):
+        if fault := next(_faults(whole.op, pieces, relayouts, profile), None):
             raise BuildError(f"task {whole.index} would {fault}, so nothing was written")
     caused = {(e.rule, None if e.task is None else wholes[e.task].index): e for e in findings}
     known = {(each.rule, each.task) for each in validity_findings(old)} if caused else set()
-    for finding in (caused[key] for key in caused.keys() - known):
+    if finding := next((caused[key] for key in caused if key not in known), None):
         raise BuildError(
             f"the split would cause {finding.rule}, so nothing was written: {finding.message}"
         )
@@ -43,27 +43,25 @@ def _faults(
     relayouts: Relayouts,
     profile: notch.Profile,
 ) -> Iterator[str]:
-    first = 0
+    first, is_cut = 0, len(pieces) > 1
     for piece in pieces:
-        if piece.steps != whole.steps or (pieces[1:] and piece.unknown):
+        if piece.steps != whole.steps or (is_cut and piece.unknown):
             yield "compute something else"
         for ours, theirs in zip(operands_read(whole), operands_read(piece), strict=True):
             if not _is_same_source(ours, theirs, relayouts):
                 yield f"read another {ours.port}"
         distance = result_offset(whole.result, first) if first else 0
-        if (piece.result.offset - distance, piece.result.slot) != (
-            whole.result.offset,
-            whole.result.slot,
-        ):
+        offset = whole.result.offset + distance
+        if (piece.result.offset, piece.result.slot) != (offset, whole.result.slot):
             yield "write its result elsewhere"
         first += piece.kernel.outputs if piece.kernel else 0
-        if pieces[1:] and (estimate := notch.estimate(piece.lanes, profile)) and estimate.severity:
+        if is_cut and (estimate := notch.estimate(piece.lanes, profile)) and estimate.severity:
             yield "stay in the notch"
     if whole.kernel and first != whole.kernel.outputs:
         yield "lose outputs"
     if whole.weights:
         relayout = relayouts.get(whole.weights.buffer and whole.weights.buffer.section)
-        header = whole.kernel.header_bytes if whole.kernel and pieces[1:] else 0
+        header = whole.kernel.header_bytes if whole.kernel and is_cut else 0
         if not _are_same_weights(_placed(whole), tuple(map(_placed, pieces)), header, relayout):
             yield "read other weights"
 
@@ -71,21 +69,17 @@ def _faults(
 def _is_same_source(old: Operand, new: Operand, relayouts: Relayouts) -> bool:
     if (old.route, new.route) == ("dma_alt", "l2"):
         return (old.l2_offset, old.l2_footprint) == (new.offset, new.footprint)
-    start, moved = (each.offset + (each.buffer.offset if each.buffer else 0) for each in (old, new))
+    start = new.section_offset
     if old.buffer and (relayout := relayouts.get(old.buffer.section)):
-        moved = next(relayout.origin(moved, 1), range(moved, moved)).start
-    return (start, old.slot, old.route, old.footprint) == (
-        moved,
-        new.slot,
-        new.route,
-        new.footprint,
-    )
+        start = next(relayout.origin(start, 1), range(start, start)).start
+    is_alike = (old.slot, old.route, old.footprint) == (new.slot, new.route, new.footprint)
+    return is_alike and start == old.section_offset
 
 
 def _placed(op: Operation) -> tuple[int, Lanes]:
     """Return a task's lanes, and where in their section they count from."""
     assert op.weights
-    return op.weights.offset + (op.weights.buffer.offset if op.weights.buffer else 0), op.lanes
+    return op.weights.section_offset, op.lanes
 
 
 @lru_cache(1 << 10)

@@ -28,7 +28,7 @@ class Piece(NamedTuple):
 
 def pieces_of(task: Task, profile: notch.Profile) -> tuple[Piece, ...]:
     """Return the fewest pieces of whole rounds that miss the notch. Raises UncuttableTaskError."""
-    for reason in _obstacles(task):
+    if reason := next(_obstacles(task), None):
         raise UncuttableTaskError(reason)
     kernel, result = task.op.kernel, task.op.result
     assert kernel
@@ -111,7 +111,7 @@ def _overlap(source: Operand, result: Operand) -> bool:
     if not result.is_in_dram:
         spans = [(each.l2_offset, each.l2_footprint) for each in (source, result)]
     elif source.is_in_dram and _memory(source) == _memory(result):
-        spans = [(_start(each), each.footprint) for each in (source, result)]
+        spans = [(each.section_offset, each.footprint) for each in (source, result)]
     else:
         return False
     (ours, our_bytes), (theirs, their_bytes) = spans
@@ -120,7 +120,3 @@ def _overlap(source: Operand, result: Operand) -> bool:
 
 def _memory(operand: Operand) -> object:
     return operand.buffer.section if operand.buffer else operand.slot
-
-
-def _start(operand: Operand) -> int:
-    return operand.offset + (operand.buffer.offset if operand.buffer else 0)

@@ -1,5 +1,6 @@
 """Chooses the tasks to cut, and writes the program in which they are cut."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -56,7 +57,7 @@ class Rewrite:
             by_section[cut.section].append(cut)
         self._relayouts = {
             section: Relayout(
-                section.size if section else max(cut.span.stop for cut in cuts),
+                section.size if section else sys.maxsize,  # a bare stream gives no size
                 filter(moved.__contains__, cuts),
                 filter(self.copied.__contains__, cuts),
             )
@@ -123,6 +124,10 @@ class Rewrite:
 def _why_fixed(reader: Task | None, is_stored: bool) -> str:
     cause = "each piece needs a copy of the table or palette in its lanes"
     if not is_stored:
-        return f"{cause}, but the file does not hold those"
-    why = f"task {reader.index} needs them whole" if reader else "those do not lie end to end"
-    return f"{cause}, but {why}; split with `copy_shared` to store them twice"
+        return f"{cause}, but the file does not hold its weights"
+    why = (
+        f"task {reader.index} needs its weights whole"
+        if reader
+        else "its lanes do not lie end to end"
+    )
+    return f"{cause}, but {why}; split with `copy_shared` to store the weights twice"

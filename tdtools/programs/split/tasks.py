@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate
 
-from tdtools.programs.descriptors.descriptor import Descriptor, depends_on, words_of
+from tdtools.programs.descriptors.descriptor import Descriptor, words_of
 from tdtools.programs.descriptors.encoding import with_values
 from tdtools.programs.descriptors.packets import Layout
 from tdtools.programs.descriptors.positions import (
@@ -45,7 +45,8 @@ def encoded(
     kinds: dict[object, list[Descriptor]] = {}  # layers repeat, and are then cut only once
     for at, task in enumerate(tasks):
         old, cut = descriptor_of(task), cuts.get(task)
-        if (kind := (_without_identity(old), cut, at == 0)) not in kinds:
+        kind = old.layout, old.bits & _bits_without_identity(old.layout), cut, at == 0
+        if kind not in kinds:
             kinds[kind] = list(_pieces(task, cut, relayouts, opens=at == 0))
         own_id, awaited = old.get("header.task_id") or 0, old.get(_AWAITED)
         for position, piece in enumerate(kinds[kind], starts[at]):
@@ -72,9 +73,9 @@ def _pieces(task: Task, cut: Cut | None, relayouts: Relayouts, opens: bool) -> I
         yield with_values(old, values)
 
 
-@depends_on(lambda ref: tag_offset(ref) is None and ref.name not in _POSITION)
-def _without_identity(task: Descriptor) -> tuple[Layout, int]:
-    return task.layout, task.bits
+@lru_cache(1 << 10)
+def _bits_without_identity(layout: Layout) -> int:
+    return ~layout.mask(lambda ref: tag_offset(ref) is not None or ref.name in _POSITION)
 
 
 def _identified(piece: Descriptor, old: Descriptor, new_id: int) -> bytes:
@@ -114,7 +115,7 @@ def _stretched(
     bits = task.get(name) or 0
     old = bits >> shift & _LONGEST_INTERVAL
     new = min(position - starts[max(at - old, 0)], _LONGEST_INTERVAL)
-    return {name: bits + (new - old << shift)} if new != old else {}
+    return {name: bits & ~(_LONGEST_INTERVAL << shift) | new << shift} if new != old else {}
 
 
 def _moved_addresses(task: Task, relayouts: Relayouts) -> Iterator[tuple[str, int]]:
@@ -157,8 +158,8 @@ def _later_piece(task: Task, opens: bool) -> Values:
     if opens:
         values["header.last_network_id"] = 1
         for name, events in OPENING_EVENTS.items():
-            closing = CLOSING_EVENTS[name] if _ends(old) else 0
-            values[name] = (old.get(name) or 0) & ~(events & ~closing)
+            only_opening = events & ~CLOSING_EVENTS[name] if _ends(old) else events
+            values[name] = (old.get(name) or 0) & ~only_opening
     return values
 
 
@@ -175,8 +176,8 @@ def _earlier_piece(task: Task, values: Values, opens: bool) -> Values:
     if _ends(old) and (flag := last_flag(old.layout.schema)):
         changes |= {name: 0 for name in (flag.name, *_CLOSING) if old.get(name)}
         for name, events in CLOSING_EVENTS.items():
-            opening = OPENING_EVENTS[name] if opens else 0
-            changes[name] = values.get(name, old.get(name) or 0) & ~(events & ~opening)
+            only_closing = events & ~OPENING_EVENTS[name] if opens else events
+            changes[name] = values.get(name, old.get(name) or 0) & ~only_closing
     return changes
 
 

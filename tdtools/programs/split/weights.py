@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 from tdtools.programs.containers.contents import Section
@@ -30,10 +31,8 @@ class Cut(NamedTuple):
     def of(cls, task: Task, pieces: tuple[Piece, ...]) -> "Cut":
         weights, kernel = task.op.weights, task.op.kernel
         assert weights and kernel
-        section, start = (
-            (weights.buffer.section, weights.buffer.offset) if weights.buffer else (None, 0)
-        )
-        return cls(section, start + weights.offset, task.lanes, kernel, pieces)
+        section = weights.buffer.section if weights.buffer else None
+        return cls(section, weights.section_offset, task.lanes, kernel, pieces)
 
     @property
     def span(self) -> range:
@@ -118,34 +117,42 @@ class Relayout:
 Relayouts = Mapping[Section | None, Relayout]
 
 
+class _Read(NamedTuple):
+    """Bytes of a section that are read, as the lanes of a `cut` or in any other way."""
+
+    start: int
+    end: int
+    cut: Cut | None
+
+
 def other_readers(tasks: Iterable[Task], cuts: Mapping[Task, Cut]) -> dict[Cut, Task]:
     """Return, for each cut whose bytes cannot be rearranged, a task that reads them otherwise."""
-    readers = defaultdict[Section, dict[tuple[int, int, object], Task]](dict)
+    readers = defaultdict[Section, dict[_Read, Task]](dict)
     for task in tasks:
-        for section, start, end, is_lanes in _constants_read(task):
-            readers[section].setdefault((start, end, is_lanes and cuts.get(task)), task)
+        for section, read in _constants_read(task.op, cuts.get(task)):
+            readers[section].setdefault(read, task)
     found = {}
-    for spans in readers.values():
-        # In the order of their starts, a span meets an earlier one only if it meets the longest.
-        longest = None
-        for span in sorted(spans, key=lambda each: each[:2]):
-            if longest and span[0] < longest[1]:
-                found[span[2]], found[longest[2]] = spans[longest], spans[span]
-            longest = max(longest or span, span, key=lambda each: each[1])
-    return {cut: task for cut, task in found.items() if isinstance(cut, Cut)}
+    for reads in readers.values():
+        # In the order of their starts, a read meets an earlier one only if it meets the longest.
+        longest, *others = sorted(reads, key=attrgetter("start", "end"))
+        for read in others:
+            if read.start < longest.end:
+                found[read.cut] = reads[longest]
+                found[longest.cut] = reads[read]
+            longest = max(longest, read, key=attrgetter("end"))
+    return {cut: task for cut, task in found.items() if cut}
 
 
-def _constants_read(task: Task) -> Iterator[tuple[Section, int, int, bool]]:
-    """Yield each span of a weight section that a task may read, and whether its lanes do."""
-    op = task.op
+def _constants_read(op: Operation, cut: Cut | None) -> Iterator[tuple[Section, _Read]]:
+    """Yield each span of a weight section that a task may read."""
     if (weights := op.weights) and (buffer := weights.buffer):
-        start, end = (buffer.offset + weights.offset + at for at in lane_span(weights.extents))
-        yield buffer.section, start, end if weights.is_sized else buffer.section.size, True
+        start, end = (weights.section_offset + at for at in lane_span(weights.extents))
+        yield buffer.section, _Read(start, end if weights.is_sized else buffer.section.size, cut)
     for each in operands_read(op):
         if (buffer := each.buffer) and buffer.place == "weights":
-            start = buffer.offset + each.offset
+            start = each.section_offset
             end = start + each.footprint.size if each.footprint else buffer.section.size
-            yield buffer.section, start, end, False
+            yield buffer.section, _Read(start, end, None)
 
 
 def operands_read(op: Operation) -> tuple[Operand, ...]:

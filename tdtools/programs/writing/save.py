@@ -89,10 +89,10 @@ def save(
         warnings.append(f"the M2's loader would refuse {program.path}: {reason}")
         ports = ()
     if any(not region.content for region in weights):
-        warnings.append(f"{program.path} has no weights, since its source has only their size")
+        warnings.append("the result has no weights, since its source has only their size")
     elif weights and not container and schema.framing == "packed":
         cause = f"since a bare {schema.target} stream cannot hold any"
-        warnings.append(f"{program.path} has no weights, {cause}")
+        warnings.append(f"the result has no weights, {cause}")
     needs_ports = why_needed(program, ports) if ports else None
     return Written(program, tuple(findings), tuple(warnings), ports, needs_ports)
 

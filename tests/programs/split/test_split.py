@@ -195,7 +195,7 @@ def test_shared_weights_are_stored_once(has_table):
     # The other task needs the old order.
     result = tdtools.split(before, chip=SHORT, ignore="a")
     assert result.fails == has_table and result.added_bytes == 0
-    assert not has_table or "task 0 needs them whole" in result.layers[0].reason
+    assert not has_table or "task 0 needs its weights whole" in result.layers[0].reason
     result = tdtools.split(before, chip=SHORT, ignore="a", copy_shared=True)
     assert (len(result.program.tasks), result.layers[0].is_copied) == (5, has_table)
     assert np.array_equal(*(tdtools.run(each, inputs)["y"] for each in (before, result.program)))
@@ -245,3 +245,22 @@ def test_a_wrong_split_is_not_written(monkeypatch, tmp_path, name, fault):
     with pytest.raises(tdtools.BuildError, match=fault):
         tdtools.split(layers("h14").load(), tmp_path / "out.hwx", chip=SHORT)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_bare_stream_with_weights_behind_the_last_cut():
+    text = (
+        "format_version 1\ntarget h14\ninput x shape=1x512x1x1\noutput y shape=1x8x1x1\n"
+        "tensor h shape=1x2048x1x1\ntask src1=x dst=h\nkernel a.npy\n"
+        "task src1=h dst=y\nkernel b.npy\n"
+    )
+    arrays = {"a.npy": draw(2048, 512), "b.npy": draw(8, 2048)}
+    old = tdtools.assemble(text, arrays=arrays, container="raw").program
+    new = tdtools.split(old, chip=SHORT).program
+    assert len(new.tasks) > 2 and new.tasks[-1].op.weights == old.tasks[-1].op.weights
+
+
+def test_the_published_layer_is_cut(cli, tmp_path):
+    assert (
+        cli("split", "fixtures/d2048.hwx", "-o", tmp_path / "a.hwx", "--only", "task 0").status == 0
+    )
+    assert tdtools.lint(tmp_path / "a.hwx") == []

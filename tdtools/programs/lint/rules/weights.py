@@ -49,7 +49,7 @@ def kernel_dma_out_of_bounds(task: Task) -> Iterator[Problem]:
         return
     section, offset, lanes = (
         weights.buffer.section,
-        weights.buffer.offset + weights.offset,
+        weights.section_offset,
         weights.extents,
     )
     excess = offset + lane_span(lanes)[1] - section.size
