@@ -1,10 +1,9 @@
 """Recognises files that a command cannot use, and says what to pass instead."""
 
-from collections.abc import Callable
 from fnmatch import fnmatchcase
-from operator import attrgetter
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tdtools.errors import FormatError
 from tdtools.files import COREMLC, MIL_TO_HWX, Input, reading
@@ -17,11 +16,12 @@ UNIVERSAL_MAGICS = b"\xca\xfe\xba\xbe", b"\xca\xfe\xba\xbf"
 
 
 class _FileType(NamedTuple):
-    """A kind of file, and the advice for it from commands that read programs and from those that
-    read models. Commands that do read the file have no advice.
+    """A kind of file, and what to do with it.
 
-    `names` are patterns in lower case, and one of `magics` lies at `offset`. It `is_export` if a
-    checkpoint is commonly published in this format too.
+    `for_programs` is the advice of the commands that read programs, and `for_models` that of those
+    that read models. Each is None if those commands do read the file.
+    `names` are patterns in lower case, and one of `magics` lies at `offset`. `is_export` says that
+    a checkpoint is commonly published in this format too.
     """
 
     what: str
@@ -32,40 +32,45 @@ class _FileType(NamedTuple):
     offset: int = 0
     is_export: bool = False
 
+    def why_no_program(self) -> str | None:
+        return self.for_programs and f"this is {self.what}; {self.for_programs}"
+
+    def why_no_model(self) -> str | None:
+        return self.for_models and f"this is {self.what}; {self.for_models}"
+
 
 _PLAN = "run `tdtools plan` on it"
 _PLAN_OR_COMPILE = f"{_PLAN}, or make a .hwx on a Mac with {MIL_TO_HWX}"
 _ORIGINAL = "the .safetensors checkpoint that it was made from, which may be in another repository"
 _ML_PROGRAM = 'convert the model again with convert_to="mlprogram"'
+_MODULE = "call `tdtools.plan` and `tdtools.split` on the PyTorch module before you export it, or "
+_UNPACK = "unpack it first"
 
 
-def _unread_model(what: str, instead: str = _ORIGINAL) -> tuple[str, str, str]:
-    what = f"{what}, which tdtools does not read"
-    return what, f"run `tdtools plan` on {instead}", f"pass {instead}"
+def _unread_model(
+    what: str, *names: str, instead: str = _ORIGINAL, first: str = "", **others: Any
+) -> _FileType:
+    """Return a format that no command reads. Its advice begins with `first`."""
+    advice = f"{first}run `tdtools plan` on {instead}", f"{first}pass {instead}"
+    return _FileType(f"{what}, which tdtools does not read", *advice, names, **others)
 
 
-def _export(what: str) -> tuple[str, str, str]:
-    advice = "call `tdtools.plan` and `tdtools.split` on the PyTorch module before you export it"
-    what, for_programs, for_models = _unread_model(what)
-    return what, f"{advice}, or {for_programs}", f"{advice}, or {for_models}"
+def _wrapper(what: str, advice: str, *names: str, **others: Any) -> _FileType:
+    """Return a kind of file for which every command has the same advice."""
+    return _FileType(what, advice, advice, names, **others)
 
 
-def _wrapper(what: str, advice: str) -> tuple[str, str, str]:
-    return what, advice, advice
-
-
-_PYTORCH = _FileType(
-    *_unread_model("a PyTorch file", "the model saved as .safetensors"),
-    names=(
-        "*.pt",
-        "*.pth",
-        "*.ckpt",
-        "*.pt2",
-        "*.ptl",
-        "*pytorch_model*.bin",
-        "pytorch_model*.json",
-    ),
-    is_export=True,
+_export = partial(_unread_model, is_export=True)
+_PYTORCH = _export(
+    "a PyTorch file",
+    "*.pt",
+    "*.pth",
+    "*.ckpt",
+    "*.pt2",
+    "*.ptl",
+    "*pytorch_model*.bin",
+    "pytorch_model*.json",
+    instead="the model saved as .safetensors",
 )
 _ARCHIVES = {
     "zip": b"PK\x03\x04",
@@ -77,18 +82,19 @@ _ARCHIVES = {
     "ar": b"!<arch>",
 }
 _ZIP = _ARCHIVES["zip"]
-_FAILED_DOWNLOADS = (
-    _FileType(
-        *_wrapper("a Git LFS pointer, not the file itself", "run `git lfs pull`"),
-        magics=(b"version https://git-lfs",),
-    ),
-    _FileType(
-        *_wrapper("a web page, not the file itself", "download the raw file"),
-        magics=(b"<!DOCTYPE", b"<!doctype", b"<html", b"<HTML", b"<?xml", b"Entry not found"),
-    ),
+_LFS_POINTER = _wrapper(
+    "a Git LFS pointer, not the file itself",
+    "run `git lfs pull`",
+    magics=(b"version https://git-lfs",),
+)
+_WEB_PAGE = _wrapper(
+    "a web page, not the file itself",
+    "download the raw file",
+    magics=(b"<!DOCTYPE", b"<!doctype", b"<html", b"<HTML", b"<?xml", b"Entry not found"),
 )
 _TYPES = (
-    *_FAILED_DOWNLOADS,
+    _LFS_POINTER,
+    _WEB_PAGE,
     # It comes early, because the low half of its header's length can look like a magic number.
     _FileType(
         "a checkpoint",
@@ -111,9 +117,7 @@ _TYPES = (
         "run `tdtools lint` on it",
         ("*.anec", "*.ane"),
     ),
-    _FileType(
-        *_wrapper("assembly text", "make a program of it with `tdtools asm`"), names=("*.tds",)
-    ),
+    _wrapper("assembly text", "make a program of it with `tdtools asm`", "*.tds"),
     _FileType(
         "a Core ML package, with no .hwx in it",
         f"{_PLAN}, or make a .hwx on a Mac with {COREMLC} and {MIL_TO_HWX}",
@@ -123,10 +127,7 @@ _TYPES = (
     _FileType(
         "a compiled Core ML model, with no .hwx in it", _PLAN_OR_COMPILE, None, ("*.mlmodelc",)
     ),
-    _FileType(
-        *_wrapper("a zipped Core ML model", "unpack it first"),
-        names=("*.mlmodelc.zip", "*.mlpackage.zip"),
-    ),
+    _wrapper("a zipped Core ML model", _UNPACK, "*.mlmodelc.zip", "*.mlpackage.zip"),
     _FileType("the text of a Core ML program", _PLAN_OR_COMPILE, None, ("*.mil",), (b"program(",)),
     _FileType("a model's config", _PLAN, None, ("config.json",)),
     _FileType(
@@ -141,38 +142,25 @@ _TYPES = (
         f"{_ML_PROGRAM}, or pass {_ORIGINAL}",
         ("*.espresso.net", "*.espresso.shape", "*.espresso.weights"),
     ),
-    _FileType(
-        *_unread_model("a part of a Core ML model", "the whole .mlmodelc or .mlpackage"),
-        names=("coremldata.bin", "weight.bin"),
+    _unread_model(
+        "a part of a Core ML model",
+        "coremldata.bin",
+        "weight.bin",
+        instead="the whole .mlmodelc or .mlpackage",
     ),
-    _FileType(
-        *_unread_model("ANEMLL's list of a model's parts", "the folder that holds it"),
-        names=("meta.yaml",),
+    _unread_model(
+        "ANEMLL's list of a model's parts", "meta.yaml", instead="the folder that holds it"
     ),
-    _FileType(
-        *_unread_model("a GGUF model for llama.cpp"), ("*.gguf",), (b"GGUF",), is_export=True
-    ),
-    _FileType(*_export("an ExecuTorch program"), ("*.pte",), (b"ET12",), offset=4, is_export=True),
-    _FileType(*_export("a Core AI model"), ("*.aimodel", "*.aimodelc")),
-    _FileType(*_export("an ONNX model"), ("*.onnx", "*.onnx[._]data*", "*.ort"), is_export=True),
-    _FileType(
-        *_unread_model("a LiteRT model"),
-        ("*.tflite", "*.litertlm"),
-        (b"TFL3",),
-        offset=4,
-        is_export=True,
-    ),
-    _FileType(
-        *_unread_model("a Keras or Flax model"),
-        ("*.h5", "*.keras", "flax_model*.msgpack"),
-        is_export=True,
-    ),
-    _FileType(
-        *_unread_model("an OpenVINO or rust-bert model"), ("openvino_*.bin", "*.ot"), is_export=True
-    ),
-    _FileType(*_unread_model("a NumPy array"), ("*.npy",)),
-    _FileType(*_unread_model("a GGML model"), ("*.ggml", "ggml*.bin"), is_export=True),
-    _FileType(*_unread_model("a NumPy or NeMo archive"), ("*.npz", "*.nemo"), is_export=True),
+    _export("a GGUF model for llama.cpp", "*.gguf", magics=(b"GGUF",)),
+    _export("an ExecuTorch program", "*.pte", magics=(b"ET12",), offset=4, first=_MODULE),
+    _unread_model("a Core AI model", "*.aimodel", "*.aimodelc", first=_MODULE),
+    _export("an ONNX model", "*.onnx", "*.onnx[._]data*", "*.ort", first=_MODULE),
+    _export("a LiteRT model", "*.tflite", "*.litertlm", magics=(b"TFL3",), offset=4),
+    _export("a Keras or Flax model", "*.h5", "*.keras", "flax_model*.msgpack"),
+    _export("an OpenVINO or rust-bert model", "openvino_*.bin", "*.ot"),
+    _unread_model("a NumPy array", "*.npy"),
+    _export("a GGML model", "*.ggml", "ggml*.bin"),
+    _export("a NumPy or NeMo archive", "*.npz", "*.nemo"),
     _PYTORCH,
     _FileType(
         "an ordinary Mach-O file, which holds code for the CPU, not for the Neural Engine",
@@ -181,29 +169,24 @@ _TYPES = (
         magics=THIN_MAGICS + UNIVERSAL_MAGICS,
     ),
     *(
-        _FileType(*_wrapper(f"an archive ({kind})", "unpack it first"), magics=(magic,))
+        _wrapper(f"an archive ({kind})", _UNPACK, magics=(magic,))
         for kind, magic in _ARCHIVES.items()
     ),
-    _FileType(
-        *_wrapper("an archive", "unpack it first"),
-        names=("*.zip", "*.7z", "*.aar", "*.rar", "*.tar", "*.tgz", "*.tar.*"),
-    ),
-    _FileType(*_wrapper("an archive (tar)", "unpack it first"), magics=(b"ustar",), offset=257),
+    _wrapper("an archive", _UNPACK, "*.zip", "*.7z", "*.aar", "*.rar", "*.tar", "*.tgz", "*.tar.*"),
+    _wrapper("an archive (tar)", _UNPACK, magics=(b"ustar",), offset=257),
 )
-_AdviceOf = Callable[[_FileType], str | None]
-_FOR_PROGRAMS: _AdviceOf = attrgetter("for_programs")
-_FOR_MODELS: _AdviceOf = attrgetter("for_models")
+_UNKNOWN = _FileType("", None, None)
 _EMPTY = "the file is empty; copy or compile it again"
 
 
 def by_name(path: str) -> str | None:
     """Return what a file or folder is, if its name shows that it is no compiled program."""
-    return _sentence(_named(path), _FOR_PROGRAMS)
+    return _named(path).why_no_program()
 
 
 def by_content(file: Input) -> str | None:
     """Return what a file is, if its first bytes show that it is no compiled program."""
-    return _by_content(file, _FOR_PROGRAMS)
+    return _recognised(file).why_no_program() if file.size(at_most=1) else _EMPTY
 
 
 def not_a_program(file: Input) -> FormatError:
@@ -232,48 +215,39 @@ def not_a_model(path: str) -> str | None:
 
 def not_a_model_by_name(path: str) -> str | None:
     """Return what a file or folder is, if its name shows that `plan` cannot read it."""
-    return _sentence(_named(path), _FOR_MODELS)
+    return _named(path).why_no_model()
 
 
 def not_a_model_by_content(file: Input) -> str | None:
     """Return what a file is, if its first bytes show that `plan` cannot read it."""
-    return _by_content(file, _FOR_MODELS)
+    return _recognised(file).why_no_model() if file.size(at_most=1) else _EMPTY
 
 
 def what_is(name: str) -> str | None:
     """Return the kind of file that a name stands for, in words."""
-    kind = _named(name)
-    return kind.what if kind else None
+    return _named(name).what or None
 
 
 def is_export(name: str) -> bool:
-    kind = _named(name)
-    return bool(kind and kind.is_export)
+    return _named(name).is_export
 
 
 def failed_download(file: Input) -> str | None:
     """Return what a file is, if a download left it in the place of the real one."""
-    kind = _recognised(file)
-    return _by_content(file, _FOR_MODELS) if kind in _FAILED_DOWNLOADS or not file.size() else None
+    has_failed = _recognised(file) in (_LFS_POINTER, _WEB_PAGE) or not file.size()
+    return not_a_model_by_content(file) if has_failed else None
 
 
-def _by_content(file: Input, advice_of: _AdviceOf) -> str | None:
-    return _sentence(_recognised(file), advice_of) if file.size(at_most=1) else _EMPTY
-
-
-def _sentence(kind: _FileType | None, advice_of: _AdviceOf) -> str | None:
-    return f"this is {kind.what}; {advice}" if kind and (advice := advice_of(kind)) else None
-
-
-def _named(path: str) -> _FileType | None:
+def _named(path: str) -> _FileType:
     name = Path(path).name.lower()
-    return next((kind for kind in _TYPES if any(fnmatchcase(name, n) for n in kind.names)), None)
+    matching = (kind for kind in _TYPES if any(fnmatchcase(name, each) for each in kind.names))
+    return next(matching, _UNKNOWN)
 
 
-def _recognised(file: Input) -> _FileType | None:
+def _recognised(file: Input) -> _FileType:
     start = file.read(0, 512)
-    if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(_FAILED_DOWNLOADS[1].magics):
-        return _FAILED_DOWNLOADS[1]
+    if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(_WEB_PAGE.magics):
+        return _WEB_PAGE
     if start.startswith(_ZIP) and (b"/data.pkl" in start or _named(file.name) is _PYTORCH):
         return _PYTORCH  # torch.save writes a zip archive
-    return next((kind for kind in _TYPES if start.startswith(kind.magics, kind.offset)), None)
+    return next((kind for kind in _TYPES if start.startswith(kind.magics, kind.offset)), _UNKNOWN)
