@@ -65,12 +65,11 @@ def _weight_map(path: Path) -> dict[str, str]:
     """Return the file of each tensor that an index lists, or nothing if `path` is no index."""
     if not path.name.lower().endswith(_INDEX_SUFFIX):
         return {}
-    with reading(path) as file:
-        files = read_object(file, "a checkpoint's index").get("weight_map")
-        if not isinstance(files, dict) or {type(name) for name in files.values()} != {str}:
-            raise FormatError("not a checkpoint's index: it has no weight_map to its files")
-        if any(not name or name != Path(name).name or "\0" in name for name in files.values()):
-            raise FormatError("it lists shards that are not beside it")
+    files = read_object(path, "a checkpoint's index").get("weight_map")
+    if not isinstance(files, dict) or {type(name) for name in files.values()} != {str}:
+        raise FormatError("not a checkpoint's index: it has no weight_map to its files")
+    if any(not name or name != Path(name).name or "\0" in name for name in files.values()):
+        raise FormatError("it lists shards that are not beside it")
     return files
 
 
@@ -94,8 +93,7 @@ def _model_in(files: Sequence[Path], listed: Mapping[str, str]) -> Model:
     config: Config = {}
     if tensors and (beside := files[0].with_name(CONFIG)).is_file():
         try:
-            with reading(beside) as file:
-                config = read_object(file, f"a {CONFIG}")
+            config = read_object(beside)
         except FormatError as error:
             unread.append(error)
     model = model_of(tensors, config)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tdtools import filetypes, wording
 from tdtools.documents import parse_json
 from tdtools.errors import FormatError
-from tdtools.files import Input, reading
+from tdtools.files import reading
 from tdtools.models.layers import Model, NamedLayer
 from tdtools.notch.splits import MAX_CHANNELS, Layer
 
@@ -23,31 +23,38 @@ MAX_JSON_BYTES = 64 << 20
 
 
 class _Family(NamedTuple):
-    """A `model_type`. `defaults` are what transformers takes for a key that a config leaves out.
-    A `fused` family has one layer for q, k and v, and one for gate and up. ANEMLL cuts the output
-    head of a family that it converts into `shards`."""
+    """A `model_type`.
 
+    transformers takes `defaults` for the keys that any config leaves out, and `sizes` for the
+    _REQUIRED keys that a text_config leaves out. A `fused` family has one layer for q, k and v, and
+    one for gate and up. ANEMLL cuts the output head of a family that it converts into `shards`.
+    """
+
+    sizes: tuple[int, int, int, int, int]
     defaults: Mapping[str, int] = {}
     fused: bool = False
     shards: int | None = None
 
 
 _FAMILIES = {
-    "gemma": _Family({"head_dim": 256, "num_key_value_heads": 16}),
-    "gemma2": _Family({"head_dim": 256, "num_key_value_heads": 4}),
+    "gemma": _Family((3072, 24576, 28, 16, 256000), {"head_dim": 256, "num_key_value_heads": 16}),
+    "gemma2": _Family((2304, 9216, 26, 8, 256000), {"head_dim": 256, "num_key_value_heads": 4}),
     "gemma3_text": _Family(
+        (2304, 9216, 26, 8, 262208),
         {"head_dim": 256, "num_attention_heads": 8, "num_key_value_heads": 4, "vocab_size": 262208},
         shards=16,
     ),
-    "granite": _Family(),
-    "llama": _Family(shards=8),
-    "mistral": _Family({"num_key_value_heads": 8}),
-    "olmo": _Family(),
-    "olmo2": _Family(),
-    "phi3": _Family(fused=True),
-    "qwen2": _Family({"num_key_value_heads": 32}, shards=16),
-    "qwen3": _Family({"head_dim": 128, "num_key_value_heads": 32}, shards=16),
-    "smollm3": _Family({"num_key_value_heads": 4}),
+    "granite": _Family((4096, 11008, 32, 32, 32000)),
+    "llama": _Family((4096, 11008, 32, 32, 32000), shards=8),
+    "mistral": _Family((4096, 14336, 32, 32, 32000), {"num_key_value_heads": 8}),
+    "olmo": _Family((4096, 11008, 32, 32, 50304)),
+    "olmo2": _Family((4096, 11008, 32, 32, 50304)),
+    "phi3": _Family((3072, 8192, 32, 32, 32064), fused=True),
+    "qwen2": _Family((4096, 22016, 32, 32, 151936), {"num_key_value_heads": 32}, shards=16),
+    "qwen3": _Family(
+        (4096, 22016, 32, 32, 151936), {"head_dim": 128, "num_key_value_heads": 32}, shards=16
+    ),
+    "smollm3": _Family((2048, 11008, 36, 16, 128256), {"num_key_value_heads": 4}),
 }
 _REQUIRED = (
     "hidden_size",
@@ -57,25 +64,6 @@ _REQUIRED = (
     "vocab_size",
 )
 _DIMENSIONS = (*_REQUIRED, "num_key_value_heads", "head_dim")
-# transformers saves only what differs from the defaults in a text_config, so there any key may be
-# missing. At the top of a config a missing key is more likely a mistake.
-_TEXT_DEFAULTS = {
-    family: dict(zip(_REQUIRED, sizes, strict=True))
-    for family, sizes in {
-        "gemma": (3072, 24576, 28, 16, 256000),
-        "gemma2": (2304, 9216, 26, 8, 256000),
-        "gemma3_text": (2304, 9216, 26, 8, 262208),
-        "granite": (4096, 11008, 32, 32, 32000),
-        "llama": (4096, 11008, 32, 32, 32000),
-        "mistral": (4096, 14336, 32, 32, 32000),
-        "olmo": (4096, 11008, 32, 32, 50304),
-        "olmo2": (4096, 11008, 32, 32, 50304),
-        "phi3": (3072, 8192, 32, 32, 32064),
-        "qwen2": (4096, 22016, 32, 32, 151936),
-        "qwen3": (4096, 22016, 32, 32, 151936),
-        "smollm3": (2048, 11008, 36, 16, 128256),
-    }.items()
-}
 # The family of a text_config that names none, by the model_type around it.
 _TEXT_FAMILIES = {
     "gemma3": "gemma3_text",
@@ -100,8 +88,7 @@ _INSTEAD = "pass the model's .safetensors checkpoint, which may be in another re
 
 def read(path: Path) -> Model:
     """Return the layers of the model that a config.json describes."""
-    with reading(str(path)) as file:
-        return derive(read_object(file, f"a {CONFIG}"))
+    return derive(read_object(path))
 
 
 def widths(config: Config) -> set[int]:
@@ -125,13 +112,14 @@ def dimensions(config: Config) -> set[int]:
     return numbers([config.get(key) for key in _DIMENSIONS] if is_known else config)
 
 
-def read_object(file: Input, what: str) -> Config:
+def read_object(path: Path, what: str = f"a {CONFIG}") -> Config:
     """Return the JSON object in a file, which should be `what`."""
-    if mistake := filetypes.not_a_model_by_content(file):
-        raise FormatError(mistake)
-    content = parse_json(file.whole(MAX_JSON_BYTES))
-    if not isinstance(content, dict):
-        raise FormatError(f"not {what}: it holds no JSON object")
+    with reading(str(path)) as file:  # as text, "-" is standard input
+        if mistake := filetypes.not_a_model_by_content(file):
+            raise FormatError(mistake)
+        content = parse_json(file.whole(MAX_JSON_BYTES))
+        if not isinstance(content, dict):
+            raise FormatError(f"not {what}: it holds no JSON object")
     return content
 
 
@@ -143,7 +131,9 @@ def derive(config: Config) -> Model:
     defaults = dict(_FAMILIES[family].defaults)
     if decoder is not config:
         notes.append("Only the language model, under text_config, was checked.")
-        defaults |= _TEXT_DEFAULTS[family]
+        # transformers saves only what differs from the defaults in a text_config, so there any key
+        # may be missing. At the top of a config a missing key is more likely a mistake.
+        defaults |= zip(_REQUIRED, _FAMILIES[family].sizes, strict=True)
     sizes = _sizes(decoder)
     assumed = {key: size for key, size in defaults.items() if key not in sizes}
     if "num_key_value_heads" in decoder:  # to transformers, null is not the default but "ungrouped"
@@ -206,17 +196,15 @@ def has_experts(config: Config) -> bool:
     return any(config.get(key) not in (None, 0, 1) for key in _EXPERT_COUNTS)
 
 
-def quantisation(config: Config) -> tuple[str | None, int | None] | None:
-    """Return the method and the bits per weight of a quantised model, as far as they are given."""
-    if not (block := _quantisation_block(config)):
-        return None
+def quantised_bits(config: Config) -> int | None:
+    """Return the bits per weight of a quantised model, if its config gives just one width."""
+    block = _quantisation_block(config)
     widths = [block.get("bits"), block.get("load_in_4bit") and 4, block.get("load_in_8bit") and 8]
     if isinstance(groups := block.get("config_groups"), dict):
         weights = (group.get("weights") for group in groups.values() if isinstance(group, dict))
         widths += [each.get("num_bits") for each in weights if isinstance(each, dict)]
     stated = {width for width in widths if type(width) is int and width > 0}
-    method = block.get("quant_method")
-    return method if isinstance(method, str) else None, stated.pop() if len(stated) == 1 else None
+    return stated.pop() if len(stated) == 1 else None
 
 
 def mlx_packing(config: Config, module: str) -> tuple[int, int]:
@@ -236,10 +224,12 @@ def _quantisation_block(config: Config) -> Config:
 
 def quantisation_notes(config: Config) -> list[str]:
     """Return a note for a config that has a quantisation block."""
-    if not (found := quantisation(config)):
+    if not (block := _quantisation_block(config)):
         return []
-    method, bits = found
-    how = (f" to {bits} bits" if bits else "") + (f" with {method}" if method else "")
+    method, bits = block.get("quant_method"), quantised_bits(config)
+    how = f" to {bits} bits" if bits else ""
+    if method and isinstance(method, str):
+        how += f" with {method}"
     return [
         f"The config says that the weights are quantised{how}. That was not applied: what counts"
         " is the width that they have in Core ML."

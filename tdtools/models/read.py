@@ -304,19 +304,18 @@ class _Search:
 
     def _described(self, path: Path, held: HeldLayers) -> Model | None:
         """Return a config's model, or None if it describes none, or one that was read."""
-        with reading(path) as file:
-            content = config.read_object(file, f"a {config.CONFIG}")
-            try:
-                return config.derive(content)
-            except FormatError:
-                widths, sizes = config.widths(content), config.dimensions(content)
-                # Other programs have a config.json too, as has a module of sentence-transformers.
-                if not self._is_empty and not (widths or (sizes and "model_type" in content)):
-                    return None
-                # Its family is not known, but its layers lead from its width to some size in it.
-                is_beside = not widths and path.with_name("model.safetensors") in self._checkpoints
-                if not (is_beside or held.has_any(product(widths, sizes))):
-                    raise
+        content = config.read_object(path)
+        try:
+            return config.derive(content)
+        except FormatError:
+            widths, sizes = config.widths(content), config.dimensions(content)
+            # Other programs have a config.json too, as has a module of sentence-transformers.
+            if not self._is_empty and not (widths or (sizes and "model_type" in content)):
+                return None
+            # The family is not known, so any layer from its width to one of its sizes is a match.
+            is_beside = not widths and path.with_name("model.safetensors") in self._checkpoints
+            if not (is_beside or held.has_any(product(widths, sizes))):
+                raise
         self._found.notes.append(_left_out(self._name_of(path)))
         return None
 

@@ -23,8 +23,8 @@ from tdtools.models.config import (
     is_headless,
     language_model,
     mlx_packing,
-    quantisation,
     quantisation_notes,
+    quantised_bits,
     widths,
 )
 from tdtools.models.layers import Model, NamedLayer
@@ -139,7 +139,7 @@ class Classifier:
 
     def __init__(self, tensors: Tensors, config: Config, described: Sequence[NamedLayer]) -> None:
         self._tensors, self._config, self._described = tensors, config, described
-        self._bits = (quantisation(config) or (None, None))[1]
+        self._bits = quantised_bits(config)
         matrices = {n: t for n, t in tensors.items() if len(t.shape) > 1 and all(t.shape)}
         unpacked = {n: self._unpacked(n, t) for n, t in matrices.items() if self._is_packed(n)}
         self.packed = {name for name, shape in unpacked.items() if not shape}
