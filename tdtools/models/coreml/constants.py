@@ -36,10 +36,6 @@ class Literal(NamedTuple):
     shape: Dims
     bits: int
 
-    @property
-    def stored_bits(self) -> int:
-        return prod(self.shape) * self.bits
-
 
 class Computed(NamedTuple):
     """A result of an operation whose operands are all constant.
@@ -89,7 +85,7 @@ def results(op: Operation, known: Mapping[str, Constant]) -> dict[str, Constant]
         bits = (prod(operands["lut"].shape) - 1).bit_length()
         operands["indices"] = Literal(op.attributes["indices"], op.outputs[0].type.shape, bits)
     candidates = [operands[_OPERANDS[op.type][0]]] if op.type in _OPERANDS else operands.values()
-    bulk = max(map(bulk_of, candidates), key=lambda each: each.stored_bits)
+    bulk = max(map(bulk_of, candidates), key=lambda each: prod(each.shape) * each.bits)
     inner = (each.is_sparse for each in operands.values() if isinstance(each, Computed))
     is_sparse = "sparse" in op.type or (any(inner) and op.type not in BROADCASTING)
     return {name: Computed(op, kind.shape, operands, bulk, is_sparse) for name, kind in op.outputs}

@@ -19,7 +19,6 @@ from tdtools.wording import DIGITS, in_natural_order
 
 PACKAGE, COMPILED = ".mlpackage", ".mlmodelc"
 
-
 _MANIFEST = "Manifest.json"
 _TEXT = "model.mil"
 _OLDER_NETWORK = "model.espresso.net"
@@ -65,13 +64,17 @@ class ProgramFile(NamedTuple):
     programs: Mapping[str, MilProgram]
     serialise: Callable[[Offsets], bytes]
 
-    def weight_file(self, name: str) -> Path:
-        """Return the path of a file that a program names."""
-        return self.path.parent / _inside(self.path, name.removeprefix("@model_path/"))
-
     def blobs(self) -> dict[Stored, Type]:
         """Return all that the programs keep in files of weights."""
         return {key: kind for each in self.programs.values() for key, kind in each.blobs().items()}
+
+    def blobs_by_path(self) -> dict[Path, list[Stored]]:
+        """Return the blobs in each file of weights that the programs name."""
+        paths = defaultdict(list)
+        for stored in self.blobs():
+            name = stored.file.removeprefix("@model_path/")
+            paths[self.path.parent / _inside(self.path, name)].append(stored)
+        return paths
 
 
 class CoreMLModel(NamedTuple):
@@ -88,10 +91,7 @@ class CoreMLModel(NamedTuple):
 
     def weight_files(self) -> list[Path]:
         """Return the files of weights that its programs name."""
-        named = dict.fromkeys(
-            (n, blob.file) for n, file in enumerate(self.files) for blob in file.blobs()
-        )
-        return [self.files[n].weight_file(name) for n, name in named]
+        return [path for file in self.files for path in file.blobs_by_path()]
 
 
 _Stages = tuple[list[ProgramFile], list[tuple[str, str]]]

@@ -239,5 +239,4 @@ def _with_nested(blocks: Iterable[MilBlock]) -> Iterator[MilBlock]:
     for block in blocks:
         yield block
         for op in block.operations:
-            if op.blocks:
-                yield from _with_nested(op.blocks)
+            yield from _with_nested(op.blocks)

@@ -110,7 +110,7 @@ def check_files(model: CoreMLModel, rewritten: Collection[Path]) -> None:
                 if mistake := filetypes.failed_download(file):
                     raise FormatError(mistake)
     for program in (each for each in model.files if each.path in rewritten):
-        for path, blobs in _by_path(program).items():
+        for path, blobs in program.blobs_by_path().items():
             with opening(path) as weights:
                 for stored in blobs:
                     size = find_blob(weights, stored.offset).size
@@ -128,12 +128,12 @@ def save(
     """
     blobs: dict[Path, dict[Stored, None]] = defaultdict(dict)
     for file in files:
-        for path, each in _by_path(file).items():
+        for path, each in file.blobs_by_path().items():
             blobs[path] |= dict.fromkeys(each)
     offsets: dict[Path, dict[Stored, int]] = {
         path: {} for path in blobs if any(each.part or each.is_zeroed for each in blobs[path])
     }
-    programs = [f for f in files if f.path in rewritten or offsets.keys() & _by_path(f).keys()]
+    programs = [f for f in files if f.path in rewritten or offsets.keys() & f.blobs_by_path()]
     written = dict.fromkeys([*offsets, *(file.path for file in programs)])
     copy.fill(written.keys())
     for path in offsets:
@@ -142,13 +142,6 @@ def save(
             for stored in progress(blobs[path], len(blobs[path]), "writing weights"):
                 offsets[path][stored] = writer.add(stored)
     for file in programs:
-        moved = {s: at for path in _by_path(file) for s, at in offsets.get(path, {}).items()}
+        moved = {s: at for path in file.blobs_by_path() for s, at in offsets.get(path, {}).items()}
         copy.of(file.path).write_bytes(file.serialise(moved))
     copy.keep_modes(written)
-
-
-def _by_path(file: ProgramFile) -> dict[Path, list[Stored]]:
-    paths = defaultdict(list)
-    for stored in file.blobs():
-        paths[file.weight_file(stored.file)].append(stored)
-    return paths
