@@ -153,7 +153,8 @@ def walk(
     visited = {str(above) for above in real_path(top).parents}
     starts = [top]
     for start in starts:
-        for name, folders, names in os.walk(start, onerror=lambda e: on_error(_unlistable(e))):
+        listings = os.walk(start, onerror=lambda error: on_error(unreadable(error.filename, error)))
+        for name, folders, names in listings:
             folder, real = Path(name), os.path.realpath(name)
             if real in visited:
                 folders.clear()
@@ -167,10 +168,6 @@ def walk(
                 folders.sort(key=wording.in_natural_order)
                 yield folder, folders, sorted(names, key=wording.in_natural_order)
                 starts += filter(Path.is_symlink, (folder / each for each in folders))
-
-
-def _unlistable(error: OSError) -> FormatError:
-    return unreadable(error.filename, error)
 
 
 def real_path(path: Path) -> Path:

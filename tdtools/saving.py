@@ -51,12 +51,12 @@ def files_in(folder: Path) -> list[Path]:
 
 
 @contextmanager
-def drafting(path: Path, suffix: str = ".tmp") -> Iterator[Path]:
+def drafting(path: Path) -> Iterator[Path]:
     """Yield a hidden name beside `path`, from which a file or folder can be renamed atomically.
 
     Whatever is left under that name is removed.
     """
-    draft = real_path(path).parent / f".tdtools-{os.urandom(4).hex()}{suffix}"
+    draft = real_path(path).parent / f".tdtools-{os.urandom(4).hex()}.tmp"
     try:
         yield draft
     except OSError as error:

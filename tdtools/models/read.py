@@ -117,11 +117,10 @@ def spec_of(model: object) -> object:
 
 
 def _check_bases(found: Found) -> None:
-    """Name each LoRA adapter whose layers no model has."""
-    adapters = {name: model for name, model in found.unconverted.items() if model.adapts}
-    held = HeldLayers(found.coreml.values(), found.unconverted.values()) if adapters else None
-    for name, model in adapters.items():
-        if held and not held.has_any(model.adapts):
+    """Report each LoRA adapter whose layers are in no model that was read."""
+    held = HeldLayers(found.coreml.values(), found.unconverted.values())
+    for name, model in found.unconverted.items():
+        if model.adapts and not held.has_any(model.adapts):
             cause = "this is a LoRA adapter, and its base model was not checked; pass that too"
             found.unread.append(Unread(name, cause))
 

@@ -34,17 +34,17 @@ class TensorInfo(NamedTuple):
 Tensors = dict[str, TensorInfo]
 
 
-def parse_tensor(name: str, dtype: Any, shape: Any, metadata: Any) -> TensorInfo:
+def _tensor(name: str, entry: Any, framework: str | None) -> TensorInfo:
     """Return a header's entry, if it is well formed."""
+    fields: Any = entry if isinstance(entry, dict) else {}
+    dtype, shape = fields.get("dtype"), fields.get("shape")
     is_shape = isinstance(shape, list) and all(type(size) is int and size >= 0 for size in shape)
     if not isinstance(dtype, str) or not is_shape:
         raise FormatError(f"its header is damaged: {name[:200]} lacks a type or a shape")
     if len(shape) > _MAX_RANK or (len(shape) > 1 and max(shape) > MAX_CHANNELS):
         limits = f"{_MAX_RANK} dimensions of {MAX_CHANNELS:,}"
         raise FormatError(f"{name[:200]} has a shape past the limit, {limits}")
-    return TensorInfo(
-        dtype, tuple(shape), metadata.get("format") if type(metadata) is dict else None
-    )
+    return TensorInfo(dtype, tuple(shape), framework)
 
 
 def read_header(file: Input) -> Tensors:
@@ -64,7 +64,5 @@ def read_header(file: Input) -> Tensors:
     except FormatError as error:
         raise FormatError("its header is damaged; download it again") from error
     metadata = header.pop("__metadata__", None)
-    entries = ((name, entry if isinstance(entry, dict) else {}) for name, entry in header.items())
-    return {
-        name: parse_tensor(name, e.get("dtype"), e.get("shape"), metadata) for name, e in entries
-    }
+    framework = metadata.get("format") if isinstance(metadata, dict) else None
+    return {name: _tensor(name, entry, framework) for name, entry in header.items()}

@@ -149,7 +149,7 @@ class Survey:
     ) -> list[AdvisedOperation]:
         for each in found.unsized:
             if not _may_reach_notch(each, self._options.profile):
-                self._names.update(filter(None, _names(each)))
+                self._names |= _names(each)
             elif self._chooses(_names(each)):
                 self._unsized.append(
                     unsized_layer(path, stage, each.function.name, each.name, each.reason)
@@ -284,8 +284,7 @@ def _with_twins(models: Collection[CoreMLModel], options: Options) -> set[LayerO
     ]
     owners = defaultdict(set)
     for owner, key, layer in layers:
-        is_chosen = options.chooses([*filter(None, _names(layer))])
-        if is_chosen and (rows_of(layer, options.rows) or 1) < MANY_ROWS:
+        if options.chooses(_names(layer)) and (rows_of(layer, options.rows) or 1) < MANY_ROWS:
             owners[key].add(owner)
     return {layer for owner, key, layer in layers if any(each != owner for each in owners[key])}
 
@@ -335,8 +334,9 @@ def _stored_axis(layer: LayerOperation, options: Options) -> int:
     return constants.bulk_axis(layer.operands.weight, layer.operands.weight_axes[options.axis])
 
 
-def _names(layer: LayerOperation | UnsizedOperation) -> list[str | None]:
-    return [layer.name, layer.weight_name, label(layer.name, layer.weight_name)]
+def _names(layer: LayerOperation | UnsizedOperation) -> set[str]:
+    """Return the names by which `only` and `ignore` may choose a layer."""
+    return set(filter(None, [layer.name, layer.weight_name, label(layer.name, layer.weight_name)]))
 
 
 def label(name: str, weight: str | None) -> str:
@@ -345,22 +345,17 @@ def label(name: str, weight: str | None) -> str:
     return name if _ANONYMOUS.fullmatch(plain) else plain
 
 
-def _grouped(operations: Iterable[AdvisedOperation], path: str) -> list[LayerGroup]:
-    """Group layers whose names differ only in numbers. What functions share counts once."""
-    groups: dict[object, list[tuple[str, str]]] = defaultdict(list)
-    advice_of: dict[object, Advice] = {}
+def _grouped(operations: Iterable[AdvisedOperation], path: str) -> Iterator[LayerGroup]:
+    """Group layers whose names differ only in numbers. A shared weight counts once."""
+    groups: dict[tuple[Advice, object], list[tuple[str, str]]] = defaultdict(list)
     first_function: dict[object, object] = {}
     for file, _, layer, advice, _ in operations:
         use = file.path, layer.storage, advice
         if first_function.setdefault(use, layer.function) is layer.function:
             names = label(layer.name, layer.weight_name), layer.weight_name or ""
-            key = *(DIGITS.sub("0", name) for name in names), advice
-            groups[key].append(names)
-            advice_of[key] = advice
-    return [
-        LayerGroup(
-            **vars(advice_of[key]), name=name, weight=weight or None, path=path, count=len(each)
+            groups[advice, tuple(DIGITS.sub("0", name) for name in names)].append(names)
+    for (advice, _), each in groups.items():
+        name, weight = map(shared_pattern, zip(*each, strict=True))
+        yield LayerGroup(
+            **vars(advice), name=name, weight=weight or None, path=path, count=len(each)
         )
-        for key, each in groups.items()
-        for name, weight in [map(shared_pattern, zip(*each, strict=True))]
-    ]

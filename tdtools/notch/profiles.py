@@ -11,13 +11,7 @@ from math import ceil
 from pathlib import Path
 from typing import Literal
 
-from tdtools.documents import (
-    bounded,
-    checked,
-    faults_in,
-    parse_toml,
-    toml_text,
-)
+from tdtools.documents import bounded, checked, faults_in, parse_toml, toml_text
 from tdtools.errors import UsageError, did_you_mean
 
 Verdict = Literal["affected", "reported unaffected", "unknown"]
@@ -228,15 +222,15 @@ def profile_toml(profile: Profile) -> str:
         "name": profile.name,
         "verdict": profile.verdict,
         "evidence": profile.evidence,
-        **({"note": profile.note} if profile.note else {}),
-        **{
-            key: getattr(profile, key)
-            for key in profile.measured
-            if getattr(profile, key) is not None
-        },
+        "note": profile.note or None,
+        **{key: getattr(profile, key) for key in profile.measured},
     }
     # JSON and TOML spell numbers and printable text alike.
-    return "".join(f"{key} = {json.dumps(v, ensure_ascii=False)}\n" for key, v in table.items())
+    return "".join(
+        f"{key} = {json.dumps(value, ensure_ascii=False)}\n"
+        for key, value in table.items()
+        if value is not None
+    )
 
 
 def _title(name: str) -> str:

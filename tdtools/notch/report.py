@@ -97,14 +97,7 @@ def chip_json(profile: Profile) -> dict[str, Any]:
 
 
 def exposure_json(exposure: Exposure) -> dict[str, int]:
-    return {
-        "tasks_on_notch": exposure.tasks_on_notch,
-        "tasks_near_notch": exposure.tasks_near_notch,
-        "streamed_bytes": exposure.streamed_bytes,
-        "affected_bytes": exposure.affected_bytes,
-        "time_us": round(exposure.time_us),
-        "lost_us": round(exposure.lost_us),
-    }
+    return {name: round(figure) for name, figure in exposure._asdict().items()}
 
 
 def standing_json(standing: Standing) -> dict[str, int]:
