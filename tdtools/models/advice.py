@@ -187,8 +187,9 @@ def advise(layer: Layer, options: Options, usage: Usage) -> Advice:
     if needs_cut or follows_twin or (options.only and (is_hit or risk)):
         pieces, reason = _cut(layer, options, usage, leaves_engine)
     notes = [doubt] if doubt else []
-    notes += [] if pieces else limits
-    if pieces and follows_twin:
+    if not pieces:
+        notes += limits
+    elif follows_twin:
         notes.append("it has many rows, but is cut as its twin of few rows is, to share weights")
     if not (pieces or reason):
         if is_hit and exemption:
@@ -252,9 +253,9 @@ def _exemption(has_many_rows: bool, profile: notch.Profile) -> str | None:
     """Return why a layer on the notch loses nothing."""
     if has_many_rows:
         return f"from {MANY_ROWS} rows, the compiler is reported to avoid the notch by itself"
-    return (
-        f"the {profile.title} is reported not to have the notch" if profile.is_unaffected else None
-    )
+    if profile.is_unaffected:
+        return f"the {profile.title} is reported not to have the notch"
+    return None
 
 
 def _risk(layer: Layer, profile: notch.Profile) -> str | None:
@@ -281,7 +282,8 @@ def _cut(
     other: Axis = "in" if axis == "out" else "out"
     if usage.obstacle:
         return None, usage.obstacle
-    if leaves_engine if other == "in" else layer.out_channels > profile.most_out_channels:
+    has_too_many = {"in": leaves_engine, "out": layer.out_channels > profile.most_out_channels}
+    if has_too_many[other]:
         limit = max_channels(other, profile)
         reason = f"its pieces would still have more than {limit:,} {other}put channels"
     elif pieces := split_layer(layer, axis, usage.step, profile):

@@ -1,7 +1,7 @@
 """Reads a checkpoint: one .safetensors file, the shards of one, or an index of them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from math import prod
 from pathlib import Path
@@ -101,10 +101,13 @@ def _model_in(files: Sequence[Path], listed: Mapping[str, str]) -> Model:
         unread=unread,
         has_token_rate=model.has_token_rate and not unread,
         parameters=sum(prod(tensor.shape) for tensor in tensors.values()),
-        adapts=[
-            (max(tensors[name].shape, default=0), max(tensors[twin].shape, default=0))
-            for name in tensors
-            if (twin := _LORA.sub(lambda half: _OTHER_HALF[half[0]], name)) != name
-            and twin in tensors
-        ],
+        adapts=list(_adapted(tensors)),
     )
+
+
+def _adapted(tensors: safetensors.Tensors) -> Iterator[tuple[int, int]]:
+    """Yield the inputs and outputs of each layer for which there is a pair of LoRA matrices."""
+    for name, tensor in tensors.items():
+        other = _LORA.sub(lambda half: _OTHER_HALF[half[0]], name)
+        if other != name and other in tensors:
+            yield max(tensor.shape, default=0), max(tensors[other].shape, default=0)

@@ -98,9 +98,8 @@ def _whole_layers(layers: Iterable[LayerOperation]) -> Iterator[tuple[int, int]]
     for each in layers:
         name = _PIECE.sub("", each.name)
         pieces[each.function, name, each.operands.weight_parameter].append(each)
-    # Functions may share a weight.
-    for parts in {
-        tuple(each.storage for each in parts): parts for parts in pieces.values()
-    }.values():
+    # Functions may share a weight, which counts once.
+    by_storage = {tuple(each.storage for each in parts): parts for parts in pieces.values()}
+    for parts in by_storage.values():
         inputs, outputs = zip(*(_matrix(each.shape) for each in parts), strict=True)
         yield from {(inputs[0], sum(outputs)), (sum(inputs), outputs[0])}

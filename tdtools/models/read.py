@@ -209,7 +209,8 @@ class _Search:
     def _skips(self, path: Path) -> bool:
         """Say whether a path is a tool's record, or is one that `ignore` names in full."""
         names = path.name, path.relative_to(self._root), path.absolute(), self._name_of(path)
-        ignored = {*filter(None, map(self._ignore.get, [os.path.normpath(str(n)) for n in names]))}
+        spellings = {os.path.normpath(str(name)) for name in names}
+        ignored = {given for normal, given in self._ignore.items() if given and normal in spellings}
         if ignored and _real(path) not in self._taken:
             self._is_empty = False
             self._found.ignored |= ignored
@@ -242,11 +243,11 @@ class _Search:
                 self._fail(path, error)
 
     def _offer(self, path: Path, reader: Reader) -> None:
-        parts = [*map(_real, reader.parts(path)), real_path(path)]
-        if _real(path) in self._taken or parts[-1] in self._taken:
+        names = {_real(path), real_path(path)}  # they differ for a link to a file
+        if names & self._taken:
             self._is_empty = False
             return
-        self._taken.update(parts, [_real(path)])
+        self._taken.update(names, map(_real, reader.parts(path)))
         try:
             model = reader.read(path)
         except UsageError as error:  # an extra is missing, which other models may not need
@@ -322,7 +323,10 @@ class _Search:
         """Name each file that may hold a layer, unless it is a part or a form of what was read."""
         parameters = {path.parent: model.parameters for path, model in described.items()}
         for path, model in self._checkpoints.items():
-            for place in [path.with_suffix(""), *([path.parent] if is_whole_model(path) else [])]:
+            places = [path.with_suffix("")]
+            if is_whole_model(path):
+                places.append(path.parent)
+            for place in places:
                 parameters[place] = max(model.parameters, parameters.get(place, 0))
         weights = (path for model in self._coreml for path in model.weight_files())
         parts = set(map(real_path, [*self._taken, *weights])) if self._others else set()
@@ -331,10 +335,9 @@ class _Search:
             if is_export(path, size, parameters):
                 exports.append(self._name_of(path))
             elif real_path(path) not in parts:
-                known = filter(None, map(filetypes.not_a_model_by_name, path.parts[:-3:-1]))
-                self._fail(
-                    path, FormatError(f"{next(known, _UNKNOWN_FILE)}; `ignore` leaves it out")
-                )
+                by_name = filetypes.not_a_model_by_name
+                cause = by_name(path.name) or by_name(path.parent.name) or _UNKNOWN_FILE
+                self._fail(path, FormatError(f"{cause}; `ignore` leaves it out"))
         if names := wording.first_few(exports):
             self._found.notes.append(f"Not read, as other forms of a model that was: {names}.")
 

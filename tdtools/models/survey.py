@@ -106,7 +106,8 @@ class Survey:
         known = set(filter(None, names))
         self._names |= known
         is_chosen = self._options.chooses(known)
-        self.left_out += 0 if is_chosen else count
+        if not is_chosen:
+            self.left_out += count
         return is_chosen
 
     def _note(self, path: str, note: str) -> None:
@@ -134,8 +135,9 @@ class Survey:
                 for stage in file.programs
                 for operation in self._advised(path, file, stage, model.layers[stage])
             ]
-        if is_twin:
-            self.left_out, self._unsized[unsized:] = left_out, []
+        if is_twin:  # its compiled form reports the same layers
+            self.left_out = left_out
+            del self._unsized[unsized:]
             return
         self.groups += _grouped(operations, path)
         if any(each.layer.is_fp32 for each in operations):
@@ -177,7 +179,8 @@ class Survey:
             groups = _converted(layer, path or None, options)
             if self._chooses([layer.name, layer.weight], sum(each.count for each in groups)):
                 self.groups += groups
-                per_token += [] if layer.is_extra else groups
+                if not layer.is_extra:
+                    per_token += groups
         for name, reason in model.unsized:
             if self._chooses([name]):
                 self._unsized.append(unsized_layer(path, "", None, name, reason))
@@ -205,9 +208,8 @@ class Survey:
         options = self._options
         notes = [] if self.unread else options.check_globs(self._names)
         if self.left_out:
-            given = wording.listing(
-                ["`only`"] * bool(options.only) + ["`ignore`"] * bool(options.ignore)
-            )
+            keywords = {"`only`": options.only, "`ignore`": options.ignore}
+            given = wording.listing([name for name, globs in keywords.items() if globs])
             notes.append(f"{given} left out {wording.count(self.left_out, 'layer')}.")
         return notes
 
@@ -232,14 +234,17 @@ def _converted(layer: NamedLayer, path: str | None, options: Options) -> list[La
     if layer.is_head and (options.lm_head_shards or options.lm_head_tile):
         return groups(options.lm_head_shards, options.lm_head_tile)
     (whole,) = groups(1, None)
+    if not layer.is_head:
+        return [whole]
     cuts = {
         name: any(each.severity in ("warning", "error") for each in groups(shards, tile))
-        for name, (shards, tile) in (_HEAD_CUTS.items() if layer.is_head else ())
+        for name, (shards, tile) in _HEAD_CUTS.items()
         if (shards or 1) <= shape.out_channels
     }
     if len(set(cuts.values())) < 2:
         return [whole]
-    hit, clear = (wording.listing([n for n in cuts if cuts[n] == each]) for each in (True, False))
+    hit = wording.listing([name for name, is_hit in cuts.items() if is_hit])
+    clear = wording.listing([name for name, is_hit in cuts.items() if not is_hit])
     note = (
         f"it is in the notch {hit}, and clear {clear}; say how your converter cuts it, with"
         " `lm_head_shards` (1 is whole) or `lm_head_tile`"
@@ -275,18 +280,14 @@ def _twin_key(layer: LayerOperation) -> tuple[str, Layer]:
 
 def _with_twins(models: Collection[CoreMLModel], options: Options) -> set[LayerOperation]:
     """Return the layers of which another model has a chosen twin that runs on few rows."""
-    layers = [
-        (owner, _twin_key(layer), layer)
-        for model in models
-        for owner in [hash(identity(model))]
-        for found in model.layers.values()
-        for layer in found.layers
-    ]
-    owners = defaultdict(set)
-    for owner, key, layer in layers:
-        if options.chooses(_names(layer)) and (rows_of(layer, options.rows) or 1) < MANY_ROWS:
-            owners[key].add(owner)
-    return {layer for owner, key, layer in layers if any(each != owner for each in owners[key])}
+    layers, owners = [], defaultdict(set)
+    for model in models:
+        owner = hash(identity(model))  # a package and its compiled form are one model
+        for layer in (each for found in model.layers.values() for each in found.layers):
+            layers.append((owner, layer))
+            if options.chooses(_names(layer)) and (rows_of(layer, options.rows) or 1) < MANY_ROWS:
+                owners[_twin_key(layer)].add(owner)
+    return {layer for owner, layer in layers if owners[_twin_key(layer)] - {owner}}
 
 
 def _advise_sharers(
@@ -301,7 +302,8 @@ def _advise_sharers(
     usages = {layer: _usage(layer, rows, options)._replace(has_twin=has_twin) for layer in layers}
     advice = {layer: advise(layer.shape, options, usages[layer]) for layer in layers}
     cuts = {
-        (pieces := advice[each].pieces) and (pieces, _stored_axis(each, options)) for each in layers
+        (each.pieces, _stored_axis(layer, options)) if each.pieces else None
+        for layer, each in advice.items()
     }
     reader = other_reader or ("a layer that needs other pieces" if len(cuts) > 1 else None)
     for layer in layers:

@@ -174,9 +174,8 @@ class Classifier:
         scales, bits = self._beside(name, "scales"), self._bits
         if tensor.dtype == "U32" and scales:  # MLX
             bits, group = mlx_packing(self._config, module_of(name))
-            return (
-                (*rows, scales[-1] * group) if scales[-1] * group * bits == columns * 32 else None
-            )
+            inputs = scales[-1] * group
+            return (*rows, inputs) if inputs * bits == columns * 32 else None
         if not (bits and tensor.element_bits and _WEIGHT.search(name)):
             return None
         count = prod(tensor.shape) * tensor.element_bits // bits
@@ -334,14 +333,11 @@ def _token_table(tables: Tensors, config: Config) -> str | None:
     """Return the name of the embedding table that an output head would share."""
     size = _decoder(config).get("vocab_size")
 
-    def likelihood(name: str) -> tuple[bool, ...]:
-        return tables[name].shape[0] == size, not _says(leaf_of(name), _OTHER_TABLE)
+    def likelihood(name: str) -> tuple[int, ...]:
+        rows = tables[name].shape[0]
+        return rows == size, not _says(leaf_of(name), _OTHER_TABLE), rows, "decoder" in name
 
-    return max(
-        tables,
-        key=lambda name: (likelihood(name), tables[name].shape[0], "decoder" in name),
-        default=None,
-    )
+    return max(tables, key=likelihood, default=None)
 
 
 def _is_head(layer: NamedLayer, vocabulary: object) -> bool:

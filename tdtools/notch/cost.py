@@ -134,8 +134,8 @@ def exposure(tasks: Iterable[HasLanes], profile: Profile = M3) -> Exposure:
             size = sum(lane.size for lane in lanes)
             on, near = each.worst.on_notch, each.worst.near_notch
             one = (on, near, size, size if each.lost_us else 0, each.time_us, each.lost_us)
-            parts.append([count * figure for figure in one])
-    return total(map(Exposure._make, parts))
+            parts.append(Exposure._make(count * figure for figure in one))
+    return total(parts)
 
 
 def total(exposures: Iterable[Exposure]) -> Exposure:
@@ -147,6 +147,7 @@ def _grade(worst: Standing, lost_us: float) -> Severity:
     if profile.is_unaffected:
         return "note"
     centre = standing(worst.laps * profile.period_bytes, profile)
+    # Near the notch, half of the loss at its centre is an error too.
     if worst.on_notch or 0 < centre.lost_us <= 2 * lost_us:
         return "error"
     return "warning" if lost_us > 0 else "note"

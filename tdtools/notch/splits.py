@@ -107,7 +107,7 @@ def _fewest_pieces(
         return None
     for count in range(1, min(units, MAX_PIECES) + 1):
         size, larger = divmod(units, count)
-        sizes = {size * step, (size + bool(larger)) * step}
+        sizes = {size * step, (size + 1) * step} if larger else {size * step}
         lanes = (lane for piece in sizes for lane in layer.piece(axis, piece).possible_lanes)
         is_allowed = max(sizes) <= max_channels(axis, profile)
         if is_allowed and all(is_well_outside(lane, profile) for lane in lanes):

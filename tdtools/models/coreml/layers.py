@@ -157,7 +157,8 @@ class _Search:
             self._shapes.define(variable)
         self._visit(body)
         for layer in self._found.layers[first:]:
-            if self._reads[result := layer.op.outputs[0].name] == 1 and result in self._rectified:
+            result = layer.op.outputs[0].name
+            if self._reads[result] == 1 and result in self._rectified:
                 layer.rectifier = self._rectified[result]
                 result = layer.rectifier.outputs[0].name
             if self._reads[result] == 1:
@@ -205,7 +206,9 @@ class _Search:
         if not taint.is_direct:
             what = f"weights that reach {op.type} as the model runs"
         elif op.type in _WEIGHTED:  # a batch of narrow matrices may fall to one core
-            what, cores = f"a batched {op.type}" if op.type in _DENSE else what, 1
+            cores = 1
+            if op.type in _DENSE:
+                what = f"a batched {op.type}"
         self._add_unsized(op, taint.constant, what, 2 * taint.size // cores)
 
     def _note_quantisation(self, op: Operation) -> None:
@@ -295,7 +298,8 @@ def _einsum(op: Operation, known: Mapping[str, Constant]) -> Operands | None:
                 return None
         case _:
             return None
-    summed, made = {*own} & {*source} - {*result}, {*own} & {*result} - {*source}
+    summed = set(own) & (set(source) - set(result))
+    made = set(own) & (set(result) - set(source))
     if len(summed) != 1 or len(made) != 1:
         return None
     (inputs,), (outputs,) = summed, made
@@ -323,16 +327,15 @@ def _filter(op: Operation, known: Mapping[str, Constant]) -> Operands | None:
 
 
 def _matmul(op: Operation, known: Mapping[str, Constant]) -> Operands | None:
+    def is_transposed(name: str) -> int:
+        return constants.setting(constants.operand(op, f"transpose_{name}", known), False)
+
     parameter, source = ("y", "x") if constants.operand(op, "y", known) else ("x", "y")
     weight = constants.operand(op, parameter, known)
     if not weight or len(weight.shape) < 2 or prod(weight.shape[:-2]) != 1 or 0 in weight.shape:
         return None
     # The axis of each operand that is summed over.
-    summed = {
-        name: transposed if constants.setting(flag, False) else plain
-        for name, plain, transposed in (("x", -1, -2), ("y", -2, -1))
-        for flag in [constants.operand(op, f"transpose_{name}", known)]
-    }
+    summed = {"x": -2 if is_transposed("x") else -1, "y": -1 if is_transposed("y") else -2}
     rank = len(weight.shape)
     axes: dict[Axis, int] = {"in": rank + summed[parameter], "out": rank - 3 - summed[parameter]}
     result_axis = -1 if source == "x" else -2

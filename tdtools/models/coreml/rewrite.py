@@ -157,7 +157,7 @@ class _Editor:
         whole = layer.dequantize.source if layer.dequantize else layer.source
         ends = [stop if n == axis else max(size, 0) for n, size in enumerate(whole.type.shape)]
         settings = {
-            "begin": new_value("int32", (rank,), (start * (n == axis) for n in range(rank))),
+            "begin": new_value("int32", (rank,), (start if n == axis else 0 for n in range(rank))),
             "end": new_value("int32", (rank,), ends),
             "end_mask": new_value("bool", (rank,), (n != axis for n in range(rank))),
         }
@@ -257,8 +257,10 @@ def _cut_literal(whole: Literal, axis: int, span: Portion) -> Value:
     kind, content = whole.value
     part = Slice(whole.shape, whole.bits, axis, *(int(whole.shape[axis] * edge) for edge in span))
     is_flat = whole.shape != kind.shape
-    size = (0, -(-part.kept_bits // 8)) if is_flat else (axis, part.stop - part.start)
-    kind = kind.resized(*size)
+    if is_flat:
+        kind = kind.resized(0, -(-part.kept_bits // 8))
+    else:
+        kind = kind.resized(axis, part.stop - part.start)
     if isinstance(content, Stored):
         return Value(kind, content._replace(part=part, is_flat=is_flat))
     items = whole.value.elements

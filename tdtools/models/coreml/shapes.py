@@ -57,7 +57,7 @@ class Shapes:
         if op.type == "transpose":
             return [x[axis] for axis in self._integers(op, "perm")]
         if op.type == "gather" and not any(self._integers(op, "batch_dims")):
-            axis = (*self._integers(op, "axis"), 0)[0] % len(x)
+            axis = (self._integers(op, "axis") or [0])[0] % len(x)
             return *x[:axis], *self._shape(op, "indices"), *x[axis + 1 :]
         if op.type == "matmul":
             rows = x[-1 if any(self._integers(op, "transpose_x")) else -2]
@@ -68,7 +68,8 @@ class Shapes:
             parts = [self._smallest(each)[axis] for each in op.arguments("values")] or [FLEXIBLE]
             return *x[:axis], FLEXIBLE if FLEXIBLE in parts else sum(parts), *x[axis + 1 :]
         if op.type == "pad":
-            pads = [*[0] * 2 * len(x), *self._integers(op, "pad")][-2 * len(x) :]
+            # The padding is given only for the last axes.
+            pads = ([0, 0] * len(x) + list(self._integers(op, "pad")))[-2 * len(x) :]
             each = zip(x, pads[::2], pads[1::2], strict=True)
             return [FLEXIBLE if sizes[0] == FLEXIBLE else sum(sizes) for sizes in each]
         if op.type == "slice_by_index":
