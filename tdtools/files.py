@@ -49,7 +49,7 @@ class Input:
         return status is not None and path.exists() and os.path.samestat(status, path.stat())
 
     def may_come_from(self, path: Path) -> bool:
-        """Return whether these are nameless bytes, as from a pipe, that `path` begins with."""
+        """Return whether this input is no regular file, and `path` begins with its bytes."""
         status = self._status()
         if status is not None and stat.S_ISREG(status.st_mode):
             return False
@@ -73,7 +73,7 @@ class Input:
         return min(size, at_most)
 
     def read(self, offset: int, count: int) -> bytes:
-        """Return up to `count` bytes. Memory follows what the file has, not what it claims."""
+        """Return up to `count` bytes. A count past the end of the file takes no extra memory."""
         end = self.size(at_most=offset + count)
         if end <= offset:
             return b""
@@ -93,7 +93,7 @@ class Input:
 
 
 Reopen = Callable[[], AbstractContextManager[Input]]
-# It passes on the items of a long job, and is told their number and what the job is.
+# A progress bar. It takes the items of a long job, their number and a title, and yields the items.
 Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
 
 

@@ -24,9 +24,10 @@ _LITTER = re.compile(
 
 
 class OutputKind(NamedTuple):
-    """A kind of file that a command writes. It may replace a file that it `recognises`.
+    """A kind of file that a command writes.
 
-    `hint` ends the message about a name of another kind.
+    An existing file is replaced only if `recognises` accepts it. `hint` ends the error for an
+    output that is named like another kind of file.
     """
 
     what: str
@@ -100,7 +101,7 @@ def writing(path: Path, kind: OutputKind, inputs: Collection[Input] = ()) -> Ite
 
 
 def write_folder(target: Path, fill: Callable[[Path], None]) -> bool:
-    """Have `fill` write into a private draft, which then takes the name. Nothing is replaced.
+    """Have `fill` write a temporary folder, and rename that to `target`. Nothing is replaced.
 
     Return False if `target` is there already with the very same files.
     """

@@ -43,7 +43,7 @@ class Options(NamedTuple):
         return _matches(names, self.ignore)
 
     def check_globs(self, names: Collection[str]) -> list[str]:
-        """Return a note on each `ignore` that matches no name. Such an `only` is an error."""
+        """Raise UsageError for an unmatched `only`, and return a note for an unmatched `ignore`."""
         for glob in self.only:
             if not _matches(names, [glob]):
                 parts = [name for name in names if glob in name]
@@ -97,8 +97,8 @@ class Advice:
     With the verdict "split" it has `pieces` along `axis`, and with "unsplittable" a `reason`.
     `time_us` and `split_us` are the estimated times to read its weights now and once the advice is
     followed, and are None for a layer that leaves the Neural Engine. `notes` say why it is left
-    alone, or which limit it is past. Unless it `is_certain`, it is in the notch in only some of the
-    forms that it may take. One that `is_fp32` is judged as it will be once it is converted to fp16.
+    alone, or which limit it is past. `is_certain` is false if the layer is in the notch in only
+    some of its possible forms. A layer that `is_fp32` is judged as it will be in fp16.
     """
 
     in_channels: int
@@ -143,8 +143,8 @@ class Usage(NamedTuple):
     """What is known of a layer besides its shape.
 
     Piece sizes must be multiples of `step`, and there can be no pieces if there is an `obstacle`. A
-    layer of a config or a checkpoint is not converted yet, so a converter may still change it. One
-    that `has_twin` also runs on few rows in another model.
+    layer of a config or a checkpoint is not converted yet, so a converter may still change it.
+    `has_twin` says that another model runs the same layer on few rows.
     """
 
     rows: int | None
@@ -157,7 +157,7 @@ class Usage(NamedTuple):
 
 @lru_cache(1 << 10)
 def advise(layer: Layer, options: Options, usage: Usage) -> Advice:
-    """Return the advice for a layer. One with nothing to gain is cut only if `only` names it."""
+    """Return the advice for a layer. If a cut gains nothing, it is advised only with `only`."""
     profile, axis = options.profile, options.axis
     standing = notch.standing(layer.lane_bytes, profile)
     has_many_rows = (usage.rows or 1) >= MANY_ROWS

@@ -74,7 +74,7 @@ class HeldLayers:
         return _matrix(layer.shape) in self._counts or self._has_head(layer)
 
     def lacking(self, layers: Iterable[NamedLayer]) -> list[NamedLayer]:
-        """Return the layers that are not held. Each that is held stands for one of its shape."""
+        """Return the layers that the models lack. A held layer cancels one layer of its shape."""
         used, left = Counter[tuple[int, int]](), []
         for layer in layers:
             matrix = _matrix(layer.shape)

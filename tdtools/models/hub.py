@@ -52,7 +52,8 @@ class Mirror(NamedTuple):
 def mirror(url: str, is_opened: Callable[[Path], bool]) -> Iterator[Mirror]:
     """Yield a copy that the readers of models take as they take a folder on disk.
 
-    A file is a Git LFS pointer unless it `is_opened`. A checkpoint has only its header.
+    Only the files that `is_opened` accepts are fetched, and of a checkpoint only its header. Each
+    other file becomes a Git LFS pointer.
     """
     place = _parse(url)
     with TemporaryDirectory(prefix="tdtools-") as scratch:
@@ -108,10 +109,10 @@ def _copy(
         if not (file := files[path]).size:
             return path, b""
         if not (is_named or is_opened(path)):
-            # A pointer that is named would get the advice to pull it.
+            # If the URL names this file, a pointer would make the error advise `git lfs pull`.
             return path, b"\0" if path == root else lfs_pointer(file.size)
         try:
-            if not outages:  # or each file would wait as long as the first
+            if not outages:  # after an outage, each further file would only time out too
                 return path, _read(hf_hub_url(repo, file.path, revision=commit), file.size)
             failures[path] = outages[0]
         except Exception as error:

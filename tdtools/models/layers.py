@@ -10,8 +10,8 @@ from tdtools.notch.splits import Layer
 class NamedLayer(NamedTuple):
     """A layer, or `number` alike. `weight` is its tensor's name, if the source has tensors.
 
-    It `is_extra` if it is in a checkpoint, but not in the language model that the config describes.
-    An output head has the number of `shards` that ANEMLL makes of it, if it converts its family.
+    `is_extra` marks a checkpoint's layer that is outside the language model of its config.
+    `shards` is the number of parts that ANEMLL makes of an output head, if it converts that family.
     """
 
     name: str

@@ -25,7 +25,7 @@ from tdtools.models.duplicates import HeldLayers, identity, is_export, is_whole_
 from tdtools.models.layers import Model, NamedLayer
 from tdtools.models.other_files import may_hold_layer, stated_size
 
-# These hold only what tools record about files, or files that have their names elsewhere.
+# Tools' metadata, and the blobs of the Hub's cache, which are read through the links to them.
 _RECORDS = re.compile(
     r"(^|/)(\._[^/]*|\.git|\.AppleDouble|__MACOSX|\.no_exist|\.cache/huggingface/download"
     r"|(hub|models--[^/]*)/blobs)$"
@@ -131,7 +131,7 @@ def _is_opened(path: Path) -> bool:
 
 
 def _real(path: Path) -> Path:
-    """Return the one name of a folder, or of a file in a folder, whatever links lead there."""
+    """Return a path with its links to folders resolved. A link to a file keeps its own name."""
     is_folder = os.path.isdir(path)  # noqa: PTH112 (never raises)
     return real_path(path) if is_folder else _real(path.parent) / path.name
 
@@ -320,7 +320,7 @@ class _Search:
         return None
 
     def _add_others(self, described: Mapping[Path, Model]) -> None:
-        """Name each file that may hold a layer, unless it is a part or a form of what was read."""
+        """Report each file that may hold a layer, unless it is a part or an export of a model."""
         parameters = {path.parent: model.parameters for path, model in described.items()}
         for path, model in self._checkpoints.items():
             places = [path.with_suffix("")]
@@ -342,7 +342,7 @@ class _Search:
             self._found.notes.append(f"Not read, as other forms of a model that was: {names}.")
 
     def _add_unconverted(self, path: Path, model: Model, layers: Sequence[NamedLayer]) -> None:
-        """Add a model, of which other models lack only these layers."""
+        """Add a model with only `layers`, and note that other models have the rest."""
         self._is_empty = False
         name = self._name_of(path)
         if number := sum(each.number for each in model.layers) - sum(e.number for e in layers):

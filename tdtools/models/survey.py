@@ -43,7 +43,10 @@ _HEAD_CUTS = {
 
 
 class Unchecked(NamedTuple):
-    """A layer whose lanes cannot be sized, or with no `function` maybe a whole model or stage."""
+    """A layer whose lanes cannot be sized, or a model or a stage that could not be read.
+
+    Only a layer of a Core ML model has a `function`.
+    """
 
     path: str
     stage: str | None
@@ -60,7 +63,7 @@ def unsized_layer(path: str, stage: str, function: str | None, name: str, reason
 
 
 class AdvisedOperation(NamedTuple):
-    """A use of a weight. It `is_copied` if cutting it stores that weight twice."""
+    """A layer's operation with its advice. `is_copied` says that its cut stores a weight twice."""
 
     file: ProgramFile
     stage: str
@@ -114,7 +117,7 @@ class Survey:
         self.notes.append(f"{path}: {note}" if self._has_several else note)
 
     def _add_unread(self, unread: Unread) -> None:
-        """Only `ignore` leaves it out, since it may hold a layer that `only` names."""
+        """Record an unread model. `only` cannot leave it out, as it may hold a chosen layer."""
         path, reason, stage = unread
         names = {stage} if stage else {path, PurePath(path).name}
         self._names |= names
@@ -204,7 +207,7 @@ class Survey:
             yield f"{names}{f' in {paths}' if self._has_several else ''}: {note}."
 
     def _selection_notes(self) -> list[str]:
-        """Raises UsageError if `only` matches no layer, unless one may be in what was not read."""
+        """Return the notes on `only` and `ignore`. Their globs are checked if all was read."""
         options = self._options
         notes = [] if self.unread else options.check_globs(self._names)
         if self.left_out:
@@ -320,7 +323,7 @@ def _advise_sharers(
 
 
 def rows_of(layer: LayerOperation, otherwise: int | None) -> int | None:
-    """Return a layer's fewest rows, if they can be told or are many whatever the rest may be."""
+    """Return a layer's fewest rows if they are exact or known to be many, or else `otherwise`."""
     return layer.rows if layer.has_exact_rows or layer.rows >= MANY_ROWS else otherwise
 
 

@@ -102,7 +102,7 @@ class Weight(NamedTuple):
 
 
 class Unsized(NamedTuple):
-    """A tensor that gives no size, and why. Unless it `is_layer`, it may be no weight at all."""
+    """A tensor that cannot be sized, and why. `is_layer` is false if it may be no weight."""
 
     name: str
     reason: str
@@ -235,7 +235,7 @@ class Classifier:
         return Weight(name, Layer(rows, columns) if is_transposed else Layer(columns, rows))
 
     def _convolution(self, name: str, tensor: TensorInfo) -> Weight | Unsized:
-        """PyTorch stores a transposed convolution with its inputs first. Only a bias proves it."""
+        """Return a convolution. A transposed one has its inputs first, which only a bias proves."""
         if tensor.framework == "mlx":
             outputs, *kernel, inputs = tensor.shape
         else:
@@ -258,7 +258,7 @@ class Classifier:
         return Weight(name, layer)
 
     def _experts(self, name: str, number: int, rows: int, columns: int) -> Weight | Unsized:
-        """Experts are stacked either way round, but each has the model's width at one end."""
+        """Return stacked experts, whose input side is told by the model's width and their name."""
         if rows == columns:
             return Weight(name, Layer(rows, columns), number)
         if (rows in self._widths) != (columns in self._widths):
@@ -391,7 +391,7 @@ def _group_unsized(unsized: Iterable[Unsized]) -> list[tuple[str, str]]:
 
 
 def _named(stored: Model, described: Sequence[NamedLayer]) -> Model:
-    """Return a checkpoint's layers under its config's names and then its others, if they agree."""
+    """Give a checkpoint's layers the config's names if the two agree. Extra layers come last."""
     layers, others = [], list(stored.layers)
     for layer in described:
         twin = next((other for other in others if _is_same(layer, other)), None)

@@ -27,7 +27,7 @@ class HasLanes(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Standing:
-    """A lane's size as `laps` plus `distance_lines`, for the nearest `laps` of at least 1."""
+    """A lane's size as the nearest number of `laps`, at least 1, plus `distance_lines`."""
 
     lane_bytes: int
     laps: int

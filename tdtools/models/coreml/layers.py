@@ -61,10 +61,9 @@ class Quantisation(NamedTuple):
 class LayerOperation:
     """One use of a weight. A recurrent operation has several.
 
-    `source` holds its activations, and `rows` is the fewest that it runs on. Unless it
-    `has_exact_rows`, that takes each dimension that cannot be told as 1.
-    `dequantize` gives it its activations, and `quantize` is all that reads its result, perhaps
-    after a `rectifier`.
+    `source` holds its activations, and `rows` is the fewest that it runs on. An unknown dimension
+    counts as 1, and makes `has_exact_rows` false. `dequantize` is the operation that makes its
+    activations. `quantize` is the only reader of its result, perhaps after a `rectifier`.
     """
 
     op: Operation
@@ -104,7 +103,7 @@ class LayerOperation:
 
 
 class UnsizedOperation(NamedTuple):
-    """An operation from whose weights no lane size follows, though it is at most `largest_lane`."""
+    """An operation whose lane size is not known. `largest_lane` is an upper bound on it."""
 
     name: str
     weight_name: str | None

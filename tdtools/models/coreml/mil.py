@@ -74,10 +74,10 @@ class Type(NamedTuple):
 
 
 class Stored(NamedTuple):
-    """A blob in a file of weights, or something that is yet to be made from one.
+    """A blob in a file of weights, or a new blob that will be made from it.
 
-    That is either a `part` of it, which `is_flat` if the blob is typed as bytes, or zeros of its
-    size, if it `is_zeroed`.
+    With `part`, the new blob is a slice of the old, and `is_flat` says that both are typed as
+    bytes. With `is_zeroed`, it has the old one's size and holds zeros.
     """
 
     file: str

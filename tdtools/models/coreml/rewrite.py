@@ -221,7 +221,7 @@ class _Editor:
         return self._add(Operation("const", [], {}, {"val": value}), stem, value.type)
 
     def _add(self, op: Operation, stem: str, kind: Type) -> str:
-        """Add an operation, and return its result's name. A clash would change the results."""
+        """Add an operation, and return its result's name, which is unique in the function."""
         if not kind.element:
             raise ValueError(f"{stem} should be a tensor")
         name = next(name for n in self._numbers[stem] if (name := f"{stem}_{n}") not in self._names)

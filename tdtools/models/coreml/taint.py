@@ -1,4 +1,4 @@
-"""Follows the constants that are no sized layer's weights, in case they are weights all the same.
+"""Follows constants through a function, to find weights that reach a layer indirectly.
 
 A loop may carry a weight, or an index may choose it from a stack. An embedding table is read in the
 same way, but what is taken from it is small, or goes to a layer that has weights of its own.
@@ -19,7 +19,7 @@ _WEIGHTLESS = re.compile(
     r"(greater|less|logical_|reduce_|resize|upsample_)\w*|(not_)?equal|\w+_(pool|state)|floor_div|"
     r"mod|resample|shape|softmax|topk"
 )
-# Those whose results may still be the weights that they were given. Any other may be a layer.
+# The operations that may pass weights on to their results. Any other operation may be a layer.
 _PASSING = re.compile(
     r"(const|gather|list_|scatter|slice_)\w*|concat|cond|pad|split|stack|tile|transpose|while_loop|"
     + "|".join({*BROADCASTING, *KEEPING, *RESHAPING} - {"linear", "scaled_dot_product_attention"})
@@ -28,7 +28,7 @@ _ANY_SIZE = 1 << 62
 
 
 class Taint(NamedTuple):
-    """At most `size` elements of a constant. It `is_direct` if it is the constant itself."""
+    """At most `size` elements of a constant. `is_direct` says that it is the constant itself."""
 
     constant: Constant
     size: int

@@ -41,7 +41,7 @@ _COMMENT = r"//[^\r\n]*+"
 _BLANK = rf"\s*+(?:{_COMMENT}\s*+)*+"
 _GAP = f"(?P<gap>{_BLANK})"
 _LINE_COMMENT = re.compile(r";[ \t]*+//")
-# Nor has it been seen to write escapes, so a string may end in a backslash.
+# Apple's compiler has not been seen to write escapes, so a string may end in a backslash.
 _STRING = r'(?:"[^"]*+"(?=\s*+(?:[,)\]}]|\Z))|"[^"\\]*+(?:\\.[^"\\]*+)*+")'
 _NUMBER = r"[-+]?+(?:0[xX][\da-fA-F.]++(?:[pP][-+]?\d++)?|\d[\d.]*+(?:[eE][-+]?\d++)?|inf|nan)"
 _ELEMENT = re.compile(f"{_STRING}|{_NUMBER}|true|false")
