@@ -49,7 +49,7 @@ class Input:
         return status is not None and path.exists() and os.path.samestat(status, path.stat())
 
     def may_come_from(self, path: Path) -> bool:
-        """Return whether these are nameless bytes, as from a pipe, that `path` begins with."""
+        """Return whether this input is no regular file, and `path` begins with its bytes."""
         status = self._status()
         if status is not None and stat.S_ISREG(status.st_mode):
             return False
@@ -73,7 +73,7 @@ class Input:
         return min(size, at_most)
 
     def read(self, offset: int, count: int) -> bytes:
-        """Return up to `count` bytes. Memory follows what the file has, not what it claims."""
+        """Return up to `count` bytes. A count past the end of the file takes no extra memory."""
         end = self.size(at_most=offset + count)
         if end <= offset:
             return b""
@@ -93,7 +93,7 @@ class Input:
 
 
 Reopen = Callable[[], AbstractContextManager[Input]]
-# It passes on the items of a long job, and is told their number and what the job is.
+# A progress bar. It takes the items of a long job, their number and a title, and yields the items.
 Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
 
 
@@ -153,7 +153,8 @@ def walk(
     visited = {str(above) for above in real_path(top).parents}
     starts = [top]
     for start in starts:
-        for name, folders, names in os.walk(start, onerror=lambda e: on_error(_unlistable(e))):
+        listings = os.walk(start, onerror=lambda error: on_error(unreadable(error.filename, error)))
+        for name, folders, names in listings:
             folder, real = Path(name), os.path.realpath(name)
             if real in visited:
                 folders.clear()
@@ -167,10 +168,6 @@ def walk(
                 folders.sort(key=wording.in_natural_order)
                 yield folder, folders, sorted(names, key=wording.in_natural_order)
                 starts += filter(Path.is_symlink, (folder / each for each in folders))
-
-
-def _unlistable(error: OSError) -> FormatError:
-    return unreadable(error.filename, error)
 
 
 def real_path(path: Path) -> Path:

@@ -43,7 +43,7 @@ class Options(NamedTuple):
         return _matches(names, self.ignore)
 
     def check_globs(self, names: Collection[str]) -> list[str]:
-        """Return a note on each `ignore` that matches no name. Such an `only` is an error."""
+        """Raise UsageError for an unmatched `only`, and return a note for an unmatched `ignore`."""
         for glob in self.only:
             if not _matches(names, [glob]):
                 parts = [name for name in names if glob in name]
@@ -97,8 +97,8 @@ class Advice:
     With the verdict "split" it has `pieces` along `axis`, and with "unsplittable" a `reason`.
     `time_us` and `split_us` are the estimated times to read its weights now and once the advice is
     followed, and are None for a layer that leaves the Neural Engine. `notes` say why it is left
-    alone, or which limit it is past. Unless it `is_certain`, it is in the notch in only some of the
-    forms that it may take. One that `is_fp32` is judged as it will be once it is converted to fp16.
+    alone, or which limit it is past. `is_certain` is false if the layer is in the notch in only
+    some of its possible forms. A layer that `is_fp32` is judged as it will be in fp16.
     """
 
     in_channels: int
@@ -143,8 +143,8 @@ class Usage(NamedTuple):
     """What is known of a layer besides its shape.
 
     Piece sizes must be multiples of `step`, and there can be no pieces if there is an `obstacle`. A
-    layer of a config or a checkpoint is not converted yet, so a converter may still change it. One
-    that `has_twin` also runs on few rows in another model.
+    layer of a config or a checkpoint is not converted yet, so a converter may still change it.
+    `has_twin` says that another model runs the same layer on few rows.
     """
 
     rows: int | None
@@ -157,7 +157,7 @@ class Usage(NamedTuple):
 
 @lru_cache(1 << 10)
 def advise(layer: Layer, options: Options, usage: Usage) -> Advice:
-    """Return the advice for a layer. One with nothing to gain is cut only if `only` names it."""
+    """Return the advice for a layer. If a cut gains nothing, it is advised only with `only`."""
     profile, axis = options.profile, options.axis
     standing = notch.standing(layer.lane_bytes, profile)
     has_many_rows = (usage.rows or 1) >= MANY_ROWS
@@ -187,8 +187,9 @@ def advise(layer: Layer, options: Options, usage: Usage) -> Advice:
     if needs_cut or follows_twin or (options.only and (is_hit or risk)):
         pieces, reason = _cut(layer, options, usage, leaves_engine)
     notes = [doubt] if doubt else []
-    notes += [] if pieces else limits
-    if pieces and follows_twin:
+    if not pieces:
+        notes += limits
+    elif follows_twin:
         notes.append("it has many rows, but is cut as its twin of few rows is, to share weights")
     if not (pieces or reason):
         if is_hit and exemption:
@@ -252,9 +253,9 @@ def _exemption(has_many_rows: bool, profile: notch.Profile) -> str | None:
     """Return why a layer on the notch loses nothing."""
     if has_many_rows:
         return f"from {MANY_ROWS} rows, the compiler is reported to avoid the notch by itself"
-    return (
-        f"the {profile.title} is reported not to have the notch" if profile.is_unaffected else None
-    )
+    if profile.is_unaffected:
+        return f"the {profile.title} is reported not to have the notch"
+    return None
 
 
 def _risk(layer: Layer, profile: notch.Profile) -> str | None:
@@ -281,7 +282,8 @@ def _cut(
     other: Axis = "in" if axis == "out" else "out"
     if usage.obstacle:
         return None, usage.obstacle
-    if leaves_engine if other == "in" else layer.out_channels > profile.most_out_channels:
+    has_too_many = {"in": leaves_engine, "out": layer.out_channels > profile.most_out_channels}
+    if has_too_many[other]:
         limit = max_channels(other, profile)
         reason = f"its pieces would still have more than {limit:,} {other}put channels"
     elif pieces := split_layer(layer, axis, usage.step, profile):

@@ -1,7 +1,7 @@
 """Reads a checkpoint: one .safetensors file, the shards of one, or an index of them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from math import prod
 from pathlib import Path
@@ -65,12 +65,11 @@ def _weight_map(path: Path) -> dict[str, str]:
     """Return the file of each tensor that an index lists, or nothing if `path` is no index."""
     if not path.name.lower().endswith(_INDEX_SUFFIX):
         return {}
-    with reading(path) as file:
-        files = read_object(file, "a checkpoint's index").get("weight_map")
-        if not isinstance(files, dict) or {type(name) for name in files.values()} != {str}:
-            raise FormatError("not a checkpoint's index: it has no weight_map to its files")
-        if any(not name or name != Path(name).name or "\0" in name for name in files.values()):
-            raise FormatError("it lists shards that are not beside it")
+    files = read_object(path, "a checkpoint's index").get("weight_map")
+    if not isinstance(files, dict) or {type(name) for name in files.values()} != {str}:
+        raise FormatError("not a checkpoint's index: it has no weight_map to its files")
+    if any(not name or name != Path(name).name or "\0" in name for name in files.values()):
+        raise FormatError("it lists shards that are not beside it")
     return files
 
 
@@ -94,8 +93,7 @@ def _model_in(files: Sequence[Path], listed: Mapping[str, str]) -> Model:
     config: Config = {}
     if tensors and (beside := files[0].with_name(CONFIG)).is_file():
         try:
-            with reading(beside) as file:
-                config = read_object(file, f"a {CONFIG}")
+            config = read_object(beside)
         except FormatError as error:
             unread.append(error)
     model = model_of(tensors, config)
@@ -103,10 +101,13 @@ def _model_in(files: Sequence[Path], listed: Mapping[str, str]) -> Model:
         unread=unread,
         has_token_rate=model.has_token_rate and not unread,
         parameters=sum(prod(tensor.shape) for tensor in tensors.values()),
-        adapts=[
-            (max(tensors[name].shape, default=0), max(tensors[twin].shape, default=0))
-            for name in tensors
-            if (twin := _LORA.sub(lambda half: _OTHER_HALF[half[0]], name)) != name
-            and twin in tensors
-        ],
+        adapts=list(_adapted(tensors)),
     )
+
+
+def _adapted(tensors: safetensors.Tensors) -> Iterator[tuple[int, int]]:
+    """Yield the inputs and outputs of each layer for which there is a pair of LoRA matrices."""
+    for name, tensor in tensors.items():
+        other = _LORA.sub(lambda half: _OTHER_HALF[half[0]], name)
+        if other != name and other in tensors:
+            yield max(tensor.shape, default=0), max(tensors[other].shape, default=0)

@@ -25,7 +25,7 @@ from tdtools.models.duplicates import HeldLayers, identity, is_export, is_whole_
 from tdtools.models.layers import Model, NamedLayer
 from tdtools.models.other_files import may_hold_layer, stated_size
 
-# These hold only what tools record about files, or files that have their names elsewhere.
+# Tools' metadata, and the blobs of the Hub's cache, which are read through the links to them.
 _RECORDS = re.compile(
     r"(^|/)(\._[^/]*|\.git|\.AppleDouble|__MACOSX|\.no_exist|\.cache/huggingface/download"
     r"|(hub|models--[^/]*)/blobs)$"
@@ -117,11 +117,10 @@ def spec_of(model: object) -> object:
 
 
 def _check_bases(found: Found) -> None:
-    """Name each LoRA adapter whose layers no model has."""
-    adapters = {name: model for name, model in found.unconverted.items() if model.adapts}
-    held = HeldLayers(found.coreml.values(), found.unconverted.values()) if adapters else None
-    for name, model in adapters.items():
-        if held and not held.has_any(model.adapts):
+    """Report each LoRA adapter whose layers are in no model that was read."""
+    held = HeldLayers(found.coreml.values(), found.unconverted.values())
+    for name, model in found.unconverted.items():
+        if model.adapts and not held.has_any(model.adapts):
             cause = "this is a LoRA adapter, and its base model was not checked; pass that too"
             found.unread.append(Unread(name, cause))
 
@@ -132,7 +131,7 @@ def _is_opened(path: Path) -> bool:
 
 
 def _real(path: Path) -> Path:
-    """Return the one name of a folder, or of a file in a folder, whatever links lead there."""
+    """Return a path with its links to folders resolved. A link to a file keeps its own name."""
     is_folder = os.path.isdir(path)  # noqa: PTH112 (never raises)
     return real_path(path) if is_folder else _real(path.parent) / path.name
 
@@ -210,7 +209,8 @@ class _Search:
     def _skips(self, path: Path) -> bool:
         """Say whether a path is a tool's record, or is one that `ignore` names in full."""
         names = path.name, path.relative_to(self._root), path.absolute(), self._name_of(path)
-        ignored = {*filter(None, map(self._ignore.get, [os.path.normpath(str(n)) for n in names]))}
+        spellings = {os.path.normpath(str(name)) for name in names}
+        ignored = {given for normal, given in self._ignore.items() if given and normal in spellings}
         if ignored and _real(path) not in self._taken:
             self._is_empty = False
             self._found.ignored |= ignored
@@ -243,11 +243,11 @@ class _Search:
                 self._fail(path, error)
 
     def _offer(self, path: Path, reader: Reader) -> None:
-        parts = [*map(_real, reader.parts(path)), real_path(path)]
-        if _real(path) in self._taken or parts[-1] in self._taken:
+        names = {_real(path), real_path(path)}  # they differ for a link to a file
+        if names & self._taken:
             self._is_empty = False
             return
-        self._taken.update(parts, [_real(path)])
+        self._taken.update(names, map(_real, reader.parts(path)))
         try:
             model = reader.read(path)
         except UsageError as error:  # an extra is missing, which other models may not need
@@ -304,27 +304,29 @@ class _Search:
 
     def _described(self, path: Path, held: HeldLayers) -> Model | None:
         """Return a config's model, or None if it describes none, or one that was read."""
-        with reading(path) as file:
-            content = config.read_object(file, f"a {config.CONFIG}")
-            try:
-                return config.derive(content)
-            except FormatError:
-                widths, sizes = config.widths(content), config.dimensions(content)
-                # Other programs have a config.json too, as has a module of sentence-transformers.
-                if not self._is_empty and not (widths or (sizes and "model_type" in content)):
-                    return None
-                # Its family is not known, but its layers lead from its width to some size in it.
-                is_beside = not widths and path.with_name("model.safetensors") in self._checkpoints
-                if not (is_beside or held.has_any(product(widths, sizes))):
-                    raise
+        content = config.read_object(path)
+        try:
+            return config.derive(content)
+        except FormatError:
+            widths, sizes = config.widths(content), config.dimensions(content)
+            # Other programs have a config.json too, as has a module of sentence-transformers.
+            if not self._is_empty and not (widths or (sizes and "model_type" in content)):
+                return None
+            # The family is not known, so any layer from its width to one of its sizes is a match.
+            is_beside = not widths and path.with_name("model.safetensors") in self._checkpoints
+            if not (is_beside or held.has_any(product(widths, sizes))):
+                raise
         self._found.notes.append(_left_out(self._name_of(path)))
         return None
 
     def _add_others(self, described: Mapping[Path, Model]) -> None:
-        """Name each file that may hold a layer, unless it is a part or a form of what was read."""
+        """Report each file that may hold a layer, unless it is a part or an export of a model."""
         parameters = {path.parent: model.parameters for path, model in described.items()}
         for path, model in self._checkpoints.items():
-            for place in [path.with_suffix(""), *([path.parent] if is_whole_model(path) else [])]:
+            places = [path.with_suffix("")]
+            if is_whole_model(path):
+                places.append(path.parent)
+            for place in places:
                 parameters[place] = max(model.parameters, parameters.get(place, 0))
         weights = (path for model in self._coreml for path in model.weight_files())
         parts = set(map(real_path, [*self._taken, *weights])) if self._others else set()
@@ -333,15 +335,14 @@ class _Search:
             if is_export(path, size, parameters):
                 exports.append(self._name_of(path))
             elif real_path(path) not in parts:
-                known = filter(None, map(filetypes.not_a_model_by_name, path.parts[:-3:-1]))
-                self._fail(
-                    path, FormatError(f"{next(known, _UNKNOWN_FILE)}; `ignore` leaves it out")
-                )
+                by_name = filetypes.not_a_model_by_name
+                cause = by_name(path.name) or by_name(path.parent.name) or _UNKNOWN_FILE
+                self._fail(path, FormatError(f"{cause}; `ignore` leaves it out"))
         if names := wording.first_few(exports):
             self._found.notes.append(f"Not read, as other forms of a model that was: {names}.")
 
     def _add_unconverted(self, path: Path, model: Model, layers: Sequence[NamedLayer]) -> None:
-        """Add a model, of which other models lack only these layers."""
+        """Add a model with only `layers`, and note that other models have the rest."""
         self._is_empty = False
         name = self._name_of(path)
         if number := sum(each.number for each in model.layers) - sum(e.number for e in layers):

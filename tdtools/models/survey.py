@@ -43,7 +43,10 @@ _HEAD_CUTS = {
 
 
 class Unchecked(NamedTuple):
-    """A layer whose lanes cannot be sized, or with no `function` maybe a whole model or stage."""
+    """A layer whose lanes cannot be sized, or a model or a stage that could not be read.
+
+    Only a layer of a Core ML model has a `function`.
+    """
 
     path: str
     stage: str | None
@@ -60,7 +63,7 @@ def unsized_layer(path: str, stage: str, function: str | None, name: str, reason
 
 
 class AdvisedOperation(NamedTuple):
-    """A use of a weight. It `is_copied` if cutting it stores that weight twice."""
+    """A layer's operation with its advice. `is_copied` says that its cut stores a weight twice."""
 
     file: ProgramFile
     stage: str
@@ -106,14 +109,15 @@ class Survey:
         known = set(filter(None, names))
         self._names |= known
         is_chosen = self._options.chooses(known)
-        self.left_out += 0 if is_chosen else count
+        if not is_chosen:
+            self.left_out += count
         return is_chosen
 
     def _note(self, path: str, note: str) -> None:
         self.notes.append(f"{path}: {note}" if self._has_several else note)
 
     def _add_unread(self, unread: Unread) -> None:
-        """Only `ignore` leaves it out, since it may hold a layer that `only` names."""
+        """Record an unread model. `only` cannot leave it out, as it may hold a chosen layer."""
         path, reason, stage = unread
         names = {stage} if stage else {path, PurePath(path).name}
         self._names |= names
@@ -134,8 +138,9 @@ class Survey:
                 for stage in file.programs
                 for operation in self._advised(path, file, stage, model.layers[stage])
             ]
-        if is_twin:
-            self.left_out, self._unsized[unsized:] = left_out, []
+        if is_twin:  # its compiled form reports the same layers
+            self.left_out = left_out
+            del self._unsized[unsized:]
             return
         self.groups += _grouped(operations, path)
         if any(each.layer.is_fp32 for each in operations):
@@ -149,7 +154,7 @@ class Survey:
     ) -> list[AdvisedOperation]:
         for each in found.unsized:
             if not _may_reach_notch(each, self._options.profile):
-                self._names.update(filter(None, _names(each)))
+                self._names |= _names(each)
             elif self._chooses(_names(each)):
                 self._unsized.append(
                     unsized_layer(path, stage, each.function.name, each.name, each.reason)
@@ -177,7 +182,8 @@ class Survey:
             groups = _converted(layer, path or None, options)
             if self._chooses([layer.name, layer.weight], sum(each.count for each in groups)):
                 self.groups += groups
-                per_token += [] if layer.is_extra else groups
+                if not layer.is_extra:
+                    per_token += groups
         for name, reason in model.unsized:
             if self._chooses([name]):
                 self._unsized.append(unsized_layer(path, "", None, name, reason))
@@ -201,13 +207,12 @@ class Survey:
             yield f"{names}{f' in {paths}' if self._has_several else ''}: {note}."
 
     def _selection_notes(self) -> list[str]:
-        """Raises UsageError if `only` matches no layer, unless one may be in what was not read."""
+        """Return the notes on `only` and `ignore`. Their globs are checked if all was read."""
         options = self._options
         notes = [] if self.unread else options.check_globs(self._names)
         if self.left_out:
-            given = wording.listing(
-                ["`only`"] * bool(options.only) + ["`ignore`"] * bool(options.ignore)
-            )
+            keywords = {"`only`": options.only, "`ignore`": options.ignore}
+            given = wording.listing([name for name, globs in keywords.items() if globs])
             notes.append(f"{given} left out {wording.count(self.left_out, 'layer')}.")
         return notes
 
@@ -232,14 +237,17 @@ def _converted(layer: NamedLayer, path: str | None, options: Options) -> list[La
     if layer.is_head and (options.lm_head_shards or options.lm_head_tile):
         return groups(options.lm_head_shards, options.lm_head_tile)
     (whole,) = groups(1, None)
+    if not layer.is_head:
+        return [whole]
     cuts = {
         name: any(each.severity in ("warning", "error") for each in groups(shards, tile))
-        for name, (shards, tile) in (_HEAD_CUTS.items() if layer.is_head else ())
+        for name, (shards, tile) in _HEAD_CUTS.items()
         if (shards or 1) <= shape.out_channels
     }
     if len(set(cuts.values())) < 2:
         return [whole]
-    hit, clear = (wording.listing([n for n in cuts if cuts[n] == each]) for each in (True, False))
+    hit = wording.listing([name for name, is_hit in cuts.items() if is_hit])
+    clear = wording.listing([name for name, is_hit in cuts.items() if not is_hit])
     note = (
         f"it is in the notch {hit}, and clear {clear}; say how your converter cuts it, with"
         " `lm_head_shards` (1 is whole) or `lm_head_tile`"
@@ -275,19 +283,14 @@ def _twin_key(layer: LayerOperation) -> tuple[str, Layer]:
 
 def _with_twins(models: Collection[CoreMLModel], options: Options) -> set[LayerOperation]:
     """Return the layers of which another model has a chosen twin that runs on few rows."""
-    layers = [
-        (owner, _twin_key(layer), layer)
-        for model in models
-        for owner in [hash(identity(model))]
-        for found in model.layers.values()
-        for layer in found.layers
-    ]
-    owners = defaultdict(set)
-    for owner, key, layer in layers:
-        is_chosen = options.chooses([*filter(None, _names(layer))])
-        if is_chosen and (rows_of(layer, options.rows) or 1) < MANY_ROWS:
-            owners[key].add(owner)
-    return {layer for owner, key, layer in layers if any(each != owner for each in owners[key])}
+    layers, owners = [], defaultdict(set)
+    for model in models:
+        owner = hash(identity(model))  # a package and its compiled form are one model
+        for layer in (each for found in model.layers.values() for each in found.layers):
+            layers.append((owner, layer))
+            if options.chooses(_names(layer)) and (rows_of(layer, options.rows) or 1) < MANY_ROWS:
+                owners[_twin_key(layer)].add(owner)
+    return {layer for owner, layer in layers if owners[_twin_key(layer)] - {owner}}
 
 
 def _advise_sharers(
@@ -302,7 +305,8 @@ def _advise_sharers(
     usages = {layer: _usage(layer, rows, options)._replace(has_twin=has_twin) for layer in layers}
     advice = {layer: advise(layer.shape, options, usages[layer]) for layer in layers}
     cuts = {
-        (pieces := advice[each].pieces) and (pieces, _stored_axis(each, options)) for each in layers
+        (each.pieces, _stored_axis(layer, options)) if each.pieces else None
+        for layer, each in advice.items()
     }
     reader = other_reader or ("a layer that needs other pieces" if len(cuts) > 1 else None)
     for layer in layers:
@@ -319,7 +323,7 @@ def _advise_sharers(
 
 
 def rows_of(layer: LayerOperation, otherwise: int | None) -> int | None:
-    """Return a layer's fewest rows, if they can be told or are many whatever the rest may be."""
+    """Return a layer's fewest rows if they are exact or known to be many, or else `otherwise`."""
     return layer.rows if layer.has_exact_rows or layer.rows >= MANY_ROWS else otherwise
 
 
@@ -335,8 +339,9 @@ def _stored_axis(layer: LayerOperation, options: Options) -> int:
     return constants.bulk_axis(layer.operands.weight, layer.operands.weight_axes[options.axis])
 
 
-def _names(layer: LayerOperation | UnsizedOperation) -> list[str | None]:
-    return [layer.name, layer.weight_name, label(layer.name, layer.weight_name)]
+def _names(layer: LayerOperation | UnsizedOperation) -> set[str]:
+    """Return the names by which `only` and `ignore` may choose a layer."""
+    return set(filter(None, [layer.name, layer.weight_name, label(layer.name, layer.weight_name)]))
 
 
 def label(name: str, weight: str | None) -> str:
@@ -345,22 +350,17 @@ def label(name: str, weight: str | None) -> str:
     return name if _ANONYMOUS.fullmatch(plain) else plain
 
 
-def _grouped(operations: Iterable[AdvisedOperation], path: str) -> list[LayerGroup]:
-    """Group layers whose names differ only in numbers. What functions share counts once."""
-    groups: dict[object, list[tuple[str, str]]] = defaultdict(list)
-    advice_of: dict[object, Advice] = {}
+def _grouped(operations: Iterable[AdvisedOperation], path: str) -> Iterator[LayerGroup]:
+    """Group layers whose names differ only in numbers. A shared weight counts once."""
+    groups: dict[tuple[Advice, object], list[tuple[str, str]]] = defaultdict(list)
     first_function: dict[object, object] = {}
     for file, _, layer, advice, _ in operations:
         use = file.path, layer.storage, advice
         if first_function.setdefault(use, layer.function) is layer.function:
             names = label(layer.name, layer.weight_name), layer.weight_name or ""
-            key = *(DIGITS.sub("0", name) for name in names), advice
-            groups[key].append(names)
-            advice_of[key] = advice
-    return [
-        LayerGroup(
-            **vars(advice_of[key]), name=name, weight=weight or None, path=path, count=len(each)
+            groups[advice, tuple(DIGITS.sub("0", name) for name in names)].append(names)
+    for (advice, _), each in groups.items():
+        name, weight = map(shared_pattern, zip(*each, strict=True))
+        yield LayerGroup(
+            **vars(advice), name=name, weight=weight or None, path=path, count=len(each)
         )
-        for key, each in groups.items()
-        for name, weight in [map(shared_pattern, zip(*each, strict=True))]
-    ]

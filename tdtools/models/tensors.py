@@ -23,8 +23,8 @@ from tdtools.models.config import (
     is_headless,
     language_model,
     mlx_packing,
-    quantisation,
     quantisation_notes,
+    quantised_bits,
     widths,
 )
 from tdtools.models.layers import Model, NamedLayer
@@ -102,7 +102,7 @@ class Weight(NamedTuple):
 
 
 class Unsized(NamedTuple):
-    """A tensor that gives no size, and why. Unless it `is_layer`, it may be no weight at all."""
+    """A tensor that cannot be sized, and why. `is_layer` is false if it may be no weight."""
 
     name: str
     reason: str
@@ -139,7 +139,7 @@ class Classifier:
 
     def __init__(self, tensors: Tensors, config: Config, described: Sequence[NamedLayer]) -> None:
         self._tensors, self._config, self._described = tensors, config, described
-        self._bits = (quantisation(config) or (None, None))[1]
+        self._bits = quantised_bits(config)
         matrices = {n: t for n, t in tensors.items() if len(t.shape) > 1 and all(t.shape)}
         unpacked = {n: self._unpacked(n, t) for n, t in matrices.items() if self._is_packed(n)}
         self.packed = {name for name, shape in unpacked.items() if not shape}
@@ -174,9 +174,8 @@ class Classifier:
         scales, bits = self._beside(name, "scales"), self._bits
         if tensor.dtype == "U32" and scales:  # MLX
             bits, group = mlx_packing(self._config, module_of(name))
-            return (
-                (*rows, scales[-1] * group) if scales[-1] * group * bits == columns * 32 else None
-            )
+            inputs = scales[-1] * group
+            return (*rows, inputs) if inputs * bits == columns * 32 else None
         if not (bits and tensor.element_bits and _WEIGHT.search(name)):
             return None
         count = prod(tensor.shape) * tensor.element_bits // bits
@@ -236,7 +235,7 @@ class Classifier:
         return Weight(name, Layer(rows, columns) if is_transposed else Layer(columns, rows))
 
     def _convolution(self, name: str, tensor: TensorInfo) -> Weight | Unsized:
-        """PyTorch stores a transposed convolution with its inputs first. Only a bias proves it."""
+        """Return a convolution. A transposed one has its inputs first, which only a bias proves."""
         if tensor.framework == "mlx":
             outputs, *kernel, inputs = tensor.shape
         else:
@@ -259,7 +258,7 @@ class Classifier:
         return Weight(name, layer)
 
     def _experts(self, name: str, number: int, rows: int, columns: int) -> Weight | Unsized:
-        """Experts are stacked either way round, but each has the model's width at one end."""
+        """Return stacked experts, whose input side is told by the model's width and their name."""
         if rows == columns:
             return Weight(name, Layer(rows, columns), number)
         if (rows in self._widths) != (columns in self._widths):
@@ -334,14 +333,11 @@ def _token_table(tables: Tensors, config: Config) -> str | None:
     """Return the name of the embedding table that an output head would share."""
     size = _decoder(config).get("vocab_size")
 
-    def likelihood(name: str) -> tuple[bool, ...]:
-        return tables[name].shape[0] == size, not _says(leaf_of(name), _OTHER_TABLE)
+    def likelihood(name: str) -> tuple[int, ...]:
+        rows = tables[name].shape[0]
+        return rows == size, not _says(leaf_of(name), _OTHER_TABLE), rows, "decoder" in name
 
-    return max(
-        tables,
-        key=lambda name: (likelihood(name), tables[name].shape[0], "decoder" in name),
-        default=None,
-    )
+    return max(tables, key=likelihood, default=None)
 
 
 def _is_head(layer: NamedLayer, vocabulary: object) -> bool:
@@ -395,7 +391,7 @@ def _group_unsized(unsized: Iterable[Unsized]) -> list[tuple[str, str]]:
 
 
 def _named(stored: Model, described: Sequence[NamedLayer]) -> Model:
-    """Return a checkpoint's layers under its config's names and then its others, if they agree."""
+    """Give a checkpoint's layers the config's names if the two agree. Extra layers come last."""
     layers, others = [], list(stored.layers)
     for layer in described:
         twin = next((other for other in others if _is_same(layer, other)), None)
