@@ -1,7 +1,6 @@
 """Measures the page of `tasks --format html` for a program the size of a speech encoder."""
 
 import random
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,7 +11,7 @@ import tdtools
 from benchmarks.speed import command, report
 from fixtures.build import dense, whole_h13_blocks, write_container
 from tdtools.programs.containers.image import StreamPlan
-from tests.output.browser import Browser
+from tests.output.browser import PROGRAMS, Browser, missing_programs
 
 TASKS, MEBIBYTES, SECONDS = 14_000, 10, 2
 # Each task draws a number of its own for every field whose name has one of these.
@@ -46,21 +45,19 @@ def unlike_program(count):
 
 def measurements(folder):
     """Yield rows of what was done, its cost, and a figure with its unit and target."""
-    model, page = folder / "unlike.hwx", folder / "unlike.html"
+    model = folder / "unlike.hwx"
     model.write_bytes(unlike_program(TASKS))
     line, name = ["tasks", model, "--format=html"], "tasks --format=html, no two tasks alike"
-    page.write_bytes(subprocess.check_output([sys.executable, "-m", "tdtools", *line]))
+    page = subprocess.check_output([sys.executable, "-m", "tdtools", *line], text=True)
     cost = command(*line)()
-    yield name, cost, page.stat().st_size / 2**20, " MiB of page", MEBIBYTES
-    if chromium := shutil.which("chromium"):
-        browser = Browser(chromium, folder / "profile")
-        (blank := folder / "blank.html").touch()
-        browser.open(blank)  # so that the browser's own start is not timed
-        start = time.perf_counter()
-        browser.open(page)
-        browser.wait_for("#task h2")
-        yield name, cost, time.perf_counter() - start, " s to open", SECONDS
-        browser.close()
+    yield name, cost, len(page) / 2**20, " MiB of page", MEBIBYTES
+    for engine in PROGRAMS:
+        if not missing_programs(engine):
+            with Browser(engine, folder) as browser:
+                browser.open("")  # so that the browser's own start is not timed
+                start = time.perf_counter()
+                browser.open(page)
+                yield name, cost, time.perf_counter() - start, f" s to open in {engine}", SECONDS
 
 
 def main():

@@ -1,122 +1,150 @@
-"""Headless Chromium, driven through its DevTools pipe."""
+"""Chromium and WebKit, driven through plain WebDriver."""
 
 import base64
-import fcntl
+import http.client
 import json
 import os
-import select
+import shutil
+import socket
 import subprocess
 import time
+from contextlib import ExitStack
 
-FLAGS = [
+PROGRAMS = {"chromium": ("chromedriver", "chromium"), "webkit": ("WebKitWebDriver", "Xvfb")}
+CHROMIUM_FLAGS = [
     "--headless",
     "--disable-gpu",
     "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
     "--disable-component-update",
-    "--disable-sync",
     "--hide-scrollbars",
-    "--remote-debugging-pipe",
 ]
 PATIENCE_SECONDS = 120
+KEYS = {
+    "Enter": "\ue007",
+    "PageUp": "\ue00e",
+    "PageDown": "\ue00f",
+    "End": "\ue010",
+    "ArrowDown": "\ue015",
+}
+# This goes before a page's security policy, which would refuse it and which reports any load.
+RECORDER = """<script>
+const problems = (window.problems = []);
+for (const type of ["error", "unhandledrejection", "securitypolicyviolation"])
+  addEventListener(type, (e) => problems.push(`${type}: ${e.message ?? e.reason ?? e.blockedURI}`));
+</script>"""
 
 
-class Browser:
-    """One tab. `events` are those since the last `open`."""
+def missing_programs(engine):
+    return [program for program in PROGRAMS[engine] if not shutil.which(program)]
 
-    def __init__(self, program, profile):
-        commands, self._commands = os.pipe()
-        self._replies, replies = os.pipe()
 
-        def as_descriptors_3_and_4():
-            moved = [fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 5) for end in (commands, replies)]
-            for number, end in enumerate(moved, 3):
-                os.dup2(end, number)
+def wait_until(condition, failure):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline, failure
+        time.sleep(0.02)
 
-        # Chromium refuses to start its sandbox as root.
-        sandbox = ["--no-sandbox"] if os.geteuid() == 0 else []
-        self._process = subprocess.Popen(
-            [program, *FLAGS, *sandbox, f"--user-data-dir={profile}"],
-            preexec_fn=as_descriptors_3_and_4,
-            close_fds=False,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
+
+class Browser(ExitStack):
+    """One window of an engine in PROGRAMS, which keeps its files in `folder`."""
+
+    def __init__(self, engine, folder):
+        super().__init__()
+        self.engine, self._folder, self._session, self._pages = engine, folder, "/session", 0
+
+    def __enter__(self):
+        environment = os.environ | {"HOME": str(self._folder)}
+        if self.engine == "chromium":
+            # Chromium refuses to start its sandbox as root.
+            sandbox = ["--no-sandbox"] if os.geteuid() == 0 else []
+            capabilities = {"goog:chromeOptions": {"args": CHROMIUM_FLAGS + sandbox}}
+        else:
+            screen = self._start("Xvfb", "-displayfd", "1", stdout=subprocess.PIPE, text=True)
+            environment |= {
+                "DISPLAY": f":{screen.stdout.readline().strip()}",
+                "WEBKIT_DISABLE_COMPOSITING_MODE": "1",  # there is no GPU
+            }
+            capabilities = {}
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self._port = free.getsockname()[1]
+        self._start(PROGRAMS[self.engine][0], f"--port={self._port}", env=environment)
+        wait_until(self._is_listening, "the driver does not start")
+        self._session += (
+            "/" + self.call("", capabilities={"alwaysMatch": capabilities})["sessionId"]
         )
-        os.close(commands)
-        os.close(replies)
-        self._unread, self._session, self.events = b"", {}, []
-        tab = self.call("Target.createTarget", url="about:blank")
-        self._session = self.call("Target.attachToTarget", **tab, flatten=True)
-        for domain in ("Page", "Network", "Runtime", "Log"):
-            self.call(f"{domain}.enable")
+        self.callback(self.call, "", "DELETE")
+        self.call("/window/rect", width=1280, height=1024)
+        return self
 
-    def close(self):
-        self._process.terminate()
-        self._process.wait()
-        os.close(self._commands)
-        os.close(self._replies)
+    def _start(self, *command, stdout=subprocess.DEVNULL, **options):
+        process = subprocess.Popen(command, stdout=stdout, stderr=subprocess.DEVNULL, **options)
+        self.enter_context(process)
+        self.callback(process.terminate)
+        return process
 
-    def call(self, method, **params):
-        message = {"id": 1, "method": method, "params": params, **self._session}
-        os.write(self._commands, json.dumps(message).encode() + b"\0")
-        while "id" not in (reply := self._receive()):
-            self.events.append(reply)
-        assert "error" not in reply, reply
-        return reply["result"]
+    def _is_listening(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self._port)) == 0
 
-    def open(self, path, width=1100, scheme="light", media="screen", fragment=""):
-        size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
-        self.call("Emulation.setDeviceMetricsOverride", **size)
-        features = [{"name": "prefers-color-scheme", "value": scheme}]
-        self.call("Emulation.setEmulatedMedia", media=media, features=features)
-        # A URL that differs from the last only in its fragment would load nothing.
-        self._load("about:blank")
-        self._load(path.as_uri() + fragment)
+    def call(self, command, method="POST", **parameters):
+        connection = http.client.HTTPConnection("127.0.0.1", self._port, PATIENCE_SECONDS)
+        body = json.dumps(parameters) if method == "POST" else None
+        connection.request(method, self._session + command, body)
+        with connection.getresponse() as reply:
+            value = json.load(reply)["value"]
+        connection.close()
+        assert reply.status == 200, value
+        return value
 
-    def _load(self, url):
-        self.events = []
-        self.call("Page.navigate", url=url)
-        while not self.seen("Page.loadEventFired"):
-            self.events.append(self._receive())
-
-    def seen(self, *methods):
-        return [event["params"] for event in self.events if event["method"] in methods]
+    def open(self, page, width=1100, height=800, scheme="light", media="screen", fragment=""):
+        """Show a page in a frame of that size, since WebKit's window cannot be a phone's."""
+        if self.engine == "chromium":
+            features = [{"name": "prefers-color-scheme", "value": scheme}]
+            emulated = {"media": media, "features": features}
+            self.call("/goog/cdp/execute", cmd="Emulation.setEmulatedMedia", params=emulated)
+        # A new name each time keeps the browser from showing a page that it remembers.
+        self._pages += 1
+        self._page, frame = (self._folder / f"{n}-{self._pages}.html" for n in ("page", "frame"))
+        self._page.write_text(page.replace("<head>", f"<head>{RECORDER}", 1))
+        frame.write_text(
+            f'<body style="margin: 0"><iframe src="{self._page.name}{fragment}"'
+            f' width="{width}" height="{height}" style="border: 0"></iframe>'
+        )
+        self.call("/url", url=frame.as_uri())
+        self.call("/frame", id=0)
+        wait_until(
+            lambda: self.evaluate("focus(), !document.querySelector('#waiting')"), "no tasks"
+        )
 
     def evaluate(self, expression):
-        reply = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
-        assert "exceptionDetails" not in reply, reply
-        return reply["result"].get("value")
+        return self.call("/execute/sync", script=f"return ({expression})", args=[])
 
-    def each(self, selector, expression="e.innerText"):
+    def each(self, selector, expression="e.innerText?.trim()"):
         """`expression` for each element `e` that is selected and shown."""
         shown = f"[...document.querySelectorAll({selector!r})].filter(e => e.checkVisibility())"
         return self.evaluate(f"{shown}.map(e => {expression})")
 
+    def click(self, selector):
+        (element,) = self.call("/element", using="css selector", value=selector).values()
+        self.call(f"/element/{element}/click")
+
     def type(self, selector, text):
-        self.evaluate(f"(e => (e.focus(), e.select()))(document.querySelector({selector!r}))")
-        self.call("Input.insertText", text=text)
+        """Put text in place of what a box holds, all at once as if it were pasted."""
+        announce = "e.dispatchEvent(new Event('input', {bubbles: true}))"
+        assert self.each(selector, f"(e.focus(), e.value = {json.dumps(text)}, {announce})")
 
     def press(self, *keys):
-        for key in keys:
-            text = {"text": "\r"} if key == "Enter" else {"text": key} if len(key) == 1 else {}
-            self.call("Input.dispatchKeyEvent", type="keyDown", key=key, **text)
-            self.call("Input.dispatchKeyEvent", type="keyUp", key=key)
+        actions = [
+            {"type": step, "value": KEYS.get(key, key)}
+            for key in keys
+            for step in ("keyDown", "keyUp")
+        ]
+        self.call("/actions", actions=[{"type": "key", "id": "keyboard", "actions": actions}])
 
     def wait_for(self, selector):
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while not self.each(selector, "1"):
-            assert time.monotonic() < deadline, f"{selector} does not appear"
-            time.sleep(0.02)
+        wait_until(lambda: self.each(selector, "1"), f"{selector} does not appear")
 
     def pdf(self):
-        return base64.b64decode(self.call("Page.printToPDF")["data"])
-
-    def _receive(self):
-        while b"\0" not in self._unread:
-            assert select.select([self._replies], [], [], PATIENCE_SECONDS)[0], "Chromium hangs"
-            data = os.read(self._replies, 1 << 20)
-            assert data, "Chromium has ended"
-            self._unread += data
-        message, _, self._unread = self._unread.partition(b"\0")
-        return json.loads(message)
+        """Leave the frame, and print the page."""
+        self.call("/url", url=self._page.as_uri())
+        return base64.b64decode(self.call("/print"))

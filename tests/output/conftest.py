@@ -1,29 +1,28 @@
 import os
-import shutil
 
 import pytest
 
-from tests.output.browser import Browser
+from tests.output.browser import PROGRAMS, Browser, missing_programs
 
 
-@pytest.fixture(scope="session")
-def browser(tmp_path_factory):
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if program is None:
+@pytest.fixture(scope="session", params=PROGRAMS)
+def browser(request, tmp_path_factory):
+    if missing := missing_programs(request.param):
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("there is no chromium on PATH")
-    browser = Browser(program, tmp_path_factory.mktemp("profile"))
-    yield browser
-    browser.close()
+        give_up(f"there is no {missing[0]} on PATH")
+    with Browser(request.param, tmp_path_factory.mktemp("browser")) as browser:
+        yield browser
 
 
 @pytest.fixture
-def visit(browser, cli, save):
+def visit(browser, cli):
     """Opens the page of a command line, and returns its result."""
 
-    def run(*arguments, **view):
+    def run(*arguments, scheme="light", media="screen", **view):
+        if browser.engine != "chromium" and (scheme, media) != ("light", "screen"):
+            pytest.skip("only Chromium's driver emulates a dark screen and paper")
         result = cli(*arguments, "--format", "html")
-        browser.open(save(result.out, "report.html"), **view)
+        browser.open(result.out, scheme=scheme, media=media, **view)
         return result
 
     return run

@@ -17,7 +17,7 @@ PAGES = {
 }
 each_page = pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
 MIDDLE = "(r => [r.x + r.width / 2, r.y + r.height / 2])(e.getBoundingClientRect())"
-OVERFLOW = "document.documentElement.scrollWidth - innerWidth"
+OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
 
 # Each text's colour, and the nearest background behind it.
 COLOURS = """(() => {
@@ -35,8 +35,7 @@ def luminance(colour):
 
 
 def assert_nothing_loaded_or_failed(browser):
-    assert len(browser.seen("Network.requestWillBeSent")) == 1  # the page itself
-    assert not browser.seen("Log.entryAdded", "Runtime.exceptionThrown")
+    assert browser.evaluate("problems") == []
 
 
 @each_page
