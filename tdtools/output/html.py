@@ -43,6 +43,12 @@ def excerpt(items: Iterable[Item], limit: int) -> Excerpt[Item]:
     return Excerpt(shown, len(everything) - len(shown))
 
 
+def task_ranges(indices: Iterable[int | None]) -> Markup:
+    """Return all these tasks for a page's filter, as in "0-3, 7". Markup is never truncated."""
+    distinct = sorted({index for index in indices if index is not None})
+    return Markup(wording.ranges(distinct, len(distinct)))
+
+
 def render(
     template: Path, contents: Callable[[int], Mapping[str, Any]], data: object = None
 ) -> str:
@@ -50,7 +56,7 @@ def render(
 
     `contents(budget)` keeps to about that many rows or dots, and counts what it leaves out. A row's
     size depends on the names in it, so the budget shrinks until the page fits. A page with `data`
-    has a script and a style sheet of its own name, and the data does not count towards its size.
+    also has the script and style sheet of its own name. The data does not count towards its size.
     """
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([template.parent, _TEMPLATES]),
@@ -62,11 +68,14 @@ def render(
         keep_trailing_newline=True,
     )
     environment.filters["counted"] = wording.count
-    style, script = _asset(_TEMPLATES / "page.css"), _asset(_TEMPLATES / "filter.js")
+    environment.globals["wording"] = wording
+    style = _asset(_TEMPLATES / "page.css")
+    script = _asset(_TEMPLATES / "filter.js") + _asset(_TEMPLATES / "numbers.js")
     embedded = Markup()
     if data is not None:
         style += _asset(template.with_suffix(".css"))
-        script, embedded = _asset(template.with_suffix(".js")), _embedded(data)
+        script += _asset(template.with_suffix(".js"))
+        embedded = _embedded(data)
     digest = b64encode(sha256(script.encode()).digest()).decode()
     assets = {"style": style, "script": script, "script_digest": digest, "data": embedded}
     budget = _MAX_ROWS

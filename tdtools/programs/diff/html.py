@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import groupby, islice
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tdtools import wording
 from tdtools.output.charts import Chart, ChartAxis, Point, around, chart
-from tdtools.output.html import Excerpt, excerpt, render
+from tdtools.output.html import Excerpt, excerpt, render, task_ranges
 from tdtools.output.terminal import Span, Styled, plain_text
-from tdtools.programs.diff.align import TaskSplit
 from tdtools.programs.diff.compare import Diff, TaskDiff
 from tdtools.programs.diff.report import (
     DiffRow,
@@ -19,15 +18,16 @@ from tdtools.programs.diff.report import (
     entries_title,
     estimate_rows,
     file_labels,
-    layers_text,
     omissions,
     only_in,
     operations_text,
     outcome_text,
+    split_heading,
+    split_rows,
     task_rows,
-    tasks_title,
     weight_groups,
     weights_hint,
+    written_words,
 )
 from tdtools.programs.diff.sweep import Forecast, Sweep, SweepVariable
 from tdtools.programs.diff.sweep_report import (
@@ -42,10 +42,9 @@ from tdtools.programs.diff.sweep_report import (
     span_text,
     variable_text,
 )
-from tdtools.programs.operations.words import lanes_text
-from tdtools.programs.program import Task
+from tdtools.programs.diff.weights import TaskWeights
 from tdtools.programs.registers.fields import Field
-from tdtools.programs.show.values import standing_text, zone_of
+from tdtools.programs.show.values import zone_of
 
 # More files than this do not fit side by side on paper.
 _MAX_COLUMNS = 5
@@ -63,15 +62,19 @@ class Cell(NamedTuple):
 
 
 class TableRow(NamedTuple):
+    """A row of values. The filter finds it by its `keys`: each lane's name, offset and address."""
+
     offsets: str
     name: str
     cells: Sequence[Cell]
+    keys: Sequence[str] = ()
     chart: Chart | None = None
 
 
 class TaskTable(NamedTuple):
     title: str
     operations: str
+    tasks: str
     note: str
     rows: Sequence[TableRow]
 
@@ -80,7 +83,12 @@ def diff_html(diff: Diff) -> str:
     labels = file_labels([program.path for program in diff.programs])
 
     def contents(budget: int) -> dict[str, Any]:
-        splits, _ = excerpt(diff.summary.split_groups, budget // 32)
+        groups, _ = excerpt(diff.summary.split_groups, budget // 8)
+        splits = [
+            (*split_heading(diff, group, labels), split_rows(diff, group[:budget], labels))
+            for group in groups
+        ]
+        splits_shown = sum(len(group[:budget]) for group in groups)
         describe = partial(_describe, diff, labels)
         return {
             **_shared_contents(diff, budget, 2 * budget // len(labels), describe),
@@ -89,10 +97,7 @@ def diff_html(diff: Diff) -> str:
             "stacked": len(labels) > _MAX_COLUMNS,
             "programs": diff.programs,
             "estimates": list(map(_table_row, estimate_rows(diff))),
-            "splits": Excerpt(
-                [_split_group(diff, each, labels) for each in splits],
-                diff.summary.split - sum(map(len, splits)),
-            ),
+            "splits": Excerpt(splits, diff.summary.split - splits_shown),
             "container": excerpt(map(_table_row, container_rows(diff)), budget // 16),
         }
 
@@ -111,13 +116,14 @@ def _shared_contents(
     for entries in groups:
         note, every_row = describe(entries[0])
         rows, rows_left_out = excerpt(every_row, max_rows)
-        title = entries_title(diff, entries)
-        tables.append(TaskTable(title, operations_text(entries[0]), note, rows))
+        title, operations = entries_title(diff, entries), operations_text(entries[0])
+        tables.append(TaskTable(title, operations, _tasks_of(entries), note, rows))
         max_rows -= len(rows) + 1
         if max_rows <= 0:
             break
     mood = "note" if diff else "good"
-    weights = list(islice(weight_groups(diff), budget // 4 + 1))
+    weighed, _ = excerpt(diff.summary.weight_groups, budget // 4)
+    weights = list(zip(map(_tasks_of, weighed), weight_groups(diff), strict=False))
     return {
         "profile": diff.profile,
         "chip": chip_note(diff),
@@ -133,44 +139,29 @@ def _shared_contents(
     }
 
 
+def _tasks_of(entries: Sequence[TaskDiff | TaskWeights]) -> str:
+    return task_ranges(task.index for entry in entries for task in entry.tasks if task)
+
+
 def _describe(diff: Diff, labels: list[str], entry: TaskDiff) -> tuple[str, list[TableRow]]:
-    rows = list(map(_table_row, task_rows(diff, entry, "index of the task")))
-    if unpaired := only_in(entry, labels):
-        files, task = unpaired
-        return f"Only in {files}: {_task_text(diff, task)}", rows
-    return "", rows
+    rows = [_table_row(row, entry) for row in task_rows(diff, entry, "index of the task")]
+    return "".join(map(plain_text, only_in(diff, entry, labels))), rows
 
 
-def _task_text(diff: Diff, task: Task) -> str:
-    if not task.lanes:
-        return str(task.op.signature)
-    standing = plain_text(standing_text(diff.estimate_of(task)))
-    return f"{task.op.signature}, {lanes_text(task.lanes)} bytes, notch: {standing}"
-
-
-def _split_group(diff: Diff, splits: Sequence[TaskSplit], labels: list[str]) -> dict[str, Any]:
-    whole, pieces, axis = splits[0]
-    members = [
-        (labels[diff.file_of(t)], t.index, layers_text([t]), _task_text(diff, t))
-        for t in (whole, *pieces)
-    ]
-    return {
-        "title": tasks_title(diff, [(split.whole,) for split in splits]),
-        "how": f"split in {len(pieces)} along the {axis}put channels",
-        "members": members,
-    }
-
-
-def _table_row(row: DiffRow) -> TableRow:
-    """Add binary digits to a row of values. For a formula in i, they are the first element's."""
-    if (run := row.run) is None:
+def _table_row(row: DiffRow, entry: TaskDiff | None = None) -> TableRow:
+    """Add binary digits to a task's values. For a formula in i, they are the first element's."""
+    if (run := row.run) is None or entry is None:
         return TableRow(row.offsets, row.name, list(map(_cell, row.cells)))
     first = run.values[0]
     digits, note = marked_digits(first.field, run.rows[0]), f"at i = {first.word.index}"
     cells = [
         _cell(cell, digits[n], note if run.formula(n) else "") for n, cell in enumerate(row.cells)
     ]
-    return TableRow(row.offsets, row.name, cells)
+    keys = [value.name for value in run.values]
+    for task in entry.tasks:
+        for at, word in written_words(run, task).items():
+            keys.append(f"TD+{at:#05x}" if word.in_header else f"TD+{at:#05x} @{word.address:#07x}")
+    return TableRow(row.offsets, row.name, cells, list(dict.fromkeys(keys)))
 
 
 def _cell(span: Span, digits: MarkedDigits = (), note: str = "") -> Cell:
@@ -235,13 +226,13 @@ def _describe_sweep(
     sweep: Sweep, with_values: bool, max_dots: int, entry: TaskDiff
 ) -> tuple[str, Iterator[TableRow]]:
     def table_row(row: FormulaRow) -> TableRow:
-        offsets, name, cells, _ = _table_row(row.values)
+        values = _table_row(row.values, entry)
         notes = (row.support, row.departures if row.fit or not with_values else "")
         formula = Cell(
             row.formula, "formula" if row.fit else "note", note="; ".join(filter(None, notes))
         )
-        plot = _value_chart(sweep.variable, row, max_dots)
-        return TableRow(offsets, name, [formula, *(cells if with_values else ())], plot)
+        cells = [formula, *values.cells] if with_values else [formula]
+        return values._replace(cells=cells, chart=_value_chart(sweep.variable, row, max_dots))
 
     return absence_text(sweep.variable, entry), map(table_row, formula_rows(sweep, entry))
 

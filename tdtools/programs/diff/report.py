@@ -24,7 +24,7 @@ from tdtools.programs.diff.weights import TaskWeights, WeightDiff
 from tdtools.programs.operations.constants import REASONS
 from tdtools.programs.operations.words import lanes_text
 from tdtools.programs.program import Task, descriptor_of
-from tdtools.programs.registers.fields import WORD_BYTES
+from tdtools.programs.registers.fields import WORD_BYTES, Word
 from tdtools.programs.registers.report import value_text
 from tdtools.programs.registers.runs import Run, fold
 from tdtools.programs.show.values import offsets_text, standing_text
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from tdtools.programs.diff.compare import Diff, TaskDiff
 
 _MAX_FILES = 4
+_MAX_SPLITS = 4
 _MAX_FACT_LENGTH = 40
 
 
@@ -66,7 +67,7 @@ def tasks_title(diff: Diff, rows: Sequence[Row]) -> str:
     """Return a group's title. Tasks go by their index in the first file that has them."""
     tasks = [next(filter(None, row)) for row in rows]
     title = wording.tasks([task.index for task in tasks])
-    title += layers_text(task for row in rows for task in row if task)
+    title += _layers_text(task for row in rows for task in row if task)
     if all(len(program.procedures) == 1 for program in diff.programs):
         return title
     names = {task.procedure for task in tasks}
@@ -77,7 +78,7 @@ def entries_title(diff: Diff, entries: Sequence[TaskDiff | TaskWeights]) -> str:
     return tasks_title(diff, [entry.tasks for entry in entries])
 
 
-def layers_text(tasks: Iterable[Task]) -> str:
+def _layers_text(tasks: Iterable[Task]) -> str:
     """Return the end of a title, such as ", layer probs", or "" if no layer's name is known."""
     return wording.layers(name for task in tasks for name in task.layers)
 
@@ -108,14 +109,14 @@ def runs_of(entry: TaskDiff) -> list[Run]:
     ]
 
     def first_offsets(run: Run) -> list[int]:
-        return next(filter(None, (_offsets(run, task) for task in entry.tasks)), [1 << 32])
+        return next(filter(None, (list(written_words(run, t)) for t in entry.tasks)), [1 << 32])
 
     return sorted(fold(items), key=first_offsets)
 
 
 def value_row(run: Run, entry: TaskDiff) -> DiffRow:
     """Return a run's row, with each distinct offset, such as "TD+0x134 / 0x0f8"."""
-    offsets = [_offsets(run, task) for task in entry.tasks]
+    offsets = [list(written_words(run, task)) for task in entry.tasks]
     cells = [_value_cell(run, n, task, bool(offsets[n])) for n, task in enumerate(entry.tasks)]
     texts = list(dict.fromkeys(map(offsets_text, filter(None, offsets))))
     others = [text.removeprefix("TD+") for text in texts[1:]]
@@ -124,13 +125,13 @@ def value_row(run: Run, entry: TaskDiff) -> DiffRow:
     )
 
 
-def _offsets(run: Run, task: Task | None) -> list[int]:
-    """Return the offsets at which a task writes the values of a run."""
+def written_words(run: Run, task: Task | None) -> dict[int, Word]:
+    """Return the words in which a task writes the values of a run, by their offset."""
     if task is None:
-        return []
+        return {}
     layout = descriptor_of(task).layout
     words = [value.word for each in run.values if (value := layout.schema.find(each.name))]
-    return [layout.positions[word] * WORD_BYTES for word in words if word in layout.positions]
+    return {layout.positions[word] * WORD_BYTES: word for word in words if word in layout.positions}
 
 
 def _value_cell(run: Run, column: int, task: Task | None, is_written: bool) -> Span:
@@ -169,12 +170,33 @@ def estimate_rows(diff: Diff) -> list[DiffRow]:
     ]
 
 
-def only_in(entry: TaskDiff, labels: Sequence[str]) -> tuple[str, Task] | None:
-    """Return the files that have a task and the first one's task, or None if all have it."""
+def only_in(diff: Diff, entry: TaskDiff, labels: Sequence[str]) -> list[Span]:
+    """Return the files that have a task and what it does, or nothing if all files have it."""
     if None not in entry.tasks:
-        return None
+        return []
     files = [label for label, task in zip(labels, entry.tasks, strict=True) if task]
-    return wording.listing(files), next(filter(None, entry.tasks))
+    task = next(filter(None, entry.tasks))
+    return [f"only in {wording.listing(files)}: ", *_task_spans(diff, task)]
+
+
+def split_heading(
+    diff: Diff, splits: Sequence[TaskSplit], labels: Sequence[str]
+) -> tuple[str, str]:
+    """Return the title of a group of like splits, and how its tasks are split."""
+    whole, pieces, axis = splits[0]
+    whole_in, pieces_in = labels[diff.file_of(whole)], labels[diff.file_of(pieces[0])]
+    how = f"of {whole_in}: split in {len(pieces)} in {pieces_in}, along the {axis}put channels"
+    return tasks_title(diff, [(split.whole,) for split in splits]), how
+
+
+def split_rows(
+    diff: Diff, splits: Sequence[TaskSplit], labels: Sequence[str]
+) -> Iterator[tuple[int, list[Span]]]:
+    """Yield each whole task and then its pieces, as an index and a row: file, name and work."""
+    for split in splits:
+        for task in (split.whole, *split.pieces):
+            name = f"task {task.index}{_layers_text([task])}"
+            yield task.index, [labels[diff.file_of(task)], name, *_task_spans(diff, task)]
 
 
 def omissions(diff: Diff, option: str = "--all") -> Iterator[str]:
@@ -309,9 +331,8 @@ def diff_text(diff: Diff) -> Iterator[Line]:
 
 def _task_group(diff: Diff, entries: Sequence[TaskDiff], labels: list[str]) -> Iterator[Line]:
     entry, title = entries[0], entries_title(diff, entries)
-    if unpaired := only_in(entry, labels):
-        files, task = unpaired
-        yield [Styled(title, "heading"), f"  only in {files}: ", *_task_spans(diff, task)]
+    if unpaired := only_in(diff, entry, labels):
+        yield [Styled(title, "heading"), "  ", *unpaired]
     rows = [
         [Styled(row.offsets, "dim") if row.run else "", row.name, *row.cells]
         for row in task_rows(diff, entry, "task" if len(entries) == 1 else "first task")
@@ -322,16 +343,12 @@ def _task_group(diff: Diff, entries: Sequence[TaskDiff], labels: list[str]) -> I
 
 
 def _split_group(diff: Diff, splits: Sequence[TaskSplit], labels: list[str]) -> Iterator[Line]:
-    whole, pieces, axis = splits[0]
-    whole_in, pieces_in = labels[diff.file_of(whole)], labels[diff.file_of(pieces[0])]
-    how = f"  of {whole_in}: split in {len(pieces)} in {pieces_in}, along the {axis}put channels"
-    yield [Styled(tasks_title(diff, [(split.whole,) for split in splits]), "heading"), how]
-    members = [(whole_in, whole), *((pieces_in, piece) for piece in pieces)]
-    rows = [
-        [label, f"task {task.index}{layers_text([task])}", *_task_spans(diff, task)]
-        for label, task in members
-    ]
-    yield from table(rows, indent="  ")
+    title, how = split_heading(diff, splits, labels)
+    yield [Styled(title, "heading"), f"  {how}"]
+    shown = splits if diff.options.everything else splits[:_MAX_SPLITS]
+    yield from table([row for _, row in split_rows(diff, shown, labels)], indent="  ")
+    if rest := len(splits) - len(shown):
+        yield f"  and {wording.count(rest, 'more task')} split in the same way; --all lists them"
 
 
 def _task_spans(diff: Diff, task: Task) -> list[Span]:
