@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 from tdtools import notch, wording
 from tdtools.output.charts import Chart, ChartAxis, Point, around, chart
-from tdtools.output.html import Excerpt, Tile, excerpt, render
+from tdtools.output.html import Excerpt, excerpt, render, task_ranges
 from tdtools.output.terminal import plain_text
 from tdtools.programs.lint.report import (
     chip_advice,
     location_text,
+    not_run_text,
     partly_checked_text,
     share_text,
     totals_text,
@@ -25,17 +26,9 @@ _MAX_BARS = 10
 _MAX_BANDS = 32
 
 
-class Bar(NamedTuple):
-    """One bar of the time chart. `floor` and `lost` are in percent of the longest bar."""
+class _Bar(NamedTuple):
+    """A bar of the chart of where the time goes."""
 
-    label: str
-    detail: str
-    figure: str
-    floor: float
-    lost: float
-
-
-class _Share(NamedTuple):
     label: str
     detail: str
     time_us: float
@@ -43,84 +36,67 @@ class _Share(NamedTuple):
 
 
 def lint_html(run: LintRun) -> str:
-    reports, ranked, profile = run.reports, run.worst_first, run.settings.profile
-    verdict = {
-        "subject": reports[0].path if len(reports) == 1 else wording.count(len(reports), "file"),
+    """Return the page: a table of the files, all their findings, and then the charts."""
+    ranked, profile = run.worst_first, run.settings.profile
+    is_alone = len(ranked) == 1
+    mood = max(run.counts, key=SEVERITIES.index, default="note" if run.not_run else "good")
+    summary = {
+        "subject": ranked[0].path if is_alone else wording.count(len(ranked), "file"),
         "verdict": totals_text(run),
-        "mood": "trouble" if run.errors or not reports else run.worst_severity or "good",
-        "tiles": _tiles(run.exposure, profile),
+        "mood": "trouble" if run.errors or not ranked else mood,
+        "not_run": not_run_text(run),
+        "total": run.exposure,
+        "lost_share": share_text(run.exposure.lost_us, run.exposure.time_us),
         "chip": chip_advice(run),
         "rules": wording.listing(run.rules),
         "profile": profile,
         "notch_reach": wording.byte_size(profile.notch_lines * notch.LINE_BYTES),
     }
+    with_charts = [each for each in ranked if each.layers and (is_alone or each.is_exposed)]
 
     def contents(budget: int) -> dict[str, Any]:
-        detailed, undetailed = excerpt((each for each in ranked if each.task_count), budget // 128)
-        listed, unlisted = excerpt(ranked, budget // 4)
-        files = [_file(each, profile, budget // len(detailed)) for each in detailed]
-        return verdict | {
+        # At first more is allowed than a page holds, so that only its size leaves a finding out.
+        listed, unlisted = excerpt(ranked, 4 * budget)
+        charted, uncharted = excerpt(with_charts, budget // 64)
+        charts = [_charts(each, profile, budget // len(charted)) for each in charted]
+        return summary | {
             "errors": excerpt(run.errors, budget // 16),
             "warnings": excerpt(run.warnings, budget // 16),
-            "overview": Excerpt(list(map(_overview, listed)), unlisted) if reports[1:] else None,
-            "files": Excerpt(files, undetailed),
+            "files": Excerpt([_findings(each, 4 * budget) for each in listed], unlisted),
+            "charts": Excerpt(charts, uncharted),
         }
 
     return render(Path(__file__).with_name("lint.html"), contents)
 
 
-def _tiles(total: notch.Exposure, profile: notch.Profile) -> list[Tile]:
-    if not total.streamed_bytes:
-        return []
-    weights, lost = (
-        wording.byte_size(total.streamed_bytes),
-        share_text(total.lost_us, total.time_us),
-    )
-    return [
-        Tile(wording.count(total.tasks_on_notch, "task"), "on the notch"),
-        Tile(wording.count(total.tasks_near_notch, "task"), "inside it, off centre"),
-        Tile(
-            wording.duration(total.time_us),
-            f"to stream {weights} of weights, est. {profile.estimates_on}",
-        ),
-        Tile(wording.duration(total.lost_us), f"of that lost to the notch ({lost})"),
-    ]
-
-
-def _overview(report: Report) -> dict[str, Any]:
-    counts = report.counts
-    found = {each: wording.count(counts[each], each) for each in SEVERITIES[::-1] if counts[each]}
-    lost = wording.duration(report.exposure.lost_us)
-    return {"report": report, "found": found, "lost": lost if report.task_count else ""}
-
-
-def _file(report: Report, profile: notch.Profile, budget: int) -> dict[str, Any]:
-    shown, rest = excerpt(report.groups, budget // 8)
-    unlisted = (finding for group in report.groups[len(shown) :] for finding in group.findings)
+def _findings(report: Report, limit: int) -> dict[str, Any]:
     reasons = (report.partly_checked or {}).items()
-    procedures = [
-        _Share(name, wording.byte_size(each.streamed_bytes), each.time_us, each.lost_us)
-        for name, each in report.exposures.items()
-    ]
+    unlisted = (finding for group in report.groups[limit:] for finding in group.findings)
     return {
         "report": report,
-        "streaming": sum(len(group.indices) for group in report.layers),
-        "lanes": _lane_chart(report, profile, budget) if report.layers else None,
-        "close_up": _close_up(report, profile, budget),
-        "layers": _bars(list(map(_layer_share, report.layers)), "other kind"),
-        "procedures": _bars(procedures, "other procedure") if procedures[1:] else [],
-        "groups": Excerpt(list(map(_group, shown)), rest),
-        "partly_checked": excerpt([partly_checked_text(*each) for each in reasons], budget // 8),
+        "groups": list(map(_group, report.groups[:limit])),
         "unlisted": Counter(f"{finding.rule} {finding.severity}" for finding in unlisted),
+        "reasons": excerpt(
+            ((partly_checked_text(why, tasks), task_ranges(tasks)) for why, tasks in reasons), limit
+        ),
     }
 
 
-def _group(group: FindingGroup) -> dict[str, Any]:
-    has_sum = len(group.findings) > 1 and group.lost_us > 0
+def _group(group: FindingGroup) -> tuple[FindingGroup, str, str]:
+    return group, location_text(group), task_ranges(each.task for each in group.findings)
+
+
+def _charts(report: Report, profile: notch.Profile, max_dots: int) -> dict[str, Any]:
     return {
-        "first": group.findings[0],
-        "place": location_text(group),
-        "lost": wording.duration(group.lost_us) if has_sum else "",
+        "report": report,
+        "streaming": sum(len(group.indices) for group in report.layers),
+        "lanes": _lane_chart(report, profile, max_dots),
+        "close_up": _close_up(report, profile, max_dots),
+        "layers": _layer_bars(report.layers),
+        "procedures": [
+            _Bar(name, wording.byte_size(each.streamed_bytes), each.time_us, each.lost_us)
+            for name, each in report.costliest_procedures(_MAX_BARS - 1)
+        ],
     }
 
 
@@ -173,31 +149,14 @@ def _lanes_text(group: TaskGroup) -> str:
     return f"{group.lane_count} × {group.estimate.worst.lane_bytes:#x} bytes"
 
 
-def _layer_share(group: TaskGroup) -> _Share:
-    signature, indices = group.signature, group.indices
-    return _Share(
-        str(signature),
-        f"{wording.count(len(indices), 'task')} ({wording.ranges(indices)}), {_lanes_text(group)}",
-        group.time_us,
-        group.lost_us,
-    )
-
-
-def _bars(shares: Sequence[_Share], others: str) -> list[Bar]:
-    """Return the bars, the longest first, with the long tail as one."""
-    shares = sorted(shares, key=lambda share: -share.time_us)
-    if len(shares) > _MAX_BARS:
-        tail = shares[_MAX_BARS - 1 :]
+def _layer_bars(groups: Sequence[TaskGroup]) -> list[_Bar]:
+    """Return a bar for each kind of task, with the long tail as one."""
+    bars = []
+    for each in groups:
+        detail = f"{wording.tasks(each.indices)}, {_lanes_text(each)}"
+        bars.append(_Bar(str(each.signature), detail, each.time_us, each.lost_us))
+    if len(bars) > _MAX_BARS:
+        tail = bars[_MAX_BARS - 1 :]
         sums = sum(each.time_us for each in tail), sum(each.lost_us for each in tail)
-        shares[_MAX_BARS - 1 :] = [_Share(wording.count(len(tail), others), "", *sums)]
-    longest = max((share.time_us for share in shares), default=0) or 1
-    return [
-        Bar(
-            label,
-            detail,
-            wording.duration(time) + (f", {wording.duration(lost)} lost" if lost else ""),
-            round(100 * (time - lost) / longest, 2),
-            round(100 * lost / longest, 2),
-        )
-        for label, detail, time, lost in shares
-    ]
+        bars[_MAX_BARS - 1 :] = [_Bar(wording.count(len(tail), "other kind"), "", *sums)]
+    return bars

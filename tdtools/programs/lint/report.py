@@ -65,13 +65,19 @@ def chip_advice(run: LintRun) -> str:
     """Return what is known of the chosen chip, or of all chips if the notch was met, or ""."""
     if run.settings.chip:
         return run.settings.profile.summary
-    if not any(report.findings and report.is_exposed for report in run.reports):
+    if not any(report.is_exposed for report in run.reports):
         return ""
     chips = [each.title for each in PROFILES.values() if each.verdict == "affected"]
     return (
         f"The {wording.listing(chips)} are known to be affected by the notch. Pass --chip to say"
         " which you run on; `tdtools explain chips` lists them."
     )
+
+
+def not_run_text(run: LintRun) -> str:
+    """Return the rules that are turned off, or "" if none is."""
+    source = f" Settings were read from {path}." if (path := run.settings.source) else ""
+    return f"Not run: {wording.listing(run.not_run)}.{source}" if run.not_run else ""
 
 
 def lint_text(run: LintRun, everything: bool) -> Iterator[Line]:
@@ -81,9 +87,7 @@ def lint_text(run: LintRun, everything: bool) -> Iterator[Line]:
             yield ""
     yield from paragraph(totals_text(run))
     yield from paragraph(chip_advice(run))
-    if run.not_run:
-        source = f" Settings were read from {path}." if (path := run.settings.source) else ""
-        yield from paragraph(f"Not run: {wording.listing(run.not_run)}.{source}")
+    yield from paragraph(not_run_text(run))
 
 
 def _file(report: Report, profile: notch.Profile, everything: bool) -> Iterator[Line]:
@@ -105,7 +109,7 @@ def _file(report: Report, profile: notch.Profile, everything: bool) -> Iterator[
         more = wording.count(number, "more finding")
         yield ["  ", Styled(severity, severity), f" {rule}: {more}; --all lists them"]
     yield from unchecked_text(report.partly_checked or {}, everything, "  ")
-    if report.findings and report.is_exposed:
+    if report.is_exposed:
         yield ""
         yield from _procedures(report, profile, everything)
 

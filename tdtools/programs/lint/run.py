@@ -79,8 +79,9 @@ class Report:
 
     @property
     def is_exposed(self) -> bool:
-        """Whether any task is on the notch or near it."""
-        return bool(self.exposure.tasks_on_notch or self.exposure.tasks_near_notch)
+        """Whether the file has findings, and a task that is on the notch or near it."""
+        exposure = self.exposure
+        return bool(self.findings and (exposure.tasks_on_notch or exposure.tasks_near_notch))
 
     def costliest_procedures(self, limit: int | None) -> list[tuple[str, notch.Exposure]]:
         """Return the procedures by their loss. Those past the first `limit` are summed as one."""
@@ -135,16 +136,12 @@ class LintRun:
         return sum(len(tasks) for each in found for tasks in each.values()) if found else None
 
     @property
-    def worst_severity(self) -> Severity | None:
-        return max(self.counts, key=SEVERITIES.index, default=None)
-
-    @property
     def worst_first(self) -> list[Report]:
-        """The reports, ranked by errors, then by severity, and then by the time lost."""
+        """The incomplete reports, then the rest by their errors, warnings, notes and lost time."""
 
-        def rank(report: Report) -> tuple[bool, int, float]:
-            worst = max(map(SEVERITIES.index, report.counts), default=-1)
-            return bool(report.errors), worst, sum(group.lost_us for group in report.groups)
+        def rank(report: Report) -> tuple[bool, list[int], float]:
+            counts = [report.counts[severity] for severity in reversed(SEVERITIES)]
+            return bool(report.errors), counts, sum(group.lost_us for group in report.groups)
 
         return sorted(self.reports, key=rank, reverse=True)
 
