@@ -29,13 +29,6 @@ class Excerpt(NamedTuple, Generic[Item]):
     rest: int
 
 
-class Tile(NamedTuple):
-    """A headline figure."""
-
-    figure: str
-    label: str
-
-
 def excerpt(items: Iterable[Item], limit: int) -> Excerpt[Item]:
     """Return the first `limit` items, but at least one, and the count of the others."""
     everything = list(items)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tdtools import notch, wording
 from tdtools.errors import UsageError
 from tdtools.output.charts import ChartAxis
-from tdtools.output.html import Tile, as_text, excerpt, render
+from tdtools.output.html import as_text, excerpt, render
 from tdtools.output.terminal import plain_text, printable
 from tdtools.programs.flow.trace import Access
 from tdtools.programs.operations.words import lanes_text
@@ -69,7 +69,8 @@ def tasks_html(listing: Listing, remarks: Sequence[Remark], is_complete: bool) -
     verdict = (
         f"{scope}, with {findings or 'no findings'}." if findings or is_complete else f"{scope}."
     )
-    verdict = "Incomplete: the file could not be checked in full. " * (not is_complete) + verdict
+    if not is_complete:
+        verdict = f"Incomplete: the file could not be checked in full. {verdict}"
     if unchecked := {remark.task for remark in remarks if not remark.severity}:
         verdict += f" {wording.count(len(unchecked), 'task')} could not be fully checked."
     kinds = _kinds(listing)
@@ -78,18 +79,11 @@ def tasks_html(listing: Listing, remarks: Sequence[Remark], is_complete: bool) -
         "subject": f"{program.path} ({program.target})",
         "verdict": verdict,
         "mood": [*found, "note" if unchecked else "good"][0] if is_complete else "trouble",
-        "tiles": [
-            Tile(wording.byte_size(total.streamed_bytes), "of weights streamed"),
-            Tile(wording.duration(total.time_us), f"to stream them, est. {profile.estimates_on}"),
-            Tile(wording.duration(total.lost_us), "of that lost to the notch"),
-            Tile(f"{cycles:,}", "cycles, by the compiler's estimate"),
-        ],
         "chip": listing.chip.summary if listing.chip else "",
         "profile": profile,
         "total": total,
         "cycles": cycles,
         "kinds": kinds,
-        "wording": wording,
     }
 
     def contents(budget: int) -> dict[str, Any]:
@@ -125,12 +119,8 @@ def _sum(kinds: Sequence[_Kind]) -> _Kind:
 def _data(listing: Listing, remarks: Sequence[Remark]) -> dict[str, Any]:
     """Return the script's data. What many tasks share is stored once, and given by its number."""
     program, profile = listing.program, listing.profile
-    texts, edges, tables, scales = (
-        Pool[str](),
-        Pool[tuple[int, ...]](),
-        Pool[bytes | str](),
-        Pool[int](),
-    )
+    texts, edges = Pool[str](), Pool[tuple[int, ...]]()
+    tables, scales = Pool[bytes | str](), Pool[int]()
     table_of = {task: tables[data] for task, data in stored_tables(program, listing.tasks)}
     notes, distinct = defaultdict[int | None, list[int]](list), Pool[object]()
     for remark in sorted(remarks, key=lambda each: -[None, *SEVERITIES].index(each.severity)):
@@ -145,14 +135,8 @@ def _data(listing: Listing, remarks: Sequence[Remark]) -> dict[str, Any]:
     def access(each: Access) -> object:
         size = "" if each.route == "l2_chain" else each.size
         edge = edges.get(each.known_producers)
-        return (
-            texts[each.port],
-            texts[printable(each.memory)],
-            each.offset,
-            size,
-            edge,
-            texts[_doubt(each)],
-        )
+        port, memory = texts[each.port], texts[printable(each.memory)]
+        return port, memory, each.offset, size, edge, texts[_doubt(each)]
 
     def lanes(task: Task) -> object:
         if not (estimate := notch.estimate(task.lanes, profile)):
@@ -160,13 +144,15 @@ def _data(listing: Listing, remarks: Sequence[Remark]) -> dict[str, Any]:
         sizes = [lane.size for lane in task.lanes]
         standings = {size: notch.standing(size, profile) for size in set(sizes) if estimate.cores}
         standing = plain_text(standing_text(estimate))
-        lost = f", of which {wording.duration(estimate.lost_us)} is lost" * bool(estimate.lost_us)
+        time = wording.duration(estimate.time_us)
+        if estimate.lost_us:
+            time += f", of which {wording.duration(estimate.lost_us)} is lost"
         return {
             "format": texts[task.weight_format or ""],
             "size": texts[wording.byte_size(sum(sizes))],
             "caption": texts[
                 f"{lanes_text(task.lanes)} bytes. {profile.notch_name}: {standing}."
-                f" Estimated time to stream: {wording.duration(estimate.time_us)}{lost}."
+                f" Estimated time to stream: {time}."
             ],
             "scale": scales[max(1, ceil(max(sizes) / profile.period_bytes - _HEADROOM))],
             "cores": [lane.core for lane in task.lanes],

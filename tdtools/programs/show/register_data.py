@@ -12,6 +12,7 @@ from tdtools.programs.program import Task, descriptor_of
 from tdtools.programs.registers.fields import FLOAT_FORMATS, FieldRef, Word
 from tdtools.programs.registers.maps import RegisterMap
 from tdtools.programs.registers.report import meaning
+from tdtools.programs.registers.vocabulary import fields_if_any
 from tdtools.programs.show.values import head_text
 from tdtools.wording import bit_range
 
@@ -60,7 +61,7 @@ def register_data(schema: RegisterMap, tasks: Sequence[Task]) -> dict[str, Any]:
             }
             for layout, words in layouts.items()
         ],
-        "words": [_word(word, tuple(raws), columns) for word, raws in places.items()],
+        "words": [_word(schema, word, tuple(raws), columns) for word, raws in places.items()],
         "columns": [[b - a for a, b in pairwise((0, *column))] for column in columns],
     }
 
@@ -78,7 +79,7 @@ def _words_of(layout: Layout) -> list[Word | str]:
 
 
 def _word(
-    word: Word | str, raws: tuple[int, ...], columns: Pool[tuple[int, ...]]
+    schema: RegisterMap, word: Word | str, raws: tuple[int, ...], columns: Pool[tuple[int, ...]]
 ) -> dict[str, Any]:
     if isinstance(word, str):
         return {"name": as_text(word), "raws": columns[raws], "fields": []}
@@ -86,24 +87,26 @@ def _word(
     fields = []
     for value in word.fields + (word.unnamed,) * has_unnamed:
         numbers = tuple(map(value.read, raws))
-        fields.append(_field(value, numbers) | {"values": columns[numbers]})
+        fields.append(_field(schema, value, numbers) | {"values": columns[numbers]})
     address = "" if word.in_header else f"@{word.address:#07x}"
     return {
         "name": as_text(word.name),
         "address": address,
-        "default": word.whole.default,
         "raws": columns[raws],
         "fields": fields,
     }
 
 
-def _field(value: FieldRef, numbers: Iterable[int]) -> dict[str, Any]:
+def _field(schema: RegisterMap, value: FieldRef, numbers: Iterable[int]) -> dict[str, Any]:
+    """Return what is known of a field. Its "names" are those that `query` reads as this field."""
+    names = [n for full in (value.name, *value.aliases) for n in (full, full.partition(".")[2])]
     field = value.field
     floats = {*numbers, value.default or 0} if field.unit in FLOAT_FORMATS else ()
     possible = {*floats, *field.enum.values()}
     return {
         "name": as_text(value.name),
-        "aliases": list(map(as_text, value.aliases)),
+        "names": [name for name in names if fields_if_any(schema, name) == (value,)],
+        "labels": list(field.enum.items()),
         "bits": "" if value is value.word.unnamed else bit_range(field.lsb, field.width),
         "unit": as_text(field.unit),
         "description": as_text(field.description),

@@ -1,5 +1,6 @@
 
 // Shows the data of html.py and register_data.py. Text enters the page only as text nodes.
+// It follows filter.js and numbers.js in one script.
 (async () => {
   const byId = (id) => document.getElementById(id);
   let json = byId("data").textContent;
@@ -11,6 +12,7 @@
   }
   const { tasks, texts, remarks, edges, tables, scales, laneCount, rows, layouts, words, columns } = JSON.parse(json);
   const ROW_HEIGHT = 46;
+  const MIN_TASK_HEIGHT = 200;
   const MAX_LINKS = 12;
   const list = byId("list");
   const byIndex = new Map(tasks.map((task) => [task.index, task]));
@@ -41,75 +43,122 @@
 
   // Searching
 
-  const CONDITION = /^(.*?)([!<>=]?=|<|>)(.+)$/;
+  const OPERATOR = /[=!<>]+/;
+  // An operation has spaces, so it reaches to the next condition or quoted term.
+  const SEARCH_TERM = new RegExp(String.raw`operation[=!]+.*?(?=\s+\S*[=!<>"]|\s*$)|${TERM.source}`, "gi");
   const COMPARISONS = {
     "=": (a, b) => a == b, "==": (a, b) => a == b, "!=": (a, b) => a != b, "<": (a, b) => a < b,
     "<=": (a, b) => a <= b, ">": (a, b) => a > b, ">=": (a, b) => a >= b,
   };
-  const termsOf = (text) => text.toLowerCase().replace(/\s*(!=|<=|>=|=|<|>)\s*/g, "$1").match(/"[^"]*"|\S+/g) ?? [];
-  const wild = (word) => word.replace(/[\\^$.+()[\]{}|]/g, "\\$&").replace(/\*+/g, ".*").replace(/\?/g, ".");
+  // For each unit of floats: its width, the number that some bits are, and the nearest that it holds.
+  const FLOATS = {
+    fp32: { width: 32, decode: (bits) => new Float32Array(Uint32Array.of(bits).buffer)[0], round: Math.fround },
+    fp16: {
+      width: 16,
+      decode(bits) {
+        const [sign, exponent, fraction] = [bits & 0x8000 ? -1 : 1, (bits >> 10) & 31, bits & 1023];
+        if (exponent == 31) return fraction ? NaN : sign * Infinity;
+        return sign * (exponent ? (1024 + fraction) * 2 ** (exponent - 25) : fraction * 2 ** -24);
+      },
+      round(number) {
+        // A sum with this has the steps of an fp16 of that size, and a tie goes to the even one.
+        const large = 1.5 * 2 ** (Math.max(Math.floor(Math.log2(Math.abs(number))), -14) + 42);
+        return Math.abs(number) < 65520 ? number + large - large : Infinity;
+      },
+    },
+  };
+  const fields = words.flatMap((word, id) => word.fields.map((field) => ({ ...field, id })));
+  const byName = new Map(fields.flatMap((field) => field.names.map((name) => [name, field])));
 
-  // Returns a test of a name. A block may be left out, and an array's lanes or a range of them given.
-  function nameTest(name) {
-    const [, array = name, first = 0, last = Infinity] = /^(.*)\[(\d+)-(\d+)]$/.exec(name) ?? [];
-    const pattern = new RegExp(`^(?:\\w+\\.)?${wild(array)}(?:\\[(\\d+)])?$`, "i");
-    return (each) => {
-      const [isMatch, lane = 0] = pattern.exec(each) ?? [];
-      return isMatch && +lane >= first && +lane <= last;
-    };
+  class Unreadable extends Error {}
+  const refuse = (reason) => { throw new Unreadable(reason); };
+
+  // Returns the field of a name, or the lanes of an array or of a range of them.
+  function fieldsNamed(name) {
+    const lanes = [];
+    while (byName.has(`${name}[${lanes.length}]`)) lanes.push(byName.get(`${name}[${lanes.length}]`));
+    if (lanes.length) return lanes;
+    const [, array, first, last] = /^(.*)\[(\d{1,3})-(\d{1,3})]$/.exec(name) ?? [];
+    const names = +first <= +last ? span(first, last).map((lane) => `${array}[${lane}]`) : [name];
+    if (names.every((each) => byName.has(each))) return names.map((each) => byName.get(each));
+    const meant = fields.filter((field) => field.name.endsWith(`.${name}`)).map((field) => field.name);
+    return refuse(meant.length > 1 ? `${name} is ambiguous; write ${meant.join(" or ")}` : `no field is named ${name}`);
   }
 
-  // Returns a test of a task that reads a condition as `query --where` does, or a string for a mistake.
-  function conditionTest([, name, operator, given]) {
-    const compare = COMPARISONS[operator];
-    if (name == "task") return /^\d+$/.test(given) ? (task) => compare(task.index, +given) : "A task's index is a whole number.";
+  function floatFor({ name, unit }, given) {
+    const { width, decode, round } = FLOATS[unit];
+    if (/^0x[\da-f]+$/i.test(given) && +given < 2 ** width) return decode(+given);
+    if (/^0*[1-9]\d*$/.test(given)) refuse(`${name} is a float; write ${given}.0, or its bits in hex`);
+    const number = /^-?\d*\.?\d+(e[-+]?\d+)?$/i.test(given) ? round(+given) : NaN;
+    return isFinite(number) && (number || !+given) ? number : refuse(`${name} takes a number that fits an ${unit}`);
+  }
+
+  function integerFor({ name, labels }, given) {
+    const exact = labels.find(([label]) => label == given);
+    const [, minus, digits] = /^(-(?!0\d))?(\d+|0x[\da-f]+)$/i.exec(given) ?? [];
+    if (digits && !exact) return minus ? -digits : +digits;
+    const label = exact ?? labels.find(([each]) => each.toLowerCase() == given.toLowerCase());
+    return label ? label[1] : refuse(`${name} takes ${["an integer", ...labels.map(([each]) => each)].join(" or ")}`);
+  }
+
+  // Returns a test of whether any of these fields holds a number that passes the test made for it.
+  function anyField(among, testFor) {
+    const results = among.map((field) => {
+      const meets = testFor(field);
+      return { written: columns[field.values].map(meets), unwritten: field.default != null && meets(field.default) };
+    });
+    const placed = layouts.map((layout) => among.map((field) => layout.words.indexOf(field.id)));
+    return ({ layout, row }) => placed[layout].some((at, n) => (at < 0 ? results[n].unwritten : results[n].written[row[at]]));
+  }
+
+  // Returns a test that selects the tasks of `query --where`, or else refuses the condition.
+  function conditionTest(term) {
+    const [, name, operator, given] = /^([^=!<>"']+)([=!<>]+)([^=!<>"']+)$/.exec(term) ?? [];
+    const compare = COMPARISONS[operator] ?? refuse("write a name, one of = != < <= > >= and a value, without quotes");
+    if (name == "task") return /^\d+$/.test(given) ? (task) => compare(task.index, +given) : refuse("a task's index is a whole number");
     if (name == "operation") {
-      if (/[<>]/.test(operator)) return "An operation takes only = or !=.";
-      const whole = new RegExp(`(?<!\\w)${wild(given)}(?!\\w)`, "i");
+      if (/[<>]/.test(operator)) refuse("an operation takes only = or !=");
+      const whole = new RegExp(`(?<!\\w)${literal(given)}(?!\\w)`, "i");
       return (task) => compare(whole.test(texts[task.operation]), true);
     }
-    const isNamed = nameTest(name);
-    const among = (fieldsOf) => words.flatMap((word, id) => fieldsOf(word)
-      .filter((field) => [field.name, ...field.aliases].some(isNamed))
-      .map((field) => {
-        const label = Object.keys(field.meanings).find((key) => field.meanings[key].toLowerCase() == given);
-        const isFloat = /^fp\d+$/.test(field.unit) && !given.startsWith("0x");
-        const wanted = +(isFloat || !isNaN(given) ? given : label);
-        const meets = (number) => number != null && compare(isFloat ? +field.meanings[number] : number, wanted);
-        return { id, wanted, written: columns[field.values].map(meets), unwritten: meets(field.default) };
-      }));
-    // A field outranks a whole register of the same name.
-    const plain = among((word) => word.fields);
-    const named = plain.length ? plain : among((word) => (word.fields.length ? [{ ...word, values: word.raws, aliases: [], meanings: {} }] : []));
-    const fields = named.filter((field) => !isNaN(field.wanted));
-    const heads = layouts.map((layout) => layout.heads.filter(([, each]) => isNamed(each)));
-    if (!fields.length && !heads.flat().length) return named.length ? `${name} has no value ${given}.` : `No field is named ${name}.`;
-    const placed = layouts.map((layout) => fields.map((field) => layout.words.indexOf(field.id)));
-    return ({ layout, row }) => heads[layout].some(([, , number]) => compare(number, +given))
-      || placed[layout].some((at, n) => (at < 0 ? fields[n].unwritten : fields[n].written[row[at]]));
+    return anyField(fieldsNamed(name), (field) => {
+      const float = FLOATS[field.unit];
+      const wanted = float ? floatFor(field, given) : integerFor(field, given);
+      return (number) => compare(float ? float.decode(number) : number, wanted);
+    });
   }
 
-  function termTest(term) {
-    const isWhole = /^".*"$/.test(term);
-    const pattern = new RegExp(isWhole ? `^${wild(term.slice(1, -1))}$` : wild(term), "i");
-    const inText = (task) => `${task.index}` == term || (task.texts ??= [
-      work(task), texts[task.operation], texts[task.procedure], texts[task.lanes?.format] ?? "", ...layersOf(task),
-      ...remarksOf(task).flatMap(([severity, title]) => [severity ?? "", texts[title]]),
-    ]).some((text) => pattern.test(text));
-    const condition = !isWhole && CONDITION.exec(/^0x[\da-f]+$/.test(term) ? `*=${term}` : term);
-    const test = condition ? conditionTest(condition) : inText;
-    // A layer's name may look like a condition.
-    return typeof test == "string" && tasks.some(inText) ? inText : test;
+  const textOf = (task) => (task.text ??= [
+    work(task), texts[task.operation], texts[task.procedure], texts[task.lanes?.format], ...layersOf(task),
+    ...remarksOf(task).flatMap(([severity, title]) => [severity, texts[title]]),
+  ].join("\n"));
+
+  function searchTest(term) {
+    if (/^0x[\da-f]+$/i.test(term)) return anyField(fields, () => (number) => number == +term);
+    const matches = termTest(term);
+    const inText = (task) => `${task.index}` == term || matches(textOf(task), `${task.index}`);
+    // In quotes, a layer's name may look like a condition.
+    const isText = !OPERATOR.test(term) || (term[0] == '"' && tasks.some(inText));
+    return isText ? inText : conditionTest(term);
   }
 
   function search() {
-    const tests = termsOf(byId("search").value).map(termTest);
-    const mistake = tests.find((test) => typeof test == "string");
-    listed = mistake ? [] : tasks.filter((task) => tests.every((test) => test(task)));
+    const terms = byId("search").value.replace(/("[^"]*")|\s*([=!<>]+)\s*/g, "$1$2").match(SEARCH_TERM) ?? [];
+    let mistake;
+    listed = tasks;
+    for (const term of terms) {
+      try {
+        listed = listed.filter(searchTest(term));
+      } catch (error) {
+        if (!(error instanceof Unreadable)) throw error;
+        mistake ??= `Cannot read ${term}: ${error.message}.`;
+        listed = [];
+      }
+    }
     byId("matches").value = mistake ?? `${grouped(listed.length)} of ${grouped(tasks.length)} listed`;
     list.firstChild.style.height = `${listed.length * ROW_HEIGHT}px`;
     list.scrollTop = 0;
-    drawList();
+    showChosenRow();
   }
 
   // The list, of which only the rows in view exist
@@ -128,6 +177,14 @@
         html("div", {}, small(texts[task.shapes]), small(texts[task.lanes?.size])));
     }));
     list.setAttribute("aria-activedescendant", `row-${chosen?.index}`);
+  }
+
+  function showChosenRow() {
+    const top = listed.indexOf(chosen) * ROW_HEIGHT;
+    // The list may reach below the window's edge.
+    const visible = Math.min(list.clientHeight, innerHeight - list.getBoundingClientRect().top);
+    if (top >= 0) list.scrollTop = Math.min(top, Math.max(list.scrollTop, top + 2 * ROW_HEIGHT - visible));
+    drawList();
   }
 
   // The chosen task
@@ -225,10 +282,11 @@
       const values = word.fields.map((field) => [field, at == null ? field.default : columns[field.values][row[at]]]);
       values.push(...heads.filter(([each]) => each == id).map(([, name, number]) => [{ name, default: NaN, description: "From its packet's head" }, number]));
       const [, array, element] = /^(.*)\[(\d+)]$/.exec(word.name) ?? [];
-      const run = { word, at, values, array, last: +element, raw: at == null ? "" : digits(columns[word.raws][row[at]], 8), offsets: at == null ? "" : offsetText(at) };
+      const lane = { word, offset: at == null ? "" : offsetText(at), names: values.map(([field]) => field.name) };
+      const run = { word, at, values, array, last: +element, raw: at == null ? "" : digits(columns[word.raws][row[at]], 8), lanes: [lane] };
       const before = runs.at(-1);
       if (array && before?.array == array && before.last + 1 == run.last && `${before.values.map(([, n]) => n)}` == `${values.map(([, n]) => n)}` && before.raw == run.raw) {
-        Object.assign(before, { last: run.last, range: `-${element}]`, offsets: `${before.offsets} ${run.offsets}` });
+        Object.assign(before, { last: run.last, range: `-${element}]`, lanes: [...before.lanes, lane] });
       } else runs.push(run);
     }
     return runs;
@@ -236,14 +294,19 @@
 
   function drawRegisters() {
     if (!chosen) return;
-    const patterns = termsOf(byId("names").value).map((term) => new RegExp(wild(term), "i"));
-    const showsAll = byId("defaults").checked || patterns.length;
+    const matches = filterOf(byId("names").value);
+    const showsAll = byId("defaults").checked || byId("names").value.trim();
     let hidden = 0;
     let above;
-    const body = runsOf(chosen).flatMap(({ word, at, values, raw, offsets, range }) => values
-      .filter(([field, number]) => showsAll || (at != null && number != (field.default ?? 0)) || !++hidden)
-      .filter(([field]) => patterns.every((each) => each.test([field.name, word.name, word.address, offsets, field.description].join(" "))))
+    const body = runsOf(chosen).flatMap(({ word, at, values, raw, lanes, range }) => values
       .map(([field, number], n) => {
+        const name = range ? field.name.replace("]", range) : field.name;
+        const keys = lanes.flatMap((lane) => [lane.names[n], lane.word.name, lane.word.address, lane.offset]);
+        return [field, number, name, [name, ...keys, field.description].join("\n")];
+      })
+      .filter(([field, number]) => showsAll || (at != null && number != (field.default ?? 0)) || !++hidden)
+      .filter(([, , , text]) => matches(text, `${chosen.index}`))
+      .map(([field, number, name], n) => {
         const meaning = field.meanings?.[number] ?? (number >= 10 && grouped(number));
         const evidence = field.evidence && field.evidence != "file" && `(${field.evidence})`;
         const description = [field.description, evidence].filter(Boolean).join(" ");
@@ -253,11 +316,12 @@
         return html("tr", { class: n ? "" : "first" },
           html("td", {}, !n && (at == null ? dim("not written") : [raw, " ", dim(offsetText(at))])),
           html("td", {}, dim(field.bits)),
-          html("td", { title: [word.name, word.address].join(" ") }, range ? field.name.replace("]", range) : field.name),
+          html("td", { title: [word.name, word.address].join(" ") }, name),
           html("td", {}, number == null ? "-" : hex(number), " ", dim([meaning, field.unit, isDefault && "default"].filter(Boolean).join(" "))),
           html("td", {}, !isRepeated && small(description)));
       }));
     byId("fields").replaceChildren(...body);
+    keepNumbersWhole(byId("fields"));
     byId("unshown").value = hidden ? `Hidden: ${grouped(hidden)} values that are unwritten, at their default, or 0 where no default is known.` : body.length ? "" : "No value matches.";
     byId("hex").textContent = layouts[chosen.layout].words
       .map((id, at) => `${offsetText(at)}  ${digits(columns[words[id].raws][chosen.row[at]], 8)}  ${(words[id].address ?? "").padEnd(8)}  ${words[id].name}`).join("\n");
@@ -270,20 +334,27 @@
     const hadFocus = panel.contains(document.activeElement);
     chosen = byIndex.get(index);
     panel.replaceChildren(html("div", {}, chosen ? drawTask(chosen) : html("h2", {}, `Task ${index} is not on this page.`)));
+    keepNumbersWhole(panel);
     if (hadFocus) panel.focus({ preventScroll: true });
     if (panel.getBoundingClientRect().top < 0) panel.scrollIntoView();
     byId("registers").hidden = !chosen;
-    const top = listed.indexOf(chosen) * ROW_HEIGHT;
-    // The list may reach below the window's edge.
-    const visible = Math.min(list.clientHeight, innerHeight - list.getBoundingClientRect().top);
-    if (top >= 0) list.scrollTop = Math.min(top, Math.max(list.scrollTop, top + 2 * ROW_HEIGHT - visible));
-    drawList();
+    showChosenRow();
     drawRegisters();
   }
 
+  // Scrolls down to the task, and keeps the list in view too if the window has room for both.
+  function reveal() {
+    for (const id of ["explorer", "task"]) {
+      if (byId("task").getBoundingClientRect().top > innerHeight - MIN_TASK_HEIGHT) byId(id).scrollIntoView();
+    }
+    showChosenRow();
+  }
+
   function follow() {
-    const index = +(/\d+/.exec(location.hash)?.[0] ?? tasks[0]?.index ?? 0);
+    const [named] = /\d+/.exec(location.hash) ?? [];
+    const index = +(named ?? tasks[0]?.index ?? 0);
     if (index !== chosen?.index) choose(index);
+    if (named) reveal();
   }
 
   // A browser ignores a flood of new URLs, so a key that is held sets one only when it is let go.
@@ -315,13 +386,15 @@
   list.addEventListener("scroll", drawList);
   byId("search").addEventListener("input", search);
   byId("registers").addEventListener("input", drawRegisters);
-  byId("overview").addEventListener("click", ({ target }) => {
-    if (!target.matches("button")) return;
-    byId("search").value = `"${target.textContent}"`;
-    search();
-    list.focus();
-    if (listed.length) location.hash = `task-${listed[0].index}`;
-  });
+  for (const button of document.querySelectorAll("button")) {
+    button.addEventListener("click", () => {
+      byId("search").value = `"${button.value}"`;
+      search();
+      list.focus({ preventScroll: true });
+      if (listed.length) location.hash = `task-${listed[0].index}`;
+      reveal();
+    });
+  }
   addEventListener("keydown", (event) => {
     if (event.key != "/" || event.target.type == "search") return;
     event.preventDefault();
