@@ -53,6 +53,14 @@ class Browser(ExitStack):
         self.engine, self._folder, self._session, self._pages = engine, folder, "/session", 0
 
     def __enter__(self):
+        try:
+            self._launch()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def _launch(self):
         environment = os.environ | {"HOME": str(self._folder)}
         if self.engine == "chromium":
             # Chromium refuses to start its sandbox as root.
@@ -74,7 +82,6 @@ class Browser(ExitStack):
         )
         self.callback(self.call, "", "DELETE")
         self.call("/window/rect", width=1280, height=1024)
-        return self
 
     def _start(self, *command, stdout=subprocess.DEVNULL, **options):
         process = subprocess.Popen(command, stdout=stdout, stderr=subprocess.DEVNULL, **options)

@@ -80,7 +80,7 @@ def test_tasks_that_do_not_fit_are_counted(cli, save, layers, options):
     paths = [save(tdtools.build_file("h15", t), name) for t, name in ((layers, "a"), (others, "b"))]
     page = cli("diff", *paths, paths[1] if not options else "--all", *options, *HTML).out
     assert len(page) < LIMIT
-    assert page.count("<section data-title") + left_out(page, "differing task") == 300
+    assert page.count('<section class="task"') + left_out(page, "differing task") == 300
 
 
 def test_findings_that_do_not_fit_are_counted(cli, save):
@@ -104,16 +104,56 @@ def test_long_names_shrink_the_table_not_the_promise(cli, save, layers):
     paths = map(save, (tdtools.build_file("h15", tasks) for tasks in (layers, others)), names)
     page = cli("diff", *paths, *HTML).out
     assert len(page) < LIMIT
-    assert page.count("<section data-title") + left_out(page, "differing task") == 300
+    assert page.count('<section class="task"') + left_out(page, "differing task") == 300
 
 
-def test_many_files_put_the_worst_first(cli, save, layers):
-    clean = tdtools.build_file("h15", layers[:1])
-    paths = [save(clean, f"{n}.hwx") for n in range(30)]
-    page = cli("lint", *paths, "fixtures/d2048.hwx", *HTML).out
-    assert re.search(r"<article>\s*<h2>(\S+)", page)[1] == "fixtures/d2048.hwx"
-    assert page.count("<article>") + left_out(page, "file") == 31
+def test_every_finding_of_many_files_comes_before_any_chart(cli, save, layers):
+    clean, bad = (
+        tdtools.build_file("h15", [each]) for each in (layers[0], dense("h15", 2048, 4096))
+    )
+    paths = [save(data, f"{n}.hwx") for n, data in enumerate([clean, bad] * 40)]
+    page = cli("lint", *paths, "fixtures/mlp.hwx", *HTML).out
+    assert re.search(r'<section id="file-1">\s*<h3>(\S+)', page)[1] == "fixtures/mlp.hwx"
+    assert page.partition("<article>")[0].count('class="finding') == 42
+    assert page.count("<article>") + left_out(page, "charted file") == 41
     assert all(f">{path}<" in page for path in paths)
+
+
+def test_findings_are_not_left_out_of_a_page_with_room(cli, save):
+    plugin = save(
+        "import tdtools\n"
+        "@tdtools.rule('many', scope='program')\n"
+        "def many(program):\n"
+        "    yield from map(str, range(3000))\n",
+        "many.py",
+    )
+    page = cli("lint", "fixtures/h15.hwx", "--plugin", plugin, *HTML).out
+    assert page.count('class="finding') == 3000
+
+
+def test_more_findings_rank_higher(cli, corpus):
+    page = cli("lint", corpus / "built", "--strict", *HTML).out
+    counts = re.findall(r'<span class="\w+">(\d+ \w+)', page)
+    assert counts[:5] == ["6 errors", "1 error", "1 error", "2 warnings", "1 warning"]
+    assert "<article>" not in page
+
+
+def test_a_rule_that_is_turned_off_is_named_under_the_verdict(cli):
+    page = cli("lint", "fixtures/mlp.hwx", "--ignore", "kernel-dma-notch", *HTML).out
+    assert verdict(page)[0] == "note"
+    assert "Not run: kernel-dma-notch." in page.partition('<div class="tiles">')[0]
+
+
+def test_every_piece_of_a_split_is_named_or_counted(cli, save):
+    whole, pieces = [dense("h15", 2048, 4096)], [dense("h15", 2048, n) for n in (2560, 1536)]
+    paths = [
+        save(tdtools.build_file("h15", [*tasks, relu("h15", 8)] * 6), name)
+        for tasks, name in ((whole, "a"), (pieces, "b"))
+    ]
+    assert "and 2 more tasks split in the same way; --all lists them" in cli("diff", *paths).out
+    for options in (["--all"], HTML):
+        text = re.sub("<.*?>", " ", cli("diff", *paths, *options).out)
+        assert re.findall(r" b\s+task (\d+)", text) == [str(n) for n in range(18) if n % 3 < 2]
 
 
 def test_negative_values_are_in_twos_complement():

@@ -26,6 +26,21 @@ COLOURS = """(() => {
   return [getComputedStyle(e).color, getComputedStyle(behind).backgroundColor];
 })()"""
 
+BROKEN_NUMBERS = r"""(() => {
+  const broken = [], walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+  for (let node; (node = walker.nextNode()); ) {
+    if (!node.parentNode.checkVisibility()) continue;
+    for (const number of node.data.matchAll(/0x[\da-f]+|\d[\d,.]*\d/g)) {
+      const range = new Range();
+      range.setStart(node, number.index);
+      range.setEnd(node, number.index + number[0].length);
+      const lines = [...range.getClientRects()].filter((box) => box.width).map((box) => box.top);
+      if (new Set(lines).size > 1) broken.push(number[0]);
+    }
+  }
+  return broken;
+})()"""
+
 
 def luminance(colour):
     """As WCAG 2 defines it."""
@@ -71,11 +86,12 @@ def test_a_page_prints(browser, visit, page):
 
 def test_lint_leads_with_its_verdict(browser, visit):
     visit("lint", "fixtures/mlp.hwx")
-    assert browser.each("h1, h3") == [
+    assert browser.each("h1, h2, article h3") == [
         "4 errors in 8 tasks of 1 file.",
+        "Findings",
+        "Charts fixtures/mlp.hwx",
         "Lane size by task",
         "Where the estimated time goes",
-        "Findings",
     ]
     # Four tasks of two laps: 866 µs per lap, of which 605 are lost.
     assert browser.each(".tiles b")[:3] == ["4 tasks", "0 tasks", "6,928 µs"]
@@ -99,7 +115,7 @@ def test_lanes_are_drawn_against_the_bands(browser, visit, save):
 
 def test_changed_bits_are_marked(browser, visit):
     visit(*PAGES["diff"])
-    bits = browser.each('[data-name^="header.exe_cycles"] code', "e.innerHTML")
+    bits = browser.each('[data-row^="header.exe_cycles"] code', "e.innerHTML")
     # 0x1ea, 0x1eb and 0x1ec
     assert bits == [
         "0001 1110 1<mark>010</mark>",
@@ -114,7 +130,7 @@ def test_the_filter(browser, visit, name):
 
     def rows_for(text):
         browser.type("#filter input", text)
-        return browser.each("section tbody th", "e.firstChild.data.trim()")
+        return browser.each("section tbody th", "e.textContent.replace(/ (TD.*)?$/, '')")
 
     everything = rows_for(" ")
     assert rows_for("L2 stride") == ["l2.src1_row_stride", "l2.src1_depth_stride"]
@@ -122,9 +138,58 @@ def test_the_filter(browser, visit, name):
     assert len(browser.each(".multiples figure")) == (2 if name == "sweep" else 0)
     assert rows_for("coeff_*[0") == ["kernel_dma.coeff_size[0-15]"]
     assert rows_for("td+0x214") == ["l2.result_base"]
+    for typed in ("coeff_size[3]", "coeff_size[0-15]", "coeff_size[2-5]", "0x0b8", "TD+0xb8"):
+        assert rows_for(typed) == ["kernel_dma.coeff_size[0-15]"], typed
+    assert rows_for("@0x1f88c") == rows_for("TD+0x0b4-0x0f0") == ["kernel_dma.coeff_size[0-15]"]
+    assert rows_for("coeff_size[16]") == []
     assert rows_for("task 1") == browser.each("section") == []
-    assert rows_for("task 0") == everything
+    assert rows_for("task 0") == rows_for("task 0 conv") != []
+    assert rows_for("") == everything
     assert_nothing_loaded_or_failed(browser)
+
+
+def test_the_filter_finds_any_task_of_a_group(browser, visit, save):
+    visit(*PAGES["split"])
+    assert len(browser.each(".split tr")) == 16
+    browser.type("#filter input", "task 9")
+    assert browser.each(".split td")[:2] == ["mlp_split", "task 9"]
+    browser.type("#filter input", "task 0")
+    assert browser.each(".split td:first-child") == ["mlp", "mlp_split"]
+    paths = [
+        save(tdtools.build_file("h15", [dense("h15", d, 64), relu("h15", 8)] * 400), f"{d}.hwx")
+        for d in (64, 128)
+    ]
+    visit("diff", *paths)
+    for index, sections in ((798, 1), (799, 0)):
+        browser.type("#filter input", f"task {index}")
+        assert len(browser.each("section")) == sections
+
+
+def test_lint_filters_its_findings_and_links_to_them(browser, visit):
+    visit("lint", "fixtures/h15.hwx", *PUBLISHED, "fixtures/mlp.hwx", height=400)
+    browser.type("#filter input", "task 6")
+    [finding] = browser.each(".finding")
+    assert "2 tasks (2, 6)" in finding
+    assert browser.each("#files a")[:2] == ["fixtures/mlp.hwx", "fixtures/d2048.hwx"]
+    browser.click("#files tr:nth-child(2) a")
+    [(_, middle)] = browser.each(":target h3", MIDDLE)
+    assert 50 < middle < 400 and "d2048.hwx" in browser.each(":target h3")[0]
+    assert not any("h15.hwx" in heading for heading in browser.each("article h2"))
+
+
+@pytest.mark.parametrize("width", [320, 720])
+def test_numbers_do_not_break(browser, visit, width):
+    five = ["diff", *(f"fixtures/h{n}.hwx" for n in range(13, 18))]
+    for page in (
+        five,
+        PAGES["lint"],
+        PAGES["split"],
+        PAGES["sweep"],
+        ["tasks", "fixtures/mlp.hwx"],
+    ):
+        visit(*page, width=width)
+        assert browser.evaluate(BROKEN_NUMBERS) == [], page
+        assert browser.evaluate(OVERFLOW) <= 0, page
 
 
 def test_the_files_lie_on_the_estimated_curve(browser, visit):

@@ -1,5 +1,6 @@
 """What a reader of the page of `tasks` sees."""
 
+import json
 import math
 import re
 import struct
@@ -11,6 +12,8 @@ import pytest
 import tdtools
 from benchmarks.page import unlike_program
 from fixtures.build import dense, relu, residual_block
+from tdtools.errors import UsageError
+from tdtools.programs.query.conditions import Condition, predicate_for
 from tdtools.programs.show import html
 from tdtools.programs.show.curves import curve_of
 from tdtools.testing.recipes import TANH
@@ -44,6 +47,10 @@ def arrives_at(browser, index):
     assert title(browser) == f"Task {index}"
 
 
+def is_in_view(browser, selector):
+    return browser.each(selector, f"e.contains(document.elementFromPoint(...{MIDDLE}))") == [True]
+
+
 def listed(browser, query):
     browser.type("#search", query)
     return browser.each("#list a", "+e.firstChild.textContent")
@@ -73,9 +80,32 @@ def test_the_overview_leads_to_its_tasks(browser, visit):
         "64 MiB",
         "3,464 µs, 2,419 µs lost",
     ]
-    browser.evaluate("document.querySelectorAll('#overview button')[1].click()")
+    browser.click("#overview tr:nth-child(2) button")
     arrives_at(browser, 2)
     assert browser.each("#list a", "e.hash") == ["#task-2", "#task-6"]
+
+
+def test_the_lost_time_leads_to_the_tasks_in_the_notch(browser, visit, save):
+    tasks = [dense("h15", d, 4096) for d in (1024, 2048, 2044)]
+    visit("tasks", save(tdtools.build_file("h15", tasks)), width=390, height=740)
+    assert browser.each(".tiles button") == ["in 2 tasks"]
+    browser.click(".tiles button")
+    arrives_at(browser, 1)
+    assert browser.each("#list a", "e.hash") == ["#task-1", "#task-2"]
+    assert is_in_view(browser, "#task h2")
+
+
+@pytest.mark.parametrize(("width", "height"), [(390, 740), (740, 340), (1100, 400)])
+def test_a_link_shows_its_task(browser, visit, width, height):
+    visit("tasks", "fixtures/mlp.hwx", width=width, height=height, fragment="#task-7")
+    assert title(browser) == "Task 7" and is_in_view(browser, "#task h2")
+
+
+def test_clearing_a_search_keeps_the_chosen_row_in_view(browser, visit):
+    visit("tasks", "fixtures/mlp.hwx", width=390, height=740, fragment="#task-7")
+    assert listed(browser, "conv") == [0, 2, 4, 6]
+    listed(browser, "")
+    assert is_in_view(browser, "#row-7")
 
 
 def test_keys_links_and_history(browser, visit, block):
@@ -103,6 +133,8 @@ def test_searching(browser, visit, block):
         "CONV": [0, 1, 3],
         "conv down": [3],
         "res*al": [4],
+        "task 3": [3],
+        "up operation=conv 1x1 task>0": [1],
         "in_channels=256": [2, 3],
         "common.in_channels >= 0x100 out_channels<256": [3],
         "nonlinear_mode=lut": [2],
@@ -112,26 +144,80 @@ def test_searching(browser, visit, block):
         "in_chanels=1": [],
     }.items():
         assert listed(browser, query) == expected, query
-    assert browser.each("#matches") == ["No field is named in_chanels."]
+    assert browser.each("#matches") == ["Cannot read in_chanels=1: no field is named in_chanels."]
 
 
-def test_a_condition_means_what_it_does_in_query(browser, visit, cli, block):
+def searched(browser, conditions):
+    """For each condition, the tasks that are listed, or None if the page cannot read it."""
+    return browser.evaluate(f"""{json.dumps(conditions)}.map((condition) => {{
+      const box = document.getElementById("search");
+      box.value = condition;
+      box.dispatchEvent(new Event("input"));
+      if (document.getElementById("matches").value.startsWith("Cannot read")) return null;
+      return [...document.querySelectorAll("#list a")].map((row) => +row.firstChild.textContent);
+    }})""")
+
+
+def queried(program, condition):
+    """The tasks of `query --where`, or None if it refuses the condition."""
+    try:
+        meets = predicate_for(Condition.parse(condition), program.schema)
+    except UsageError:
+        return None
+    return [task.index for task in program.tasks if meets(task)]
+
+
+def test_a_condition_means_what_it_does_in_query(browser, visit, block):
     visit("tasks", block)
-    config = tdtools.load(block).tasks[2]["ne.mac_config"]
-    for condition in (
-        "operation=conv",
-        "operation!=ADD",
-        "task>=3",
-        "in_channels==256",
-        "coeff_base[2-10]=0x800",
-        f"ne.mac_config={config:#x}",
-        "ne.mac_config=0",
-    ):
-        found = cli("query", block, "--where", condition, "--format=json").json["tasks"]
-        assert 0 < len(found) < 5, condition
-        assert listed(browser, condition) == [each["task"] for each in found], condition
-    assert listed(browser, "operation<3") == []
-    assert browser.each("#matches") == ["An operation takes only = or !=."]
+    program = tdtools.load(block)
+    readable = [
+        *("operation=conv", "operation!=ADD", "operation!=conv 1x1", "operation = lut activation"),
+        *("operation=con*", "task>=3", "in_channels==256", "in_channels>-1", "op_mode=CONV"),
+        *("coeff_base[2-10]=0x800", "coeff_size!=0x800", "ne.bias_enable=0", "pe.scale>=0.5"),
+    ]
+    assert searched(browser, readable) == [queried(program, each) for each in readable]
+    assert None not in searched(browser, readable)
+    unreadable = [
+        *("operation<3", "task=x", "in_channels=1.5", "in_channels=", "=3", "in_channels=>3"),
+        *("in_*=256", "coeff_size[3-99]=0", "coeff_size[3-1]=0", "op_mode=no", "pe.scale=1"),
+        *("pe.scale=1e99", "ne.mac_config=0", "coeff_base=i*0x800", '"task=1"', "bias_enable=0"),
+    ]
+    assert searched(browser, unreadable) == [None] * len(unreadable)
+    assert "bias_enable is ambiguous; write " in browser.each("#matches")[0]
+
+
+@pytest.mark.parametrize("target", ["h13", "h15", "h19"])
+def test_every_name_is_read_as_query_reads_it(browser, visit, target):
+    path = f"fixtures/{target}.hwx"
+    visit("tasks", path)
+    program = tdtools.load(path)
+    full = {name for value in program.schema.values.values() for name in (value.name, value.array)}
+    names = sorted(full | {name.partition(".")[2] for name in full})
+    conditions = [f"{name}>0" for name in names if "[" not in name or "[1]" in name]
+    assert searched(browser, conditions) == [queried(program, each) for each in conditions]
+
+
+@pytest.mark.parametrize("name", ["ne.post_scale", "pe.scale"])  # an fp16 and an fp32
+def test_floats_are_rounded_as_in_query(browser, visit, save, name):
+    numbers = [1.442, -0.1, 0.0, 1.0, 2048.0, 2052.0, 6e-8, 65504.0, math.inf, math.nan]
+    path = save(tdtools.build_file("h15", [{name: number} for number in numbers]))
+    visit("tasks", path)
+    values = "1.442 1.44238 1.443 -0.1 .1 0 -0.0 2049.0 2051.0 6e-08 1e-9 65519.0 65520.0 0x3c00"
+    conditions = [f"{name}{how}{value}" for value in values.split() for how in ("=", "!=", "<")]
+    program = tdtools.load(path)
+    assert searched(browser, conditions) == [queried(program, each) for each in conditions]
+
+
+def test_a_float_is_found_as_query_prints_it(browser, visit, corpus):
+    visit("tasks", corpus / "built/h14_attention.anec")
+    assert listed(browser, "pe.scale=1.442") == [4]
+
+
+def test_registers_are_found_by_any_of_their_lanes(browser, visit):
+    visit("tasks", "fixtures/mlp.hwx")
+    for typed in ("coeff_size[3]", "coeff_size[0-15]", "0x55a0", "@0x055ac", "TD+0x144"):
+        browser.type("#names", typed)
+        assert list(registers(browser)) == ["kernel_dma.coeff_size[0-15]"], typed
 
 
 def test_a_search_fills_in_defaults(browser, visit, save):
@@ -244,6 +330,7 @@ def test_task_narrows_the_page(browser, visit, block):
     visit("tasks", block, "--task", "1-2", fragment="#task-4")
     assert browser.each("h1")[0].startswith("2 of 5 tasks")
     assert title(browser) == "Task 4 is not on this page."
+    browser.click("#search")
     assert listed(browser, "lut") == [2]
     browser.press("Enter")
     assert "feeds task 3 (not on this page)" in browser.each("#buffers")[0]
