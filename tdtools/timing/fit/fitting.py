@@ -17,7 +17,6 @@ from tdtools.timing.fit.result import (
     Measurement,
     Role,
     Step,
-    Suggestion,
     gb_per_second,
     lane_text,
     likeliest_period,
@@ -67,7 +66,7 @@ def fit_table(table: TimingTable) -> Fit:
     )
     if curve:
         fit = _with_figures(fit, sizes, curve, notch)
-    return replace(fit, suggestions=list(_suggestions(fit, sizes, notch)))
+    return replace(fit, suggestions=dict(_suggestions(fit, sizes, notch)))
 
 
 def _verdict(sizes: Sizes, notch: Notch | None) -> tuple[FitVerdict, str, Curve | None, Mask]:
@@ -152,11 +151,13 @@ def _reason(sizes: Sizes, index: int, curve: Curve | None, notch: Notch | None) 
 
 
 def _measurements(sizes: Sizes, curve: Curve | None, used: Mask) -> Iterator[Measurement]:
-    distances = sizes.position(curve.period)[1] if curve and curve.period else None
+    in_notch = np.zeros(len(sizes), bool)
+    if curve and curve.period:
+        in_notch = sizes.position(curve.period)[1] < curve.reach
     for index, (first, *_) in enumerate(sizes.rows):
-        role: Role = "clear" if used[index] else "left out"
-        if curve and distances is not None and used[index] and distances[index] < curve.reach:
-            role = "near" if distances[index] >= 1 else "on"
+        role: Role = "on" if in_notch[index] else "clear"
+        if not used[index]:
+            role = "left out"
         shape = first.in_channels, first.out_channels, first.is_split, first.lane_bytes
         yield Measurement(first.series, *shape, float(sizes.time[index]), role)
 
@@ -212,29 +213,30 @@ def _curve_points(fit: Fit, sizes: Sizes, curve: Curve) -> list[tuple[int, float
     return list(zip(lanes.astype(int).tolist(), times.tolist(), strict=True))
 
 
-def _suggestions(fit: Fit, sizes: Sizes, notch: Notch | None) -> Iterator[Suggestion]:
-    def suggest(purpose: str, lanes: Sequence[float], offsets: Sequence[int]) -> Suggestion:
-        inputs = {round((lane + by) / LANE_BYTES_PER_INPUT) for lane in lanes for by in offsets}
-        return Suggestion(purpose, sorted(inputs))
+def _suggestions(fit: Fit, sizes: Sizes, notch: Notch | None) -> Iterator[tuple[str, set[int]]]:
+    """Yield each thing that is still to learn, with the input channels to time for it."""
+
+    def inputs(lanes: Sequence[float], offsets: Sequence[int]) -> set[int]:
+        return {round((lane + by) / LANE_BYTES_PER_INPUT) for lane in lanes for by in offsets}
 
     around = (-_CLEAR_OFFSET, 0, _CLEAR_OFFSET)
     if fit.verdict == "unknown":
         period = notch.periods[-1] if notch else MIB
-        yield suggest("whether there is a notch", [MIB, 2 * MIB, period, 2 * period], around)
+        yield "whether there is a notch", inputs([MIB, 2 * MIB, period, 2 * period], around)
         return
     if fit.verdict == "no dip":
         if not np.any(sizes.is_fast & (sizes.position(2 * MIB)[1] <= _CENTRE_LINES)):
-            yield suggest("whether there is a notch with a longer period", [2 * MIB], around)
+            yield "whether there is a notch with a longer period", inputs([2 * MIB], around)
     elif not fit.period_bytes:
         lanes = [_distinguishing_lane(period, fit.periods) for period in fit.periods[:-1]]
-        yield suggest("the period", lanes, (0, _CLEAR_OFFSET))
+        yield "the period", inputs(lanes, (0, _CLEAR_OFFSET))
     if fit.periods and fit.errors.get("recovery_us_per_line", np.inf) > _ROUGH_ERROR:
         offsets = [lines * LINE_BYTES for lines in (-128, -64, 0, 32, 96)] + [_CLEAR_OFFSET]
         purpose = f"the recovery per line{' more exactly' if fit.recovery_us_per_line else ''}"
-        yield suggest(purpose, [_distinguishing_lane(fit.periods[-1], ())], offsets)
+        yield purpose, inputs([_distinguishing_lane(fit.periods[-1], ())], offsets)
     figures = {"the bandwidth": fit.bandwidth_gb_s, "the cost of a call": fit.call_us}
     if missing := [name for name, figure in figures.items() if figure is None]:
-        yield suggest(wording.listing(missing), [MIB / 2, MIB, 2 * MIB, 4 * MIB], [_CLEAR_OFFSET])
+        yield wording.listing(missing), inputs([MIB / 2, MIB, 2 * MIB, 4 * MIB], [_CLEAR_OFFSET])
 
 
 def _distinguishing_lane(period: int, others: Sequence[int]) -> int:

@@ -16,7 +16,7 @@ _HEADLINES = {
     "unknown": "Unknown: these timings cannot tell",
 }
 # The shared charts have three styles of dot. Here the ring marks what was left out.
-_DOTS = {"clear": "clear", "near": "on", "on": "on", "left out": "near"}
+_DOTS = {"clear": "clear", "on": "on", "left out": "near"}
 _LEGEND = {"clear": "off the notch", "on": "in the notch", "near": "left out"}
 
 

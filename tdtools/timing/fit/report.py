@@ -65,7 +65,7 @@ def left_out(fit: Fit) -> list[tuple[str, str]]:
 
 def advice(fit: Fit) -> tuple[str, str]:
     """Return a sentence on what to time next, and the command that times it."""
-    purposes = wording.listing([each.purpose for each in fit.suggestions])
+    purposes = wording.listing(list(fit.suggestions))
     return (
         f"To learn {purposes}, time these input channels with {OUT_CHANNELS} outputs:",
         f"tdtools bench --sweep {','.join(map(str, fit.next_in_channels))}",

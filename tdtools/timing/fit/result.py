@@ -11,7 +11,7 @@ from tdtools.notch.profiles import make_profile
 from tdtools.timing.table import LeftOut
 
 FitVerdict = Literal["affected", "no dip", "unknown"]
-Role = Literal["clear", "near", "on", "left out"]
+Role = Literal["clear", "on", "left out"]
 
 
 class Measurement(NamedTuple):
@@ -24,13 +24,6 @@ class Measurement(NamedTuple):
     lane_bytes: int
     time_us: float
     role: Role
-
-
-class Suggestion(NamedTuple):
-    """Input channels to time with OUT_CHANNELS outputs, and what they would determine."""
-
-    purpose: str
-    in_channels: Sequence[int]
 
 
 class Step(NamedTuple):
@@ -46,7 +39,8 @@ class Fit:
 
     `periods` are those that fit equally well, and `points` counts the rows that were used. `curve`
     holds pairs of a lane's bytes and the fitted time. `errors` has the standard error of each known
-    figure, as a fraction of it.
+    figure, as a fraction of it. `suggestions` maps each thing that is still to learn to the input
+    channels that would determine it, with OUT_CHANNELS outputs.
     """
 
     path: str
@@ -56,7 +50,7 @@ class Fit:
     points: int
     left_out: Sequence[LeftOut]
     measurements: Sequence[Measurement]
-    suggestions: Sequence[Suggestion] = ()
+    suggestions: Mapping[str, set[int]] = field(default_factory=dict)
     periods: Sequence[int] = ()
     bandwidth_gb_s: float | None = None
     notch_bandwidth_gb_s: float | None = None
@@ -77,7 +71,7 @@ class Fit:
 
     @property
     def next_in_channels(self) -> list[int]:
-        return sorted({size for each in self.suggestions for size in each.in_channels})
+        return sorted({size for sizes in self.suggestions.values() for size in sizes})
 
     @property
     def assumption(self) -> str:
