@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
 import numpy as np
 
 from tdtools.errors import Error
 from tdtools.timing.table import ENGINE
 
-Arguments = ParamSpec("Arguments")
+Arguments = TypeVarTuple("Arguments")
 Answer = TypeVar("Answer")
 # The device of each operation, by its stage in a pipeline, its function and its first result.
 Devices = Mapping[tuple[str, str], Mapping[str, str]]
@@ -127,9 +127,9 @@ def _serve(connection: Connection) -> None:
     core = CoreML()
     connection.send("ready")
     while True:
-        method, arguments, options = connection.recv()
+        method, arguments = connection.recv()
         try:
-            connection.send((method(core, *arguments, **options), None))
+            connection.send((method(core, *arguments), None))
         except Exception as error:
             connection.send((None, " ".join(str(error).split()) or type(error).__name__))
 
@@ -142,17 +142,13 @@ class Runtime(NamedTuple):
     timeout: float
 
     def call(
-        self,
-        model: str,
-        method: Callable[Concatenate[CoreML, Arguments], Answer],
-        *arguments: Arguments.args,
-        **options: Arguments.kwargs,
+        self, model: str, method: Callable[[CoreML, *Arguments], Answer], *arguments: *Arguments
     ) -> Answer:
         """Run a method of CoreML in the child. Any failure raises an Error that names `model`."""
         task = method.__name__
         answer: Answer
         try:
-            self.connection.send((method, arguments, options))
+            self.connection.send((method, arguments))
             if not self.connection.poll(self.timeout):
                 raise Error(
                     f"{model}: Core ML hung for {self.timeout:g} s when asked to {task} it;"
