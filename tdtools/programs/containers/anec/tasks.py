@@ -1,6 +1,5 @@
 """Reads the tasks of an .anec, and finds their generation, which the file does not name."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from tdtools import wording
@@ -56,7 +55,9 @@ def read_tasks(
     if given and given.is_beyond_doubt:
         return given, (given.schema.target,)
     names = sorted(known.targets, key=lambda name: name != _USUAL_TARGET)
-    best, fitting = _best(read(n) for n in names if schema_in(known, n).framing == framing)
+    candidates = [read(name) for name in names if schema_in(known, name).framing == framing]
+    best = min(candidates, key=lambda each: each.misfit)
+    fitting = tuple(each.schema.target for each in candidates if each.misfit == best.misfit)
     if given and target:
         if best.misfit < given.misfit:
             hint = f"its tasks fit {wording.listing(fitting)} better than {target}"
@@ -70,19 +71,6 @@ def read_tasks(
             " choose with --target"
         )
     return best, fitting
-
-
-def _best(readings: Iterable[Candidate]) -> tuple[Candidate, tuple[str, ...]]:
-    """Return the first of the readings that fit best, and the targets of them all."""
-    remaining = iter(readings)
-    best = next(remaining)
-    targets = [best.schema.target]
-    for reading in remaining:
-        if reading.misfit < best.misfit:
-            best, targets = reading, []
-        if reading.misfit == best.misfit:
-            targets.append(reading.schema.target)
-    return best, tuple(targets)
 
 
 def _read(header: Any, section: TaskSection) -> Candidate:
