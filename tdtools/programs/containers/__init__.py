@@ -79,17 +79,14 @@ def read(
     `target` settles the generation of an .anec, and any other file must agree with it.
     """
     target = None if target is None else known.resolve(target)
-    contents = _read(file, known, raw, target)
+    if raw is None:
+        contents = container_of(file).read(file, known, target)
+    elif container := recognise(file):
+        cause = f"this is a whole {container.SUFFIXES[0]} file, not a bare stream; leave out --raw"
+        raise FormatError(cause, 0)
+    else:
+        contents = bare.read(file, known, raw)
     if target not in (None, found := contents.schema.target):
         source = "--raw names" if raw else "it is for"
         raise FormatError(f"{source} {found}, not {target}; leave out --target")
     return contents
-
-
-def _read(file: Input, known: Catalog, raw: str | None, target: str | None) -> Contents:
-    if raw is None:
-        return container_of(file).read(file, known, target)
-    if container := recognise(file):
-        cause = f"this is a whole {container.SUFFIXES[0]} file, not a bare stream; leave out --raw"
-        raise FormatError(cause, 0)
-    return bare.read(file, known, raw)

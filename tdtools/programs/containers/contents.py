@@ -149,12 +149,8 @@ class DecodedStreams:
                     cause = f"its tasks write more than {MAX_ADDRESSES} addresses, the limit"
                     raise FormatError(cause, stream.offset)
 
-    def check_weights_present(self, sections: Sequence[Section], file_size: int) -> None:
-        """Warn if the file ends before its weights do. The tasks can be read without them."""
-        if any(s.holds_weights and s.offset and s.offset + s.size > file_size for s in sections):
-            self.warn_of_cut_weights(file_size)
-
     def warn_of_cut_weights(self, file_size: int) -> None:
+        """Warn that the file ends before its weights do. The tasks can be read without them."""
         self.warnings.append(
             f"it is cut off at offset {file_size:#x}, before the end of its weights"
         )

@@ -26,7 +26,7 @@ def recognises(file: Input) -> bool:
     return file.read(0, len(HWX_MAGIC)) == HWX_MAGIC
 
 
-def read(file: Input, known: Catalog, target: str | None = None) -> Contents:
+def read(file: Input, known: Catalog, target: str | None) -> Contents:
     """Decode a file with the map of the generation that it names, whatever `target` is."""
     commands = read_commands(file)
     target = known.target_of(commands.subtype)
@@ -41,7 +41,9 @@ def read(file: Input, known: Catalog, target: str | None = None) -> Contents:
     check_symbol_table(commands, file)
     sections = tuple(section for section, _ in commands.sections)
     decoded = read_sections(schema, commands, file)
-    decoded.check_weights_present(sections, file.size())
+    size = file.size()
+    if any(s.holds_weights and s.offset and s.offset + s.size > size for s in sections):
+        decoded.warn_of_cut_weights(size)
     compiler, flags = read_compiler(commands)
     tensors = read_io_tensors(commands, file, decoded.warnings.append)
     read_buffers(commands, decoded.streams, tensors, decoded.warnings.append)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from itertools import islice
 from struct import Struct
 from typing import TYPE_CHECKING, NamedTuple, cast
@@ -33,10 +33,8 @@ _MAX_NAMES = 1 << 10
 _STREAM_NAME = re.compile(rb"(?<![^\0])_?" + STREAM_SYMBOL.encode() + rb"([^\0]{0,1024})")
 _TYPE_NAME = re.compile(rb"(?<![^\0])(\w{1,32}):t(\d{1,9})=(?!ar)")
 
-
-# The layer names of a procedure's tasks, by their number in the procedure.
-TaskLayers = Mapping[int, Sequence[str]]
-_Layers = dict[str, dict[int, tuple[str, ...]]]
+# The names of each task's layers, by its procedure and its number in that procedure.
+Layers = dict[str, dict[int, tuple[str, ...]]]
 
 DEBUG_SECTION = "__DEBUG", "__debug_info"
 MAX_DEBUG_BYTES = 64 << 20
@@ -201,8 +199,8 @@ def _records(data: bytes, offset: int) -> Iterator[tuple[int, int, bytes]]:
         start += size
 
 
-def _decode_layers(data: bytes, offset: int) -> _Layers:
-    layers: _Layers = {}
+def _decode_layers(data: bytes, offset: int) -> Layers:
+    layers: Layers = {}
     strings: list[bytes] = []
     tasks: dict[int, tuple[str, ...]] | None = None
     group: dict[str, None] = {}  # an ordered set
@@ -244,7 +242,7 @@ def _decode_layers(data: bytes, offset: int) -> _Layers:
     return layers
 
 
-def _assign_layers(layers: _Layers, decoded: DecodedStreams) -> None:
+def _assign_layers(layers: Layers, decoded: DecodedStreams) -> None:
     counts = Counter[str]()
     firsts: list[tuple[Stream, int]] = []  # a long procedure may take several streams
     for stream in decoded.streams:
@@ -261,7 +259,7 @@ def _assign_layers(layers: _Layers, decoded: DecodedStreams) -> None:
         stream.layers = {at: tasks[first + at] for at in positions if first + at in tasks}
 
 
-def encode_layers(layers: Mapping[str, TaskLayers]) -> bytes:
+def encode_layers(layers: Layers) -> bytes:
     """Return the debug info for the layer names of each procedure's tasks."""
     strings: dict[str, int] = {}
 

@@ -39,7 +39,7 @@ from tdtools.programs.containers.hwx.structs import (
     Record,
     read_commands,
 )
-from tdtools.programs.containers.hwx.symbols import DEBUG_SECTION, TaskLayers, encode_layers
+from tdtools.programs.containers.hwx.symbols import DEBUG_SECTION, Layers, encode_layers
 from tdtools.programs.containers.image import Content, Image, StreamPlan
 from tdtools.programs.descriptors.framing import (
     FRAME_WORDS,
@@ -145,15 +145,15 @@ def _append(schema: Schema, section: bytearray, stream: StreamPlan) -> tuple[int
     return len(section) - len(data), len(data)
 
 
-def _layers_by_procedure(streams: Sequence[StreamPlan]) -> dict[str, TaskLayers]:
+def _layers_by_procedure(streams: Sequence[StreamPlan]) -> Layers:
     """Return layer names as debug info has them: by procedure, and by a task's number in it."""
-    named: dict[str, dict[int, tuple[str, ...]]] = {}
+    named: Layers = {}
     counts = Counter[str]()
     for stream in streams:
         for position, names in stream.layers.items():
             named.setdefault(stream.name, {})[counts[stream.name] + position] = names
         counts[stream.name] += len(stream.tasks)
-    return dict(named)
+    return named
 
 
 def _segment(region: _Section) -> bytes:
