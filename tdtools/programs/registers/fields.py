@@ -67,17 +67,13 @@ class Field:
         return range(lowest * self.scale, (lowest + (1 << self.width)) * self.scale, self.scale)
 
     def label(self, value: int) -> str | None:
-        """Return the name of an enum value, or None if it has none."""
-        return self._labels.get(value)
+        """Return the first name of an enum value, or None if it has none."""
+        return next((name for name, number in self.enum.items() if number == value), None)
 
     def as_float(self, value: int) -> float | None:
         """Return the number that these bits are in a floating-point field, or None in any other."""
         code = FLOAT_FORMATS.get(self.unit)
         return struct.unpack_from(code, value.to_bytes(WORD_BYTES, "little"))[0] if code else None
-
-    @cached_property
-    def _labels(self) -> dict[int, str]:
-        return {number: name for name, number in reversed(list(self.enum.items()))}
 
     def number(self, value: int | str) -> int:
         """Return `value`, or the number of that enum name. Raises BuildError unless it fits."""

@@ -5,14 +5,13 @@ text, so all text in it passes through `_comment` or `_identifier`.
 """
 
 import re
-import struct
 from collections.abc import Iterator
 from typing import Any
 
 from tdtools import wording
 from tdtools.errors import SchemaError
 from tdtools.output.terminal import Line, Styled, paragraph, printable
-from tdtools.programs.registers.fields import FLOAT_FORMATS, HEADER, Field, Register
+from tdtools.programs.registers.fields import HEADER, Field, Register
 from tdtools.programs.registers.maps import RegisterMap
 from tdtools.wording import bit_range, number_text
 
@@ -87,8 +86,8 @@ def enum_text(field: Field) -> str:
 
 def meaning(field: Field, number: int) -> str | None:
     """Return a value's readable form: an enum's name, a float, or a count in decimal."""
-    if code := FLOAT_FORMATS.get(field.unit):
-        return f"{struct.unpack(code, number.to_bytes(struct.calcsize(code), 'little'))[0]:.6g}"
+    if (real := field.as_float(number)) is not None:
+        return f"{real:.6g}"
     if field.unit in ("elements", "words") and number >= 10:
         return str(number)
     return field.label(number)

@@ -38,10 +38,6 @@ def fold(items: Iterable[tuple[FieldRef, Sequence[int | None]]]) -> Iterator[Run
     for item in items:
         arrays.setdefault(item[0].array, []).append(item)
     for elements in arrays.values():
-        if len(elements) == 1:
-            ((value, row),) = elements
-            yield Run((value,), (row,))
-            continue
         elements.sort(key=lambda item: item[0].word.index or 0)
         while elements:
             length = _run_length(elements)
