@@ -7,12 +7,7 @@ from tdtools import wording
 from tdtools.errors import UsageError
 from tdtools.programs.descriptors.generations import checked_catalog, schema_in
 from tdtools.programs.recover.library import read_library
-from tdtools.programs.recover.readings import (
-    Agreement,
-    Reading,
-    blocks_without_offset,
-    read_accessor,
-)
+from tdtools.programs.recover.readings import Agreement, Reading, read_accessor
 from tdtools.programs.registers.catalog import Catalog, Overlays
 from tdtools.programs.registers.maps import RegisterMap
 
@@ -28,10 +23,6 @@ class VersionReadings:
     @property
     def counts(self) -> dict[Agreement, int]:
         return {verdict: sum(r.verdict is verdict for r in self.readings) for verdict in Agreement}
-
-    @property
-    def missing_offsets(self) -> list[str]:
-        return blocks_without_offset(self.schema) if self.schema else []
 
 
 @dataclass(frozen=True)

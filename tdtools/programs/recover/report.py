@@ -8,7 +8,7 @@ from tdtools import wording
 from tdtools.output.terminal import Line, Span, Styled, headings, paragraph, printable, table
 from tdtools.programs.recover.fields import ObjectField
 from tdtools.programs.recover.overlay import Overlay
-from tdtools.programs.recover.readings import Agreement, Reading
+from tdtools.programs.recover.readings import Agreement, Reading, blocks_without_offset
 from tdtools.programs.recover.recovery import Recovery, VersionReadings
 from tdtools.wording import bit_range
 
@@ -94,10 +94,11 @@ def _advice(version: VersionReadings) -> str:
             f"For addresses, pass --schema a file with td_version = {version.number}"
             " and each block's object_offset."
         )
-    if version.missing_offsets and version.counts[Agreement.UNPLACED]:
+    missing = blocks_without_offset(version.schema)
+    if missing and version.counts[Agreement.UNPLACED]:
         return (
             f"For addresses, pass --schema a file that extends {version.schema.target} with the"
-            f" object_offset of {wording.listing(version.missing_offsets)}."
+            f" object_offset of {wording.listing(missing)}."
         )
     return ""
 

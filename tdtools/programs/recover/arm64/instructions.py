@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 from capstone import CS_ARCH_ARM64, CS_MODE_ARM, Cs, arm64
@@ -87,14 +88,9 @@ class Code:
 
     def __init__(self, sections: Mapping[int, bytes]) -> None:
         self._sections = sections
-        self._decoded: dict[int, Instruction] = {}
         self._capstone = Cs(CS_ARCH_ARM64, CS_MODE_ARM)
         self._capstone.detail = True
-
-    def at(self, address: int) -> Instruction:
-        if address not in self._decoded:
-            self._decoded[address] = self._decode(address)
-        return self._decoded[address]
+        self.at = cache(self._decode)
 
     def number_at(self, address: int, size: int) -> int | None:
         """Return the number of `size` bytes at an address, or None if no section holds it."""

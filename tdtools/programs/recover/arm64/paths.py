@@ -97,10 +97,7 @@ def _advance(
             machine.call(step)
             yield returned
     elif step.next == extent.stop and step.address in extent:
-        if flow not in (
-            ControlFlow.CALL,
-            ControlFlow.INDIRECT_CALL,
-        ):  # a call that is last never returns
+        if flow not in _CALLS:  # a call that is last never returns
             emulate(machine, step)
             raise CannotFollowError("runs past the function's end", step)
     elif flow is ControlFlow.CALL and _is_helper(code, step.target):
