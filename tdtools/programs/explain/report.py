@@ -20,10 +20,10 @@ from tdtools.programs.lint.rule import Rule
 from tdtools.programs.program import Task
 from tdtools.programs.registers.fields import WORD_BITS, Field
 from tdtools.programs.registers.report import (
-    EVIDENCE_MEANINGS,
     address_text,
     bits_json,
     enum_text,
+    evidence_legend,
     field_json,
     register_json,
     target_title,
@@ -101,15 +101,10 @@ def _register(entry: RegisterEntry) -> Iterator[Line]:
     if entry.locations:
         yield ""
         yield from _locations(entry.locations)
-    used = {f.evidence for f in register.fields} | {
-        p.field.evidence for p in entry.locations if p.field
-    }
-    legend = "; ".join(
-        f"{level}: {text}" for level, text in EVIDENCE_MEANINGS.items() if level in used
-    )
     if entry.word.named:
+        shown = [*register.fields, *(each.field for each in entry.locations if each.field)]
         yield ""
-        yield from (Styled(line, "dim") for line in paragraph(f"Evidence. {legend}.", indent="  "))
+        yield from evidence_legend({field.evidence for field in shown}, indent="  ")
 
 
 def _drawing(keys: dict[Field, str], raw: int | None) -> Iterator[Line]:

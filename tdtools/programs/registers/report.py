@@ -5,7 +5,7 @@ text, so all text in it passes through `_comment` or `_identifier`.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from tdtools import wording
@@ -15,7 +15,7 @@ from tdtools.programs.registers.fields import HEADER, Field, Register
 from tdtools.programs.registers.maps import RegisterMap
 from tdtools.wording import bit_range, number_text
 
-EVIDENCE_MEANINGS = {
+_EVIDENCE_MEANINGS = {
     "file": "real values fit it",
     "reported": "a public source says so",
     "inferred": "taken from a neighbouring generation",
@@ -58,8 +58,13 @@ def schema_text(schema: RegisterMap) -> Iterator[Line]:
         yield Styled("Written by real tasks, with no known meaning", "heading")
         yield from (f"  {schema.word_at(address).name}" for address in schema.reserved)
     yield ""
-    legend = "; ".join(f"{level}: {text}" for level, text in EVIDENCE_MEANINGS.items())
-    yield from (Styled(line, "dim") for line in paragraph(f"Evidence. {legend}."))
+    yield from evidence_legend(_EVIDENCE_MEANINGS)
+
+
+def evidence_legend(levels: Container[str], indent: str = "") -> list[Line]:
+    """Return a paragraph that says what these levels of evidence mean."""
+    parts = [f"{level}: {text}" for level, text in _EVIDENCE_MEANINGS.items() if level in levels]
+    return [Styled(line, "dim") for line in paragraph(f"Evidence. {'; '.join(parts)}.", indent)]
 
 
 def target_title(schema: RegisterMap) -> str:
