@@ -57,7 +57,7 @@ def sweep_shapes(sweep: str | None, outputs: int) -> list[Channels]:
 def _range(text: str) -> range:
     try:
         numbers = [int(each) for each in text.split(":")]
-        first, last, step = numbers * 2 + [1] if len(numbers) == 1 else numbers
+        first, last, step = (numbers[0], numbers[0], 1) if len(numbers) == 1 else numbers
     except ValueError:
         first = last = step = 0
     if not (1 <= first <= last <= MAX_SWEEP_CHANNELS and step > 0):

@@ -41,9 +41,11 @@ def run(
     if path is None and (raw or index is not None):
         raise UsageError("--raw and --task need a FILE")
     programs = [] if path is None else [open_program(path, raw, target, overlays)]
-    chosen, task = schema(target, overlays or ()) if target else None, None
-    for program in programs:
-        chosen, (task,) = program.schema, tasks_in(program, [str(index or 0)])
+    chosen = schema(target, overlays or ()) if target else None
+    task = None
+    if programs:
+        chosen = programs[0].schema
+        (task,) = tasks_in(programs[0], [str(index or 0)])
     entries = explain(
         what, all_schemas(overlays or ()), available_rules(plugins or ()), chosen, task
     )

@@ -72,16 +72,18 @@ def _bind_constants(data: bytes | bytearray, decoded: DecodedStreams) -> None:
     """Bind the weight slot to what follows the tasks, at the place where the driver reads it."""
     (stream,) = decoded.streams
     end = stream.end * WORD_BYTES
-    padding = data[end : end + -end % CONSTANT_ALIGNMENT]
-    start = end if any(padding) else end + len(padding)  # so that no byte is left out
+    aligned = end + -end % CONSTANT_ALIGNMENT
+    padding = data[end:aligned]
+    start, skipped = aligned, 0
     if any(padding):
+        start, skipped = end, len(padding)  # the section includes it, so that no byte is left out
         decoded.warnings.append(
             f"the padding from {end:#x} is not zero. The driver reads the weights from"
-            f" {end + -end % CONSTANT_ALIGNMENT:#x} all the same, and so does tdtools"
+            f" {aligned:#x} all the same, and so does tdtools"
         )
     if start < len(data):
         section = Section(*SECTION_NAMES["weights"], 0, len(data) - start, start)
-        stream.buffers = {WEIGHT_SLOT: Buffer("weights", None, section, end + len(padding) - start)}
+        stream.buffers = {WEIGHT_SLOT: Buffer("weights", None, section, skipped)}
         stream.are_inferred = True
 
 

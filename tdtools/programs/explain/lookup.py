@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from tdtools.errors import UsageError, did_you_mean
 from tdtools.notch.profiles import PROFILES, Profile, chip_name, is_path, profile_for
@@ -92,7 +92,11 @@ def explain(
     matches = name_matcher([what])
     entries: list[Explanation] = [rule for rule in rules if matches(rule.name)]
     entries += _by_name(what, [chosen] if chosen else default_first, schemas, task)
-    return entries or [_chip(what, schemas) or _raise_not_found(what, schemas, rules, chosen)]
+    if entries:
+        return entries
+    if chip := _chip(what, schemas):
+        return [chip]
+    raise _not_found(what, schemas, rules, chosen)
 
 
 def _chip(what: str, schemas: Sequence[Schema]) -> Profile | ChipTable | None:
@@ -143,12 +147,13 @@ def _by_name(
             named = [v for v in word.fields if any(map(matches, (v.name, *v.aliases)))]
             whole = matches(word.name)
             names = {value.array for value in (word.fields if whole else named)}
+            register = word.register.full_name
             # Another generation's register of this name is listed among the locations.
-            is_repeat = whole and word.name.partition("[")[0] in seen
+            is_repeat = whole and register in seen
             if names - seen and not is_repeat:
                 field = named[0].field if len(names) == 1 and named else None
                 yield _entry(schema, word, field, schemas, task)
-                seen |= names | ({word.name.partition("[")[0]} if whole else set())
+                seen |= {*names, register} if whole else names
 
 
 def _entry(
@@ -173,16 +178,16 @@ def _locations(schema: Schema, like: Register, field: Field | None) -> Iterator[
                 yield Location(schema.target, register, each)
 
 
-def _raise_not_found(
+def _not_found(
     what: str, schemas: Sequence[Schema], rules: Sequence[Rule], chosen: Schema | None
-) -> NoReturn:
+) -> UsageError:
     if others := [each.target for each in schemas if any(_by_name(what, [each], [], None))]:
         lacking = chosen.target if chosen else "it"
-        raise UsageError(f"{lacking} has no {what}; {', '.join(others)} have it")
+        return UsageError(f"{lacking} has no {what}; {', '.join(others)} have it")
     names = {"chips", *PROFILES, *(rule.name for rule in rules)}
     for schema in [chosen] if chosen else schemas:
         full = {value.array for value in schema.values.values()} | set(schema.registers)
         names |= full if "." in what else {name.partition(".")[2] for name in full}
     hint = did_you_mean(what.partition("[")[0], sorted(names))
     hint = hint or "; try a pattern such as *stride*"
-    raise UsageError(f"no rule, register, field or chip is named {what}{hint}")
+    return UsageError(f"no rule, register, field or chip is named {what}{hint}")

@@ -66,14 +66,18 @@ def recover(
 
 
 def _schemas_by_version(known: Catalog, target: str | None) -> dict[int, RegisterMap]:
-    """Return each version's map. A user's generation outranks a shipped one of its version."""
-    in_order = sorted(known.targets, key=lambda name: known.files.index(known.targets[name]))
-    schemas = [
-        schema_in(known, n) for n in (in_order if target is None else [known.resolve(target)])
-    ]
-    if target is not None and schemas[0].td_version is None:
+    """Return the map of `target`, or else of each generation, by its descriptor version.
+
+    If a user's generation has the version of a shipped one, the user's map is returned.
+    """
+    if target is None:
+        in_order = sorted(known.targets, key=lambda name: known.files.index(known.targets[name]))
+        schemas = [schema_in(known, name) for name in in_order]
+        return {schema.td_version: schema for schema in schemas if schema.td_version is not None}
+    schema = schema_in(known, known.resolve(target))
+    if schema.td_version is None:
         raise UsageError(
-            f"the descriptor version of {schemas[0].target} is not known;"
+            f"the descriptor version of {schema.target} is not known;"
             " give its td_version in a --schema file, or use --td-version"
         )
-    return {schema.td_version: schema for schema in schemas if schema.td_version is not None}
+    return {schema.td_version: schema}

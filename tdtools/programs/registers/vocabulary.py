@@ -11,6 +11,7 @@ from typing import cast
 from tdtools.errors import BuildError
 from tdtools.programs.registers.fields import FLOAT_FORMATS, UNNAMED, Field, FieldRef
 from tdtools.programs.registers.maps import INDEX_RANGE, RegisterMap, expand_range
+from tdtools.wording import number_text
 
 # An integer, an enum's name, a float for a float field, or any of them as text.
 Given = int | float | str
@@ -115,7 +116,7 @@ def writer(field: Field) -> Callable[[int], str]:
     if field.unit in FLOAT_FORMATS:
         return partial(_float_text, field)
     is_bits = field.unit == "bytes" or field.name == UNNAMED or (not field.unit and field.width > 8)
-    plain = (lambda number: hex(number) if number > 9 else str(number)) if is_bits else str
+    plain = number_text if is_bits else str
     return (lambda number: field.label(number) or plain(number)) if field.enum else plain
 
 

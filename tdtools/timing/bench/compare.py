@@ -127,8 +127,9 @@ class _Model(NamedTuple):
         has_state = False
         for function, *_ in self.functions[name].values():
             for variable, kind in function.inputs:
-                has_state |= not kind.element
-                if kind.element and variable not in made:
+                if not kind.element:
+                    has_state = True
+                elif variable not in made:  # or else an earlier stage supplies it
                     shape = self._shape(function, variable, kind.shape)
                     inputs.setdefault(
                         variable, InputSpec(variable, shape, "fp" not in kind.element)
@@ -179,7 +180,8 @@ def _read(path: str) -> _Model:
     if hub.is_hub(path):
         raise UsageError(f"{path}: bench needs the model's files, so download it first")
     found = read([path])
-    for place, reason, at in found.unread:
+    if found.unread:
+        place, reason, at = found.unread[0]
         raise FormatError(f"{at}: {reason}" if at else reason, path=place)
     model = found.coreml.get(str(Path(path)))
     if not model or not model.path.is_dir():
@@ -205,8 +207,8 @@ def _check_alike(a: _Model, b: _Model, name: str) -> None:
         if name not in model.functions:
             known = wording.listing(list(model.functions))
             raise UsageError(f"{model.path} has no function {name}, only {known}; see --function")
-    first, second = ((each.call_spec(name).inputs, [*each.functions[name]]) for each in (a, b))
-    if first != second:
+    has_same_inputs = a.call_spec(name).inputs == b.call_spec(name).inputs
+    if not has_same_inputs or list(a.functions[name]) != list(b.functions[name]):
         raise UsageError(
             f"{a.path} and {b.path} differ in the inputs or stages of {name};"
             " pass a model and its split"

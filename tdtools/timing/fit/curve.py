@@ -119,7 +119,9 @@ def fit_curve(
     ):
         used &= sizes.is_bandwidth_bound
     if period:
-        terms += ["notch_mib_us", "width", *(["period"] if refine_period else [])]
+        terms += ["notch_mib_us", "width"]
+        if refine_period:
+            terms.append("period")
         distance = sizes.position(period)[1]
         if np.any((distance > 0) & (distance < max(_WIDTHS))):
             starts = [replace(starts[0], width=width) for width in _WIDTHS]

@@ -82,7 +82,8 @@ def _confirm(sizes: Sizes, best: int, dips: Mask, priors: Mapping[int, float]) -
     ratios = curve.ratios(sizes)
     dips = dips & (abs(np.log(ratios)) < max(0.15, 3 * min(curve.noise, MAX_NOISE)))
     dips &= curve.task_us(sizes) > SLOW**0.5 * curve.without_notch().task_us(sizes)
-    fast, chances = (sizes.is_fast | (ratios < 1 / SLOW), _chances(sizes, periods[-1], curve.noise))
+    fast = sizes.is_fast | (ratios < 1 / SLOW)
+    chances = _chances(sizes, periods[-1], curve.noise)
     if MIB in periods:
         chances[_is_like_known_notch(sizes)] *= _SHARE_LIKE_KNOWN
     min_prior = min(priors.values())

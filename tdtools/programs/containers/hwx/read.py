@@ -242,7 +242,9 @@ def read_buffers(
     is_usual = read_compiler(commands)[0] == BUILDER and len(usual) == len(names) + len(others)
     for stream in streams:
         stream.are_inferred = not stream.slots
-        addresses = dict(enumerate(stream.slots)) or (usual if is_usual and not streams[1:] else {})
+        addresses = dict(enumerate(stream.slots))
+        if not addresses and is_usual and len(streams) == 1:
+            addresses = usual
         found = ((slot, buffer_at(addresses[slot], stream.name)) for slot in sorted(addresses))
         stream.buffers = {slot: buffer for slot, buffer in found if buffer}
 

@@ -169,7 +169,7 @@ def _segment(region: _Section) -> bytes:
 def _procedure(
     schema: Schema, stream: StreamPlan, address: int, size: int, slots: dict[int | None, int]
 ) -> bytes:
-    if (last := max(slot or 0 for slot in [0, *slots])) >= SLOT_COUNTS[schema.framing]:
+    if (last := max(filter(None, slots), default=0)) >= SLOT_COUNTS[schema.framing]:
         raise BuildError(f"{schema.target} has no slot {last}")
     flavor, struct = PROCEDURES[schema.framing]
     fields = {
@@ -279,10 +279,8 @@ def _moved_commands(commands: LoadCommands, file: Input, cuts: list[tuple[int, i
         )
 
     for record in commands.segments:
-        start, end = (
-            moved(record.fields.offset),
-            moved(record.fields.offset + record.fields.file_size),
-        )
+        start = moved(record.fields.offset)
+        end = moved(record.fields.offset + record.fields.file_size)
         patch(SEGMENT, record, offset=start if end > start else 0, file_size=end - start)
     for section, record in commands.sections:
         offset = 0 if section.holds_weights else moved(section.offset) & 0xFFFFFFFF

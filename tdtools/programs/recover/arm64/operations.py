@@ -168,8 +168,8 @@ def _test(machine: Machine, step: Instruction, a: CpuRegister, b: Operand) -> No
 def _select(
     machine: Machine, step: Instruction, to: CpuRegister, *sources: Operand
 ) -> list[Machine]:
-    first, second = (*sources, *sources, Immediate(0), Immediate(0))[:2]
-    kept, changed = machine.read(first, to.width), machine.read(second, to.width)
+    sources = sources or (Immediate(0),)  # cset and csetm start from zero
+    kept, changed = machine.read(sources[0], to.width), machine.read(sources[-1], to.width)
     if step.mnemonic.endswith(("inv", "neg", "setm")):
         changed = bits.inverted(changed)
     if step.mnemonic.endswith(("inc", "neg", "set")):
