@@ -27,9 +27,10 @@ _MAX_TABLE_BYTES = 32 << 20
 _MAX_ROWS_PER_CALL = 64
 _MAX_COUNT = 1 << 20
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
-# No call is this short or this fast, but one whose thousands were taken for its units is.
+# No real call is this short or this fast. Such a time may be "1,134" that was read as 1 or 1.134.
 _ABSURD_US, _ABSURD_BYTES_PER_US = 30, 1e6
-# The key of the cell that follows a time and a comma. No heading has a space in normal form.
+# The key for the cell after the time, which may be the rest of a number that a comma cut in two.
+# It cannot clash with a heading, since `_normalised` leaves no spaces.
 _AFTER_TIME = "after time_us"
 
 Cells = Mapping[str, str]
@@ -187,7 +188,7 @@ def _ambiguous(line: int, column: str, value: str, readings: str) -> FormatError
 
 
 def _check_thousands(line: int, cells: Cells, mark: str | None) -> None:
-    """Refuse an absurdly short time if it may be the thousands of a longer one."""
+    """Refuse an absurdly short time if a thousands separator may have been misread in it."""
     time = _number(cells.get("time_us", ""))
     joined = f"{time},{cells.get(_AFTER_TIME)}"
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}(\.\d+)?", _number(joined)):
@@ -197,6 +198,7 @@ def _check_thousands(line: int, cells: Cells, mark: str | None) -> None:
 
 
 def _number(time: str) -> str:
+    """Return the number in a time, without its unit."""
     return re.sub("[u\u03bc]s$", "", _digits(time))
 
 

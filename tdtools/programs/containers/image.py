@@ -77,7 +77,7 @@ class StreamPlan:
 
 @dataclass
 class Image:
-    """All that a container is written from. Each takes what it has room for.
+    """All that a file is written from. A container leaves out what its format cannot hold.
 
     `compiler` has a .hwx's compiler and then its flags. `layout` has the settings in which an
     .anec or a bare stream differs from the usual one.

@@ -37,7 +37,7 @@ class RegisterEntry(NamedTuple):
     field: Field | None
     locations: list[Location]
     raw: int | None = None
-    extra: Field | None = None  # asked for, but in no table: the slot, unnamed or head bits
+    extra: Field | None = None  # the slot, unnamed bits or head bits, if those were asked for
 
 
 class HeadEntry(NamedTuple):

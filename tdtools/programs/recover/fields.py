@@ -119,7 +119,10 @@ def _without_extension(value: TracedValue) -> TracedValue:
 
 
 def _check_constants(accesses: Sequence[_Access]) -> None:
-    """Refuse constants unless one input chooses among them, as only then do they show edges."""
+    """Refuse a setter that stores only constants, unless one input chooses among several.
+
+    Otherwise the constants could cover several neighbouring fields.
+    """
     first, values = accesses[0], {bits.as_number(access.value) for access in accesses}
     selectors = {bit.origin for access in accesses for bit in access.branch_inputs}
     if first.field.width > 1 and None not in values and (len(values) < 2 or len(selectors) > 1):

@@ -96,7 +96,7 @@ def _claims_by_register(version: VersionReadings) -> Iterable[list[_Claim]]:
 
 
 class _Names:
-    """Hands out names that are free in their block: to reuse one would move that field."""
+    """Hands out names that are free in their block, since a taken name would move its field."""
 
     def __init__(self, schema: RegisterMap) -> None:
         self._taken = {block: set(_RESERVED) for block in schema.blocks}

@@ -275,7 +275,7 @@ class Word:
 
     @property
     def extras(self) -> tuple[FieldRef, ...]:
-        """The values that most tasks do not have."""
+        """The values besides the fields: the unnamed bits, and the packet's slot and head bits."""
         return self.unnamed, self.slot, self.head_bits
 
     def _extra(self, field: Field) -> FieldRef:

@@ -277,7 +277,7 @@ def _without_replaced(registers: list[Register], draft: Draft) -> list[Register]
 
 
 def _known(entry: TomlTable) -> TomlTable:
-    """Return an entry without the defaults that a child has taken back."""
+    """Return an entry without the defaults that a later file has set to "unknown"."""
     unknown = [key for key in ("default", "default_word") if entry.get(key) == "unknown"]
     return {key: value for key, value in entry.items() if key not in unknown}
 

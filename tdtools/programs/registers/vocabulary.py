@@ -55,7 +55,7 @@ def fields_if_any(schema: RegisterMap, name: str) -> tuple[FieldRef, ...]:
 
 
 def has_name(schema: RegisterMap, name: str) -> bool:
-    """Return whether a name stands for anything in a generation, be it ambiguous."""
+    """Return whether a name stands for anything in a generation, even if it is ambiguous."""
     return all(_matches(schema, each) for each in expand_range(name) or [name])
 
 
@@ -63,7 +63,7 @@ def _matches(schema: RegisterMap, name: str) -> tuple[FieldRef, ...]:
     if ref := schema.find(name):
         return (ref,)
     found = [ref for block in schema.blocks if (ref := schema.find(f"{block}.{name}"))]
-    # A field outranks a register of the same name in another block.
+    # If a field and a register of another block share the name, the field is meant.
     return tuple([ref for ref in found if ref is not ref.word.whole] or found)
 
 

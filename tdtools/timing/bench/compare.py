@@ -34,7 +34,7 @@ _COMPARED_CALLS = 2
 
 
 class Body(NamedTuple):
-    """A function in one stage of a model. `layers` gives each layer's name by its result's."""
+    """A function in one stage of a model. `layers` maps a layer's result to the layer's name."""
 
     function: Function
     layers: Mapping[str, str]
@@ -262,7 +262,7 @@ class _Pair(NamedTuple):
         for name in names:
             for side in self.progress((0, 1), 2, "loading"):
                 self._call(side, CoreML.load, self.models[side].call_spec(name))
-            # After a load, which fails with a message where a compute plan may abort.
+            # Load first: a bad model fails to load with a message, but its compute plan may abort.
             devices = devices or [self._call(side, CoreML.place) for side in (0, 1)]
             calls = [[self._call(s, CoreML.run) for s in (0, 1)] for _ in range(_COMPARED_CALLS)]
             times: tuple[list[float], list[float]] = [], []
@@ -353,6 +353,7 @@ def _count_devices(bodies: Iterable[Body]) -> dict[str, int]:
 def _stayed(
     side: Side, a: Mapping[str, Body], b: Mapping[str, Body]
 ) -> tuple[bool | None, list[Move]]:
+    """Return whether A's layers stayed on the engine, or None if unknown, and those that left."""
     found = [_compare_devices(a[stage], b[stage]) for stage in a]
     if moves := [move for each, _ in found for move in each]:
         return False, moves

@@ -128,7 +128,7 @@ def _start_table(table: Path, mac: Mac) -> None:
         if rows.strip() and (chip := read_table(table).chip) not in ("", chip_name(mac.chip)):
             raise UsageError(f"{table}: it holds the timings of {chip}; name another file with -o")
         if file.read(size - 1, 1) != b"\n":
-            _append(table, [])
+            _append(table, [])  # an empty row ends the last line
 
 
 def _append(table: Path, *rows: Iterable[object]) -> None:

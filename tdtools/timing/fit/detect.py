@@ -19,9 +19,10 @@ CONVINCING_ODDS, SUSPICIOUS_ODDS = 25, 2
 
 # The probability that a row is slow for no reason, and the same at the start of a series.
 _CHANCE, _CHANCE_AT_START = 0.05, 0.25
-# In a long table with less noise than single calls have, and no other slow row, it is far smaller.
+# That probability is far smaller in a long table with little noise and no other slow row.
 _CHANCE_IF_STEADY, _STEADY_SIZES, _STEADY_NOISE = 0.005, 24, 0.025
-# Only this share of such rows is taken to last several laps that are as long as on known chips.
+# Of the rows that are slow by chance, this share is taken to look like the notch of known chips:
+# several laps, each with a time in this range.
 _SHARE_LIKE_KNOWN, _KNOWN_LAP_US = 0.2, (500, 1100)
 # The rows near one multiple may share a cause, so together they give no more than these odds.
 _MAX_LOG_ODDS_PER_LAP = log(1000)
@@ -136,7 +137,7 @@ def _log_odds(sizes: Sizes, period: int, dips: Mask, fast: Mask, chances: Floats
 def _chances(sizes: Sizes, period: int, noise: float) -> Floats:
     """Return, for each size, how often the sizes off the notch are as slow as it is."""
     off = np.sort(sizes.excess[sizes.is_large & (sizes.position(period)[1] >= NOTCH_LINES)])
-    # Only for the period known in advance, since any slow row fits some period.
+    # Only the known period gets the lower chance, since any slow row fits some period.
     if period == MIB and len(off) >= _STEADY_SIZES and off[-1] <= 1.1 and noise <= _STEADY_NOISE:
         return np.full(len(sizes), _CHANCE_IF_STEADY)
     as_slow = len(off) - np.searchsorted(off, sizes.excess)

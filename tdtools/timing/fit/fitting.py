@@ -105,7 +105,7 @@ def _doubt(sizes: Sizes, curve: Curve, fast: Mask) -> str:
     longest = curve.mib_us * (1 + 2 * curve.errors.get("mib_us", 0))
     if gb_per_second(MIB, longest) > FASTEST_GB_S:
         return f"The times grow too little with size for any engine; {TOO_FAST_ADVICE}."
-    # A notch adds the least on the fastest engine, so that one stands in for an unknown one.
+    # If the bandwidth is unknown, assume the fastest engine, on which a notch adds the least time.
     least = curve.task_us(sizes) if _has_bandwidth(curve) else stream_us(sizes.lane, FASTEST_GB_S)
     # The times of the mildest notch must lie two standard deviations above those measured.
     room = (curve.time_us(sizes) + (MILDEST_NOTCH - 1) * least) / sizes.time

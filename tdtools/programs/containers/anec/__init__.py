@@ -103,7 +103,7 @@ def _read_header(file: Input) -> Any:
 
 
 def _body_offset(file: Input) -> int:
-    """Return where the tasks begin. Before a late body there are only zeros, which no task is."""
+    """Return where the tasks begin: at the early offset, unless only zeros lie there."""
     return EARLY_BODY if any(file.read(EARLY_BODY, LATE_BODY - EARLY_BODY)) else LATE_BODY
 
 

@@ -118,7 +118,7 @@ def lasting_habits(anec: Anec) -> dict[str, int]:
 
 
 def layout_of(anec: Anec, image: Image) -> dict[str, int]:
-    """Return the settings with which an image of this file is written as the file is."""
+    """Return the layout settings with which `write` turns this image back into the same file."""
     header, stated = anec.header, lasting_habits(anec)
     joined = len(image.streams[0].joined(image.schema, ZERO_OPENER))
     gap, usual_gap = anec.stored_weights - anec.tasks.stop, anec.weights.start - anec.tasks.stop

@@ -38,8 +38,8 @@ MAX_COMMANDS = 1 << 16
 MAX_SECTIONS = 1 << 14
 
 DIRECTIONS = {1: "input", 2: "output"}
-# These are the same in every compiler seen. Later numbers are looked up in the file's symbols.
-# As the symbols of real files name them. Older compilers stop at 10.
+# The types as the symbols of real files name them. Every compiler seen agrees, though older ones
+# stop at 10. Any other number is looked up in the file's own symbols.
 ELEMENT_TYPES = {
     2: "int8",
     3: "uint8",

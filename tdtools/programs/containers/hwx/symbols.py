@@ -248,7 +248,7 @@ def _assign_layers(layers: Layers, decoded: DecodedStreams) -> None:
     for stream in decoded.streams:
         firsts.append((stream, counts[stream.name]))
         counts[stream.name] += len(stream.tasks)
-    if not decoded.faults:  # or else the tasks are missing for a reason that has been given
+    if not decoded.faults:  # a fault already explains any missing tasks
         for name, tasks in layers.items():
             if tasks and max(tasks) >= counts[name]:
                 cause = f"the debug info names task {max(tasks)} of {name}, which the file lacks"

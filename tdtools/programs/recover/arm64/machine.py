@@ -43,11 +43,11 @@ class Machine:
     code: Code
     registers: dict[str, TracedValue]
     memory: dict[Pointer, TracedValue] = field(default_factory=dict)  # the bytes stored so far
-    stores: dict[Pointer, Instruction] = field(default_factory=dict)  # which wrote the object's
+    stores: dict[Pointer, Instruction] = field(default_factory=dict)  # by byte of the object
     compared: frozenset[Copy] = frozenset()  # what the flags depend on
-    limit: tuple[TracedValue, int] | None = None  # the value and the constant, if they compare such
+    limit: tuple[TracedValue, int] | None = None  # the operands of a comparison with a constant
     conditions: dict[str, bool] = field(default_factory=dict)  # the flags, as this path has them
-    branch_inputs: frozenset[Copy] = frozenset()  # all that chose this path
+    branch_inputs: frozenset[Copy] = frozenset()  # the bits that chose this path
 
     @classmethod
     def on_entry(cls, code: Code, object_registers: Iterable[str]) -> Machine:
@@ -117,7 +117,7 @@ class Machine:
     def compare(
         self, operands: Iterable[Bit], limit: tuple[TracedValue, int] | None = None
     ) -> None:
-        """Set the flags. What they say is left open: a path is taken for each answer."""
+        """Record what the flags depend on. They get no value, since every outcome is followed."""
         self.compared, self.limit, self.conditions = bits.inputs(operands), limit, {}
 
     def outcomes(self, condition: str) -> list[tuple[bool, Machine]]:

@@ -152,7 +152,7 @@ def _may_return(code: Code, extent: range, start: int) -> bool:
 def _is_helper(code: Code, address: int) -> bool:
     """Return whether a function is short and straight, as those that a compiler outlines are.
 
-    Such a one must be followed, as it need not keep to the calling convention.
+    Such a function must be followed, as it need not keep to the calling convention.
     """
     for _ in range(_LONGEST_HELPER):
         step = code.at(address)
