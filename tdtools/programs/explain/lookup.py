@@ -181,9 +181,9 @@ def _locations(schema: Schema, like: Register, field: Field | None) -> Iterator[
 def _not_found(
     what: str, schemas: Sequence[Schema], rules: Sequence[Rule], chosen: Schema | None
 ) -> UsageError:
-    if others := [each.target for each in schemas if any(_by_name(what, [each], [], None))]:
-        lacking = chosen.target if chosen else "it"
-        return UsageError(f"{lacking} has no {what}; {', '.join(others)} have it")
+    others = [each.target for each in schemas if any(_by_name(what, [each], [], None))]
+    if chosen and others:
+        return UsageError(f"{chosen.target} has no {what}; {', '.join(others)} have it")
     names = {"chips", *PROFILES, *(rule.name for rule in rules)}
     for schema in [chosen] if chosen else schemas:
         full = {value.array for value in schema.values.values()} | set(schema.registers)
