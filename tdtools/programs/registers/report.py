@@ -5,18 +5,17 @@ text, so all text in it passes through `_comment` or `_identifier`.
 """
 
 import re
-import struct
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from tdtools import wording
 from tdtools.errors import SchemaError
 from tdtools.output.terminal import Line, Styled, paragraph, printable
-from tdtools.programs.registers.fields import FLOAT_FORMATS, HEADER, Field, Register
+from tdtools.programs.registers.fields import HEADER, Field, Register
 from tdtools.programs.registers.maps import RegisterMap
 from tdtools.wording import bit_range, number_text
 
-EVIDENCE_MEANINGS = {
+_EVIDENCE_MEANINGS = {
     "file": "real values fit it",
     "reported": "a public source says so",
     "inferred": "taken from a neighbouring generation",
@@ -59,8 +58,13 @@ def schema_text(schema: RegisterMap) -> Iterator[Line]:
         yield Styled("Written by real tasks, with no known meaning", "heading")
         yield from (f"  {schema.word_at(address).name}" for address in schema.reserved)
     yield ""
-    legend = "; ".join(f"{level}: {text}" for level, text in EVIDENCE_MEANINGS.items())
-    yield from (Styled(line, "dim") for line in paragraph(f"Evidence. {legend}."))
+    yield from evidence_legend(_EVIDENCE_MEANINGS)
+
+
+def evidence_legend(levels: Container[str], indent: str = "") -> list[Line]:
+    """Return a paragraph that says what these levels of evidence mean."""
+    parts = [f"{level}: {text}" for level, text in _EVIDENCE_MEANINGS.items() if level in levels]
+    return [Styled(line, "dim") for line in paragraph(f"Evidence. {'; '.join(parts)}.", indent)]
 
 
 def target_title(schema: RegisterMap) -> str:
@@ -87,8 +91,8 @@ def enum_text(field: Field) -> str:
 
 def meaning(field: Field, number: int) -> str | None:
     """Return a value's readable form: an enum's name, a float, or a count in decimal."""
-    if code := FLOAT_FORMATS.get(field.unit):
-        return f"{struct.unpack(code, number.to_bytes(struct.calcsize(code), 'little'))[0]:.6g}"
+    if (real := field.as_float(number)) is not None:
+        return f"{real:.6g}"
     if field.unit in ("elements", "words") and number >= 10:
         return str(number)
     return field.label(number)

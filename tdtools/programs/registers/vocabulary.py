@@ -11,6 +11,7 @@ from typing import cast
 from tdtools.errors import BuildError
 from tdtools.programs.registers.fields import FLOAT_FORMATS, UNNAMED, Field, FieldRef
 from tdtools.programs.registers.maps import INDEX_RANGE, RegisterMap, expand_range
+from tdtools.wording import number_text
 
 # An integer, an enum's name, a float for a float field, or any of them as text.
 Given = int | float | str
@@ -54,7 +55,7 @@ def fields_if_any(schema: RegisterMap, name: str) -> tuple[FieldRef, ...]:
 
 
 def has_name(schema: RegisterMap, name: str) -> bool:
-    """Return whether a name stands for anything in a generation, be it ambiguous."""
+    """Return whether a name stands for anything in a generation, even if it is ambiguous."""
     return all(_matches(schema, each) for each in expand_range(name) or [name])
 
 
@@ -62,7 +63,7 @@ def _matches(schema: RegisterMap, name: str) -> tuple[FieldRef, ...]:
     if ref := schema.find(name):
         return (ref,)
     found = [ref for block in schema.blocks if (ref := schema.find(f"{block}.{name}"))]
-    # A field outranks a register of the same name in another block.
+    # If a field and a register of another block share the name, the field is meant.
     return tuple([ref for ref in found if ref is not ref.word.whole] or found)
 
 
@@ -115,7 +116,7 @@ def writer(field: Field) -> Callable[[int], str]:
     if field.unit in FLOAT_FORMATS:
         return partial(_float_text, field)
     is_bits = field.unit == "bytes" or field.name == UNNAMED or (not field.unit and field.width > 8)
-    plain = (lambda number: hex(number) if number > 9 else str(number)) if is_bits else str
+    plain = number_text if is_bits else str
     return (lambda number: field.label(number) or plain(number)) if field.enum else plain
 
 

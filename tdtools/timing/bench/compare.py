@@ -34,7 +34,7 @@ _COMPARED_CALLS = 2
 
 
 class Body(NamedTuple):
-    """A function in one stage of a model. `layers` gives each layer's name by its result's."""
+    """A function in one stage of a model. `layers` maps a layer's result to the layer's name."""
 
     function: Function
     layers: Mapping[str, str]
@@ -127,8 +127,9 @@ class _Model(NamedTuple):
         has_state = False
         for function, *_ in self.functions[name].values():
             for variable, kind in function.inputs:
-                has_state |= not kind.element
-                if kind.element and variable not in made:
+                if not kind.element:
+                    has_state = True
+                elif variable not in made:  # or else an earlier stage supplies it
                     shape = self._shape(function, variable, kind.shape)
                     inputs.setdefault(
                         variable, InputSpec(variable, shape, "fp" not in kind.element)
@@ -179,7 +180,8 @@ def _read(path: str) -> _Model:
     if hub.is_hub(path):
         raise UsageError(f"{path}: bench needs the model's files, so download it first")
     found = read([path])
-    for place, reason, at in found.unread:
+    if found.unread:
+        place, reason, at = found.unread[0]
         raise FormatError(f"{at}: {reason}" if at else reason, path=place)
     model = found.coreml.get(str(Path(path)))
     if not model or not model.path.is_dir():
@@ -205,8 +207,8 @@ def _check_alike(a: _Model, b: _Model, name: str) -> None:
         if name not in model.functions:
             known = wording.listing(list(model.functions))
             raise UsageError(f"{model.path} has no function {name}, only {known}; see --function")
-    first, second = ((each.call_spec(name).inputs, [*each.functions[name]]) for each in (a, b))
-    if first != second:
+    has_same_inputs = a.call_spec(name).inputs == b.call_spec(name).inputs
+    if not has_same_inputs or list(a.functions[name]) != list(b.functions[name]):
         raise UsageError(
             f"{a.path} and {b.path} differ in the inputs or stages of {name};"
             " pass a model and its split"
@@ -260,7 +262,7 @@ class _Pair(NamedTuple):
         for name in names:
             for side in self.progress((0, 1), 2, "loading"):
                 self._call(side, CoreML.load, self.models[side].call_spec(name))
-            # After a load, which fails with a message where a compute plan may abort.
+            # Load first: a bad model fails to load with a message, but its compute plan may abort.
             devices = devices or [self._call(side, CoreML.place) for side in (0, 1)]
             calls = [[self._call(s, CoreML.run) for s in (0, 1)] for _ in range(_COMPARED_CALLS)]
             times: tuple[list[float], list[float]] = [], []
@@ -351,6 +353,7 @@ def _count_devices(bodies: Iterable[Body]) -> dict[str, int]:
 def _stayed(
     side: Side, a: Mapping[str, Body], b: Mapping[str, Body]
 ) -> tuple[bool | None, list[Move]]:
+    """Return whether A's layers stayed on the engine, or None if unknown, and those that left."""
     found = [_compare_devices(a[stage], b[stage]) for stage in a]
     if moves := [move for each, _ in found for move in each]:
         return False, moves

@@ -39,7 +39,7 @@ from tdtools.programs.containers.hwx.structs import (
     Record,
     read_commands,
 )
-from tdtools.programs.containers.hwx.symbols import DEBUG_SECTION, TaskLayers, encode_layers
+from tdtools.programs.containers.hwx.symbols import DEBUG_SECTION, Layers, encode_layers
 from tdtools.programs.containers.image import Content, Image, StreamPlan
 from tdtools.programs.descriptors.framing import (
     FRAME_WORDS,
@@ -145,15 +145,15 @@ def _append(schema: Schema, section: bytearray, stream: StreamPlan) -> tuple[int
     return len(section) - len(data), len(data)
 
 
-def _layers_by_procedure(streams: Sequence[StreamPlan]) -> dict[str, TaskLayers]:
+def _layers_by_procedure(streams: Sequence[StreamPlan]) -> Layers:
     """Return layer names as debug info has them: by procedure, and by a task's number in it."""
-    named: dict[str, dict[int, tuple[str, ...]]] = {}
+    named: Layers = {}
     counts = Counter[str]()
     for stream in streams:
         for position, names in stream.layers.items():
             named.setdefault(stream.name, {})[counts[stream.name] + position] = names
         counts[stream.name] += len(stream.tasks)
-    return dict(named)
+    return named
 
 
 def _segment(region: _Section) -> bytes:
@@ -169,7 +169,7 @@ def _segment(region: _Section) -> bytes:
 def _procedure(
     schema: Schema, stream: StreamPlan, address: int, size: int, slots: dict[int | None, int]
 ) -> bytes:
-    if (last := max(slot or 0 for slot in [0, *slots])) >= SLOT_COUNTS[schema.framing]:
+    if (last := max(filter(None, slots), default=0)) >= SLOT_COUNTS[schema.framing]:
         raise BuildError(f"{schema.target} has no slot {last}")
     flavor, struct = PROCEDURES[schema.framing]
     fields = {
@@ -279,10 +279,8 @@ def _moved_commands(commands: LoadCommands, file: Input, cuts: list[tuple[int, i
         )
 
     for record in commands.segments:
-        start, end = (
-            moved(record.fields.offset),
-            moved(record.fields.offset + record.fields.file_size),
-        )
+        start = moved(record.fields.offset)
+        end = moved(record.fields.offset + record.fields.file_size)
         patch(SEGMENT, record, offset=start if end > start else 0, file_size=end - start)
     for section, record in commands.sections:
         offset = 0 if section.holds_weights else moved(section.offset) & 0xFFFFFFFF

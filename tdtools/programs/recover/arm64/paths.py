@@ -97,10 +97,7 @@ def _advance(
             machine.call(step)
             yield returned
     elif step.next == extent.stop and step.address in extent:
-        if flow not in (
-            ControlFlow.CALL,
-            ControlFlow.INDIRECT_CALL,
-        ):  # a call that is last never returns
+        if flow not in _CALLS:  # a call that is last never returns
             emulate(machine, step)
             raise CannotFollowError("runs past the function's end", step)
     elif flow is ControlFlow.CALL and _is_helper(code, step.target):
@@ -155,7 +152,7 @@ def _may_return(code: Code, extent: range, start: int) -> bool:
 def _is_helper(code: Code, address: int) -> bool:
     """Return whether a function is short and straight, as those that a compiler outlines are.
 
-    Such a one must be followed, as it need not keep to the calling convention.
+    Such a function must be followed, as it need not keep to the calling convention.
     """
     for _ in range(_LONGEST_HELPER):
         step = code.at(address)
