@@ -59,7 +59,6 @@ def main() -> None:
         signal.raise_signal(received[0])
     if received:
         os._exit(_INTERRUPTED)
-    gc.freeze()  # freeing a large program object by object would only delay the exit
     sys.exit(status if _flush_output() else _TROUBLE)
 
 

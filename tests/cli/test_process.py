@@ -143,3 +143,9 @@ def test_a_closed_pipe_ends_a_command_quietly(command):
     result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (result.returncode, result.stderr) == (-signal.SIGPIPE, b"")
+
+
+def test_the_process_ends_in_silence_after_reading_symbols():
+    line = [sys.executable, "-m", "tdtools", "info", "--symbols", "fixtures/h19.hwx"]
+    result = subprocess.run(line, capture_output=True, cwd=Path(__file__).parents[2], check=True)
+    assert result.stderr == b""

@@ -214,7 +214,7 @@ def outcome_text(diff: Diff) -> str:
     """Return the verdict on the tasks, and on their weights if those were asked for."""
     text = f"{_tasks_outcome(diff)}."
     if diff.weights:
-        text += f" {_weights_outcome(diff.weights)}"
+        text += f" {_weights_outcome(diff.weights, bool(diff.splits))}"
     if diff.undecoded:
         files = wording.count(diff.undecoded, "file")
         return f"Incomplete: {files} could not be decoded in full. {text}"
@@ -242,12 +242,13 @@ def _tasks_outcome(diff: Diff) -> str:
     return f"No difference{scope}, in {tasks}"
 
 
-def _weights_outcome(weights: WeightDiff) -> str:
+def _weights_outcome(weights: WeightDiff, has_splits: bool) -> str:
+    unpaired = "of a split or without a counterpart" if has_splits else "without a counterpart"
     counts = {
         "differ in {}": weights.differing,
         "are the same in {}": weights.same,
         "were not compared in {}": weights.not_compared,
-        "were not compared in {} without a counterpart": weights.unpaired,
+        f"were not compared in {{}} {unpaired}": weights.unpaired,
     }
     parts = [how.format(wording.count(n, "task")) for how, n in counts.items() if n]
     if parts:
