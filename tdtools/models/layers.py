@@ -27,10 +27,10 @@ class Model(NamedTuple):
     """The layers of a model that is not converted yet.
 
     `notes` say what was assumed, `unsized` gives the name of each weight that could not be sized,
-    with the reason, and `unread` has an error for each of its files that could not be read. A
-    decoder that reads every weight once per token `has_token_rate`. `parameters` counts all that it
-    stores, and is 0 if that is not known. A LoRA adapter has the inputs and outputs of the layers
-    that it `adapts`.
+    with the reason, and `unread` has an error for each of its files that could not be read.
+    `has_token_rate` marks a decoder that reads every weight once per token. `parameters` counts all
+    that it stores, and is 0 if that is not known. For a LoRA adapter, `adapts` has the inputs and
+    outputs of the layers that it changes.
     """
 
     layers: Sequence[NamedLayer]

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 class SplitLayer(Advice):
     """An operation that was cut, or that needs it and could not be.
 
-    `name` is the operation's own, and `label` is what a plan calls it. It `is_copied` if its
+    `name` is the operation's own, and `label` is what a plan calls it. `is_copied` says that its
     weight is now stored twice.
     """
 
@@ -56,8 +56,8 @@ class Split:
 
     `layer_count` and `function_count` cover all that was examined. `added_bytes` is the growth of
     the weights, and `output_bytes` is None after a dry run. `written` is also false if the output
-    was there already. It `fails` if something was not checked, or if something at least as severe
-    as `fail_on` was left. A compiled program gives the new `program`, and a module the new `model`.
+    was there already. `fails` says that something was not checked, or that a layer at least as
+    severe as `fail_on` was left. `program` is a new compiled program, and `model` a new module.
     """
 
     path: str

@@ -70,10 +70,9 @@ def hwx_of(
     scratch_bytes: int = 0,
 ) -> bytes:
     """Return a .hwx of these streams, with the slots that `build_file` describes."""
-    regions = [
-        weights or Region("weights", 0),
-        *[Region("scratch", scratch_bytes)] * bool(scratch_bytes),
-    ]
+    regions = [weights or Region("weights", 0)]
+    if scratch_bytes:
+        regions.append(Region("scratch", scratch_bytes))
     bindings = [*(Binding(None, region) for region in regions), *map(Binding.unbound, tensors)]
 
     def bound(stream: StreamPlan) -> StreamPlan:

@@ -105,11 +105,12 @@ def valid_recipes(draw: st.DrawFn, target: str | None = None, max_tasks: int = 6
         # A chain only leads to a source of the task's own shape.
         partners = [
             data
-            for data in [fresh] * (len(inputs) < 2) + kept
+            for data in ([fresh, *kept] if len(inputs) < 2 else kept)
             if _fits(data, source) or (_fits(source, data) and not source.chained)
         ]
         kind, sources, shape, options = _step(draw, generation, source, partners)
-        inputs += [fresh] * (fresh in sources)
+        if fresh in sources:
+            inputs.append(fresh)
         result = _data(draw, shape, groups)
         if not remaining:
             result = result._replace(slot=FIRST_TENSOR_SLOT + len(inputs))

@@ -86,7 +86,7 @@ def assemble(
 
 
 class Assembler:
-    """Turns text into an image. `files` are those that it names, and `lines` are its tasks'."""
+    """Turns text into an image, and keeps the `files` that it names and each task's line."""
 
     def __init__(self, stack: ExitStack, overlays: Overlays, arrays: Mapping[str, Any]) -> None:
         self._stack, self._overlays, self._arrays = stack, overlays, arrays
@@ -358,7 +358,8 @@ class Assembler:
                 Input(name, io.BytesIO(bytes(memoryview(self._arrays[name]))), None),
             )
         else:
-            file = self.files[path := self._open(name, start if digest else None)]
+            path = self._open(name, start if digest else None)
+            file = self.files[path]
         content = FileRange(file, start, line.number("size", max(file.size() - start, 0)))
         if start + content.size > file.size():
             raise BuildError(f"{path} has only {file.size():#x} bytes")

@@ -119,7 +119,7 @@ class _Mover:
         self._moves = {TASK_SLOT: _Move(TASK_SLOT), **moves}
 
     def _move(self, slot: int) -> _Move:
-        """Return where a slot goes. One with no buffer, as from h15 on, must still have none."""
+        """Return a slot's new number. A slot without a buffer gets one that is not in use."""
         if slot not in self._moves:
             taken = {WEIGHT_SLOT, *(move.slot for move in self._moves.values())}
             self._moves[slot] = _Move(next(each for each in count(slot) if each not in taken))

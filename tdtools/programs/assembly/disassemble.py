@@ -149,7 +149,7 @@ def _save_weights(path: Path, content: FileRange, digest: str, stack: ExitStack)
 
 
 def _keep_habits(anec: Anec, file: Input, image: Image, tasks: Sequence[Task]) -> list[str]:
-    """Give an .anec's image the habits of its converter. Return a warning unless they suffice."""
+    """Give an image the layout of its .anec, and return a warning if the bytes would differ."""
     for _, region, _, tensor in image.bindings:
         extent = extent_of(tensor) if tensor else region.size
         if tiles_for(extent, anec.tile_bytes) * anec.tile_bytes == region.size:

@@ -27,7 +27,7 @@ class NamedArray(NamedTuple):
 
     @property
     def kernel_shape(self) -> tuple[int, ...]:
-        """Its outputs, inputs, height and width. Three axes could mean either side."""
+        """Its outputs, inputs, height and width. Three axes are refused as ambiguous."""
         if self.array.ndim not in (1, 2, _KERNEL_AXES) or not self.array.size:
             cause = "but a kernel is outputs × inputs × height × width"
             raise BuildError(f"{self.name} has the shape {self.array.shape}, {cause}")

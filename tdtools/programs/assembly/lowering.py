@@ -76,7 +76,8 @@ def _choose_unit(task: TaskText, has_src2: bool, has_constants: bool) -> str:
         ignored = [name for name in typed if name.startswith("ne.")]
         ignored += ["a kernel or a table"] if has_constants else []
     else:
-        ignored = [name for name in typed if name.startswith("pe.")] + ["src2"] * has_src2
+        ignored = [name for name in typed if name.startswith("pe.")]
+        ignored += ["src2"] if has_src2 else []
     if ignored:
         hint = "; its ReLU is pe.relu_enable=1" if "ne.nonlinear_mode" in ignored else ""
         raise BuildError(f"this task runs in the {unit} block, which ignores {ignored[0]}{hint}")

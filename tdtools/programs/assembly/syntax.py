@@ -86,7 +86,7 @@ class Directive:
 
 
 def _choices(names: Sequence[str]) -> str:
-    """Return names as prose. One stands for the many keys that renumber a slot."""
+    """Return keys as a list in prose, with one entry for all the keys that renumber a slot."""
     distinct = dict.fromkeys(re.sub(r"^slot\d+", "slotN", name) for name in names)
     return wording.listing([*distinct], "or")
 

@@ -74,7 +74,8 @@ def derive_transfers(
     reads_result = any(ports[each.port].tensor.direction != "input" for each in op.sources)
     task.derive("tile_dma_src.src1_dependency_mode", reads_result and not is_first)
     for name, (usual, opening, closing) in _EVENTS[task.schema.target].items():
-        task.derive(f"header.{name}", usual | opening * is_first | closing * is_last)
+        events = usual | (opening if is_first else 0) | (closing if is_last else 0)
+        task.derive(f"header.{name}", events)
     moved = sum(extent_of(each.tensor) for each in ports.values()) + sum(e.size for e in op.lanes)
     task.derive("header.exe_cycles", min(moved // _BYTES_PER_CYCLE, 0xFFFF))
     task.derive_all(_EVERY_TASK)

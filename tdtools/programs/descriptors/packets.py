@@ -62,7 +62,7 @@ ZERO_HEAD = Head(RUN, (0,), None, 0)
 
 
 class Write(NamedTuple):
-    """A register to put in a packet. It `is_high_word` if it continues the address before it."""
+    """A register to put in a packet. `is_high_word` marks the upper half of an address."""
 
     address: int
     slot: int | None = None
@@ -114,7 +114,7 @@ class PacketFormat:
         for at in reversed(range(len(writes))):
             run = _leading_run(writes[at : at + LONGEST_RUN])
             window = _leading_window(writes[at : at + MASK_BITS + 1]) if self.has_masks else 0
-            options = [(run, False), *[(window, True)] * (window > run)]
+            options = [(run, False), (window, True)] if window > run else [(run, False)]
             packets = ((best[at + count][0] + 1, count, masks) for count, masks in options)
             best[at] = min(packets, key=lambda each: (each[0], each[1] == 1))
         heads, at = [], 0
@@ -142,7 +142,7 @@ def _head_fields(writes: Sequence[Write], masks: bool) -> dict[str, Any]:
 
 
 def _leading_run(writes: Sequence[Write]) -> int:
-    """Return how many writes one run can make. With a slot, that is one address."""
+    """Return how many writes one run can make. A run with a slot holds one address."""
     for count, (before, write) in enumerate(pairwise(writes), 1):
         follows = write[:3] == (before.address + WORD_BYTES, before.slot, before.odd_bits)
         if not follows or (write.slot is not None and not write.is_high_word):

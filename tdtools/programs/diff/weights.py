@@ -225,7 +225,7 @@ def _are_identical(row: Row) -> bool:
 
 
 def _unread(file: Constants, have_moved: bool) -> Iterator[_Unread]:
-    """Yield a file's unread constants. Zeros are padding, and places count unless they moved."""
+    """Yield the constants that no task reads, apart from zeros, which are padding."""
     for gap, (_, start, end) in enumerate(file.unread()):
         for step, chunk in enumerate(file.chunks(start, end)):
             if data := chunk.rstrip(b"\0"):

@@ -152,7 +152,7 @@ class LintRun:
 
 
 def lint_file(path: str, settings: Settings, with_layers: bool = False) -> Report:
-    """Lint one file. What keeps it from being read is among the report's errors."""
+    """Lint one file. If it cannot be read, the report's errors say why."""
     try:
         program = load_partial(
             path, raw=settings.raw, target=settings.target, schema=settings.overlays

@@ -9,7 +9,7 @@ from tdtools.programs.descriptors.descriptor import Descriptor
 
 
 class Unknown(NamedTuple):
-    """A field that is not understood. The `reason` gives its value, and what would be."""
+    """A field that is not understood. `reason` gives its value, and those that are known."""
 
     field: str
     reason: str
@@ -33,7 +33,7 @@ class Doubts:
             self.add(name, values)
 
     def label(self, name: str, *labels: str) -> str | None:
-        """Return a field's label, or "op_mode 5" if it has none. Note any but these."""
+        """Return a field's label or else "op_mode 5", and note it unless it is a known one."""
         self.expect(name, *labels)
         number = self._task.get(name)
         unlabelled = None if number is None else f"{name.partition('.')[2]} {number}"

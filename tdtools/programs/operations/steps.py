@@ -7,9 +7,10 @@ from dataclasses import dataclass
 class Conv:
     """A correlation with weights. Each pair is for the rows and then the columns.
 
-    Output row y and tap i read row y × stride + i − padding, which outside the source is zero
-    unless it `repeats_edge`. If it `is_depthwise`, each output reads only its own run of inputs. If
-    it `is_unity`, every weight is 1. `upsampling` gives that many results for each position.
+    Output row y and tap i read row y × stride + i − padding. Rows outside the source are zero, or
+    with `repeats_edge` a copy of the nearest row. With `is_depthwise`, each output reads only its
+    own run of inputs. With `is_unity`, every weight is 1. `upsampling` is the number of results
+    for each position.
     """
 
     kernel: tuple[int, int] = (1, 1)

@@ -81,7 +81,7 @@ def _seen(value: FieldRef) -> Collection[int]:
 
 @depends_on(lambda value: _is_checked(value) or value.name in ROUTE_FIELDS)
 def unseen_values(task: Descriptor) -> tuple[Unknown, ...]:
-    """Return those values. The registers of a block or source that is not used are left over."""
+    """Return the values that no real task holds, except in blocks and sources not in use."""
     doubts, has_src2 = Doubts(task), "src2" in routes_of(task)
     idle = ("ne.", "kernel_dma.") if task.get("common.task_type") else ("pe.",)
     for value, number in task.written():

@@ -83,7 +83,7 @@ def _tabulate(
 
 
 def _headings(result: Result, names: Iterable[str]) -> list[str]:
-    return ["path", "task", "operation", *names, *["layers"] * result.has_layers]
+    return ["path", "task", "operation", *names, *(["layers"] if result.has_layers else [])]
 
 
 def _layer_cells(

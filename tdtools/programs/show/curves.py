@@ -69,8 +69,10 @@ def curve_of(data: bytes | str) -> dict[str, Any]:
         low, high = mode.reach or table.limits
         sides = zip(("Left", "Right"), (low < places[0], high > places[-1]), strict=True)
         for (side, is_reached), (slope, intercept) in zip(sides, table.lines, strict=True):
-            line = f" {side} of the knots, f has slope {slope:g} and intercept {intercept:g}."
-            caption += line * is_reached
+            if is_reached:
+                caption += (
+                    f" {side} of the knots, f has slope {slope:g} and intercept {intercept:g}."
+                )
     else:
         places, titles, (low, high) = list(range(KNOTS)), ("knot", "stored value"), (-inf, inf)
         caption = f"Mode {table.mode:#04x} with a shift of {table.shift} is not understood."
@@ -80,8 +82,10 @@ def curve_of(data: bytes | str) -> dict[str, Any]:
     used = [
         k for k in range(KNOTS) if places[min(k + 1, last)] > low and places[max(k - 1, 0)] < high
     ]
-    caption += " Hollow knots are never reached." * (len(used) < KNOTS)
-    caption += " Knots that are not finite are left out." * (None in knots)
+    if len(used) < KNOTS:
+        caption += " Hollow knots are never reached."
+    if None in knots:
+        caption += " Knots that are not finite are left out."
     return {
         "caption": caption,
         "titles": titles,

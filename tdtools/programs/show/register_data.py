@@ -85,7 +85,7 @@ def _word(
         return {"name": as_text(word), "raws": columns[raws], "fields": []}
     has_unnamed = any(raw & word.register.unnamed.mask for raw in raws)
     fields = []
-    for value in word.fields + (word.unnamed,) * has_unnamed:
+    for value in (*word.fields, word.unnamed) if has_unnamed else word.fields:
         numbers = tuple(map(value.read, raws))
         fields.append(_field(schema, value, numbers) | {"values": columns[numbers]})
     address = "" if word.in_header else f"@{word.address:#07x}"

@@ -44,7 +44,8 @@ def tasks_text(listing: Listing, flow: bool) -> Iterator[Line]:
     heading, rows = _aligned(listing)
     width = max(len("task"), len(str(tasks[-1].index)) if tasks else 0)
     has_layers = any(task.layers for task in tasks)
-    yield [Styled("task".rjust(width), "heading"), *heading, *headings("layers") * has_layers]
+    last = headings("layers") if has_layers else []
+    yield [Styled("task".rjust(width), "heading"), *heading, *last]
     indent, names = " " * (width + 4), dict[int, str]()
     for task, row in zip(tasks, rows, strict=True):
         index, layers = str(task.index).rjust(width), ", ".join(task.layers)

@@ -18,8 +18,9 @@ from tdtools.programs.simulator.memory import TYPES, Array, Memory, View, cast, 
 class Argument(NamedTuple):
     """A tensor that a caller gives or gets. Its elements are those that `views` cover in its slot.
 
-    A container gives one view, which `is_declared`. Without one, the views are those of the tasks,
-    and the elements go by their addresses. One that `is_constant` may be given as the slot's bytes.
+    `is_declared` says that the container describes the tensor, in one view. Otherwise the views are
+    the tasks' operands, and the elements are in the order of their addresses. `is_constant` marks
+    weights that the file lacks, which the caller may give as the slot's bytes.
     """
 
     name: str

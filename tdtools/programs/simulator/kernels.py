@@ -141,7 +141,7 @@ def _look_up(kernel: Kernel, share: int, data: bytes) -> bytes:
 
 
 def _expand(kernel: Kernel, share: int, data: bytes) -> bytes:
-    """Return a sparse lane's tiles with their zeros. Each mask is followed by its other weights."""
+    """Return a sparse lane's tiles with their zeros. Each mask precedes its non-zero weights."""
     bits, lane, at = kernel.mask_bits, _dense_lane(kernel, share), kernel.header_bytes
     mask_bytes, raw = bits // 8, np.frombuffer(data, np.uint8)
     ones = np.unpackbits(raw).reshape(-1, 8).sum(axis=1, dtype=np.uint8)

@@ -98,7 +98,8 @@ class Simulator:
         for each in self.outputs:
             # A name becomes a path in an .npz, and must not hide another array.
             is_unfit = _PATH.search(each.name) or each.name in taken
-            taken.add(name := f"slot{each.slot}" if is_unfit else each.name)
+            name = f"slot{each.slot}" if is_unfit else each.name
+            taken.add(name)
             with about(self._program):
                 memory, start = slots.at(each.slot, each.buffer, name)
                 array = each.read(memory, start)

@@ -151,7 +151,8 @@ class Slots:
             raise RunError(f"{user} names no slot")
         if not buffer and slot not in self._sizes:
             raise RunError(f"{user} names slot {slot}, which holds no buffer")
-        if (key := buffer.section if buffer else slot) not in self._memories:
+        key = buffer.section if buffer else slot
+        if key not in self._memories:
             if buffer and buffer.place in ("weights", "tasks"):
                 return StoredMemory(self._file, buffer), 0
             name = f"{buffer.place} {buffer.name}" if buffer and buffer.name else f"slot{slot}"
