@@ -40,18 +40,14 @@ def test_python_examples(page, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "example",
-    [
-        pytest.param(example.splitlines(), id=f"{page.name}: {example.splitlines()[0]}")
-        for page in PAGES
-        for example in blocks(page, "console")
-    ],
+    "page", [page for page in PAGES if blocks(page, "console")], ids=lambda page: page.name
 )
-def test_console_examples(example, cli, tmp_path, monkeypatch):
-    """An example's commands run in turn, in a copy of the fixtures, as they may write files."""
+def test_console_examples(page, cli, tmp_path, monkeypatch):
+    """A page's commands run in turn, in a copy of the fixtures, as they may write files."""
     shutil.copytree(ROOT / "fixtures", tmp_path / "fixtures")
     monkeypatch.chdir(tmp_path)
-    check_transcript(example, cli)
+    for example in blocks(page, "console"):
+        check_transcript(example.splitlines(), cli)
 
 
 def check_transcript(example, cli):
