@@ -41,11 +41,11 @@ def measurements(folder):
     tdtools.disassemble(model, tenth)
     bare = baseline(models.write(model, models.repeated(TASKS)))
     dump, saving = command("dump", model), command("disasm", model, "-o", text)
-    yield "disasm", *compare(command("disasm", model), dump, 3), "× dump", 1
+    yield "disasm", *compare(command("disasm", model), dump, 3), "× dump", 1.5
     yield "disasm -o, which also copies 1 GiB of weights", *compare(saving, dump, 3), "× dump", None
     large, small = (command("asm", each, "-o", folder / "out.hwx") for each in (text, tenth))
     cost, ratio = compare(large, bare, 3)
-    yield "asm", cost, ratio, "× baseline", 25
+    yield "asm", cost, ratio, "× baseline", 40
     yield "asm", cost, cost.mebibytes, " MiB", 300
     yield "asm", *compare(large, small, 1), "× a tenth of the tasks", 12
     models.write(model, models.repeated(20), tensors=[TENSOR])

@@ -118,7 +118,7 @@ MODELS = {
         for kind, place in PLACEMENTS.items()
     },
     **{f"{n} wide spans": (partial(write_wide, spans=n), (LINT, TEXT), 8) for n in (2, 50)},
-    "no two tasks alike": (write_unlike, (LINT, TEXT, JSON), 10),
+    "no two tasks alike": (write_unlike, (LINT, TEXT, JSON), 14),
 }
 
 

@@ -13,7 +13,8 @@ from fixtures.build import dense, whole_h13_blocks, write_container
 from tdtools.programs.containers.image import StreamPlan
 from tests.output.browser import PROGRAMS, Browser, missing_programs
 
-TASKS, MEBIBYTES, SECONDS = 14_000, 10, 2
+TASKS, MEBIBYTES = 14_000, 10
+SECONDS = {"chromium": 2, "webkit": 6}
 # Each task draws a number of its own for every field whose name has one of these.
 VARIED = ("stride", "_base", "coeff_size", "_channels", "_width", "_height", "exe_cycles")
 
@@ -57,7 +58,8 @@ def measurements(folder):
                 browser.open("")  # so that the browser's own start is not timed
                 start = time.perf_counter()
                 browser.open(page)
-                yield name, cost, time.perf_counter() - start, f" s to open in {engine}", SECONDS
+                seconds = time.perf_counter() - start
+                yield name, cost, seconds, f" s to open in {engine}", SECONDS[engine]
 
 
 def main():

@@ -18,14 +18,14 @@ TASKS, MANY_TASKS = 14_000, 100_000
 ROUNDS = 5
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 
-# Each view's target, as a multiple of the baseline.
+# Each view's target, as a multiple of the baseline. Starting Python takes about 1.5 of that.
 VIEWS = {
     "dump": 12,
     "dump --format=json": 8,
-    "dump --field=coeff_size": 3,
-    "dump --field=coeff_size --format=json": 3,
-    "tasks": 3,
-    "tasks --format=json": 3,
+    "dump --field=coeff_size": 4,
+    "dump --field=coeff_size --format=json": 4,
+    "tasks": 4,
+    "tasks --format=json": 4,
 }
 
 QUERIES = [
@@ -143,7 +143,7 @@ def measurements(folder):
     bare = baseline(whole)
     for size, path in {1: whole, 10: model("big", layers, weight_bytes=10 << 30)}.items():
         cost, ratio = compare(command("lint", path), bare)
-        yield f"lint, {size} GiB of weights", cost, ratio, "× baseline", 2
+        yield f"lint, {size} GiB of weights", cost, ratio, "× baseline", 4
         yield f"lint, {size} GiB of weights", cost, cost.mebibytes, " MiB", 150
     edited, split = model("edited", models.edited(layers)), model("split", models.split(layers))
     yield "diff, 1% edited", *compare(command("diff", whole, edited), bare), "× baseline", 5

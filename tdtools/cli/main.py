@@ -59,6 +59,10 @@ def main() -> None:
         signal.raise_signal(received[0])
     if received:
         os._exit(_INTERRUPTED)
+    # Freeing a large program object by object would only delay the exit. LIEF, though, reports each
+    # of its objects that is not freed.
+    if "lief" not in sys.modules:
+        gc.freeze()
     sys.exit(status if _flush_output() else _TROUBLE)
 
 

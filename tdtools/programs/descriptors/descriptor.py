@@ -21,16 +21,17 @@ def words_of(data: bytes | bytearray) -> memoryview:
 class Descriptor:
     """The task that starts at word `start` of a section."""
 
-    __slots__ = ("layout", "section", "start")
+    __slots__ = ("_bits", "layout", "section", "start")
 
-    def __init__(self, layout: Layout, section: memoryview, start: int) -> None:
+    def __init__(self, layout: Layout, section: memoryview, start: int, bits: int = 0) -> None:
         self.layout = layout
         self.section = section
         self.start = start
+        self._bits = bits
 
     @classmethod
     def from_bits(cls, layout: Layout, bits: int) -> Self:
-        return cls(layout, words_of(bits.to_bytes(layout.size * WORD_BYTES, "little")), 0)
+        return cls(layout, words_of(bits.to_bytes(layout.size * WORD_BYTES, "little")), 0, bits)
 
     @property
     def words(self) -> memoryview:
@@ -39,7 +40,9 @@ class Descriptor:
     @property
     def bits(self) -> int:
         """The task as one integer, which one `&` with a layout's mask turns into a cache key."""
-        return int.from_bytes(self.section[self.start : self.start + self.layout.size], "little")
+        if not self._bits:
+            self._bits = int.from_bytes(self.words, "little")
+        return self._bits
 
     def read(self, value: FieldRef) -> int | None:
         """Return what the task writes, or else the default, or else None."""
