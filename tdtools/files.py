@@ -4,8 +4,10 @@ import io
 import os
 import stat
 import sys
+import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,6 +17,7 @@ from tdtools.errors import FormatError, UsageError
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 
 STDIN = "-"
+UNNAMED = "<bytes>"
 CHUNK = 1 << 20
 MAX_DEPTH = 64
 MIL_TO_HWX = '`mil_to_hwx -a h15 -i "$PWD/X.mlmodelc/" -o ./ X`'
@@ -27,11 +30,11 @@ def name_of(source: Source) -> str:
     if isinstance(source, str | os.PathLike):
         return os.fspath(source)
     name = getattr(source, "name", None)
-    return name if isinstance(name, str) else "<bytes>"
+    return name if isinstance(name, str) else UNNAMED
 
 
 class Input:
-    """Random access to a file's bytes.
+    """Random access to a file's bytes, from any thread.
 
     A pipe is copied to a temporary file only as far as it is read, so that an endless stream of
     something else is refused by its first bytes.
@@ -42,34 +45,43 @@ class Input:
         self._source = file
         self._pipe = None if spool is None else file
         self._file = file if spool is None else spool
+        if type(self._file) is io.BytesIO:  # this copies nothing until its owner changes it
+            self._file = io.BytesIO(self._file.getvalue())
+        self._lock = threading.RLock()
+
+    @property
+    def is_in_memory(self) -> bool:
+        return isinstance(self._file, io.BytesIO)
+
+    def is_in(self, other: IO[bytes]) -> bool:
+        """Return whether `other` is this very file, however it was opened."""
+        ours, theirs = _status(self._source), _status(other)
+        return other is self._source or bool(ours and theirs and os.path.samestat(ours, theirs))
 
     def is_at(self, path: Path) -> bool:
         """Return whether `path` is this very file, under any name."""
-        status = self._status()
+        status = _status(self._source)
         return status is not None and path.exists() and os.path.samestat(status, path.stat())
 
     def may_come_from(self, path: Path) -> bool:
         """Return whether this input is no regular file, and `path` begins with its bytes."""
-        status = self._status()
+        status = _status(self._source)
         if status is not None and stat.S_ISREG(status.st_mode):
             return False
         with path.open("rb") as other:
             return all(chunk == other.read(len(chunk)) for chunk in self.chunks(0, self.size()))
 
-    def _status(self) -> os.stat_result | None:
-        try:
-            return os.fstat(self._source.fileno())
-        except (OSError, AttributeError):
-            return None
-
     def size(self, at_most: int = sys.maxsize) -> int:
         """Return the file's size, or `at_most` if it is larger."""
-        size = self._file.seek(0, os.SEEK_END)
-        while self._pipe and size < at_most:
-            chunk = self._pipe.read(min(CHUNK, at_most - size))
-            if not chunk:
-                self._pipe = None
-            size += self._file.write(chunk)
+        if getattr(self._pipe or self._file, "closed", False):
+            raise UsageError(f"{self.name}: its file has been closed; load its bytes instead")
+        with self._lock:
+            size = self._file.seek(0, os.SEEK_END)
+            while self._pipe and size < at_most:
+                chunk = self._pipe.read(min(CHUNK, at_most - size))
+                if not chunk:
+                    self._pipe = None
+                size += self._file.write(chunk)
         return min(size, at_most)
 
     def read(self, offset: int, count: int) -> bytes:
@@ -77,8 +89,9 @@ class Input:
         end = self.size(at_most=offset + count)
         if end <= offset:
             return b""
-        self._file.seek(offset)
-        return self._file.read(end - offset)
+        with self._lock:
+            self._file.seek(offset)
+            return self._file.read(end - offset)
 
     def whole(self, limit: int) -> bytes:
         """Return all the bytes, or raise FormatError if there are more than `limit`."""
@@ -92,9 +105,30 @@ class Input:
             yield self.read(offset, min(CHUNK, end - offset))
 
 
+def _status(file: IO[bytes]) -> os.stat_result | None:
+    try:
+        return os.fstat(file.fileno())
+    except (OSError, AttributeError, ValueError):
+        return None
+
+
 Reopen = Callable[[], AbstractContextManager[Input]]
 # A progress bar. It takes the items of a long job, their number and a title, and yields the items.
 Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
+
+
+def kept_open(file: Input, stack: ExitStack) -> Reopen:
+    """Return a function that gives `file`. What `stack` holds is closed when the function dies."""
+    owner = os.getpid()
+
+    def reopen() -> AbstractContextManager[Input]:
+        # Forked processes share an open file's position, so they would read each other's bytes.
+        if os.getpid() != owner and not file.is_in_memory:
+            raise UsageError(f"{file.name}: another process has it open; load it in this one")
+        return nullcontext(file)
+
+    weakref.finalize(reopen, stack.pop_all().close)
+    return reopen
 
 
 @contextmanager
@@ -109,7 +143,10 @@ def reading(source: Source) -> Iterator[Input]:
                 from tempfile import TemporaryFile
 
                 spool = stack.enter_context(TemporaryFile())
-            yield Input(name, file, spool)
+            opened = Input(name, file, spool)
+            if spool and file.seekable() and not opened.size(at_most=1):
+                raise FormatError("this file object is at its end; call seek(0) first")
+            yield opened
     except FormatError as error:
         error.path = error.path or name
         raise
@@ -127,7 +164,11 @@ def _open(source: Source, stack: ExitStack) -> IO[bytes]:
     if isinstance(source, str | os.PathLike):
         return stack.enter_context(Path(source).open("rb"))
     if isinstance(source, io.TextIOBase) or not hasattr(source, "read"):
-        raise UsageError("a source must be a path, bytes, or a file opened in binary mode")
+        hint = "; pass its `program`" if hasattr(source, "program") else ""
+        raise UsageError(
+            "a source must be a path, bytes, or a file opened in binary mode, not this"
+            f" {type(source).__name__}{hint}"
+        )
     return source
 
 

@@ -1,11 +1,12 @@
 """Writes files and folders atomically, and replaces only an earlier output of the same kind."""
 
 import filecmp
+import io
 import os
 import re
 import shutil
 import stat
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import IO, NamedTuple
 
 from tdtools import filetypes
 from tdtools.errors import UsageError
-from tdtools.files import STDIN, Input, reading, real_path
+from tdtools.files import STDIN, Input, name_of, reading, real_path
 
 _ANOTHER_NAME = "give the output another name"
 # What file managers leave in a folder that someone has looked at.
@@ -98,6 +99,22 @@ def writing(path: Path, kind: OutputKind, inputs: Collection[Input] = ()) -> Ite
             with suppress(OSError):  # some file systems have no permissions
                 draft.chmod(stat.S_IMODE(target.stat().st_mode))
         draft.replace(target)
+
+
+def write_stream(output: IO[bytes], chunks: Iterable[bytes], inputs: Collection[Input]) -> None:
+    """Write to a caller's binary file, unless that is one of `inputs`."""
+    if isinstance(output, io.TextIOBase) or not hasattr(output, "write"):
+        raise UsageError("an output must be a path, a file opened in binary mode, or None")
+    name = name_of(output)
+    if any(source.is_in(output) for source in inputs):
+        raise UsageError(f"{name}: this is the input, which would be lost; pass another file")
+    try:
+        output.writelines(chunks)
+        output.flush()
+    except io.UnsupportedOperation:
+        raise UsageError(f"{name}: it is not open for writing") from None
+    except OSError as error:
+        raise unwritable(Path(name), error) from error
 
 
 def write_folder(target: Path, fill: Callable[[Path], None]) -> bool:

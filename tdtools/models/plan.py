@@ -96,7 +96,9 @@ def plan(
         lm_head_shards=lm_head_shards,
         lm_head_tile=lm_head_tile,
     )
-    is_several = isinstance(path, Iterable) and not isinstance(path, str) and not is_module(path)
+    is_several = (
+        isinstance(path, Iterable) and not isinstance(path, str | bytes) and not is_module(path)
+    )
     given = cast(Iterable[object], path) if is_several else [path]
     paths = [each for each in given if each is not None]
     if in_channels and out_channels and not paths:

@@ -2,7 +2,6 @@
 
 import io
 import os
-import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
@@ -12,7 +11,7 @@ from typing import Any
 
 from tdtools import filetypes
 from tdtools.errors import FormatError, UsageError
-from tdtools.files import STDIN, Input, Reopen, Source, reading
+from tdtools.files import STDIN, Input, Reopen, Source, kept_open, reading
 from tdtools.programs import containers
 from tdtools.programs.containers.contents import Contents
 from tdtools.programs.containers.hwx.symbols import SymbolTables, read_symbols
@@ -30,7 +29,11 @@ from tdtools.programs.registers.catalog import Catalog, Overlays
 
 
 def load(
-    source: Source, *, raw: str | None = None, target: str | None = None, schema: Overlays = ()
+    source: Source | Program,
+    *,
+    raw: str | None = None,
+    target: str | None = None,
+    schema: Overlays = (),
 ) -> Program:
     """Decode a .hwx, .anec or .ane from a path, bytes or a binary file. Its weights are not read.
 
@@ -38,7 +41,7 @@ def load(
     TOML file, or several, to lay over the shipped register maps. Raises FormatError;
     IncompleteError if some tasks were found.
     """
-    return require_complete(load_partial(source, raw=raw, target=target, schema=schema))
+    return require_complete(as_program(source, raw=raw, target=target, schema=schema))
 
 
 def as_program(source: Source | Program, **options: Any) -> Program:
@@ -55,9 +58,7 @@ def as_sources(given: Any) -> list[Source | Program]:
 @contextmanager
 def opened(source: Source | Program, **options: Any) -> Iterator[tuple[Program, Input]]:
     """Yield a whole program, with its file open."""
-    program = require_complete(as_program(source, **options))
-    if program.reopen is None:
-        raise UsageError(f"{program.path}: its file is not at hand; pass what `load` returned")
+    program = load(source, **options)
     with program.reopen() as file:
         yield program, file
 
@@ -85,7 +86,9 @@ def load_partial(
     With `raw_if_bare`, a container is read as such, and `raw` applies only to other files.
     Likewise `target` then applies only to an .anec.
     """
-    with reopenable(source, _reading_program(source)) as (file, reopen):
+    name = _name_on_disk(source)
+    with ExitStack() as stack:
+        file = stack.enter_context(_reading_program(source))
         known = checked_catalog(schema)
         if raw_if_bare:
             container = containers.recognise(file)
@@ -93,41 +96,22 @@ def load_partial(
             if target is not None and container is not containers.anec:
                 known.resolve(target)  # a misspelt one is still an error
                 target = None
-        return replace(decode(file, known, raw, target), reopen=reopen)
+        program = decode(file, known, raw, target)
+        # A file on disk is closed and found again by its path, since users load thousands of them.
+        is_on_disk = name and Path(name).is_file() and file.is_at(Path(name))
+        reopen = reopener(Path(name)) if name and is_on_disk else kept_open(file, stack)
+    return replace(program, reopen=reopen)
 
 
 def decode(file: Input, known: Catalog, raw: str | None, target: str | None) -> Program:
-    """Decode as much of an open file as can be decoded."""
-    program = _program_of(file.name, bind_slots(containers.read(file, known, raw, target)))
+    """Decode as much of an open file as can be decoded. The program needs it to stay open."""
+    program = _program_of(file, bind_slots(containers.read(file, known, raw, target)))
     amended = {name: overlay for overlay, name in known.amendments()}
     if amended and program.target not in amended:
         unused = ", ".join(f"{overlay.path} is for {name}" for name, overlay in amended.items())
         warning = f"no schema file amends its target, {program.target}: {unused}"
         program = replace(program, warnings=(*program.warnings, warning))
     return program
-
-
-@contextmanager
-def reopenable(
-    source: Source, opening: AbstractContextManager[Input]
-) -> Iterator[tuple[Input, Reopen]]:
-    """Enter `opening`, and yield its file with a function that opens the same bytes later.
-
-    A file on disk is closed and found again by its path, since users load thousands of them. Any
-    other source, such as the copy of a pipe, stays open for as long as the function lives.
-    """
-    name = _name_on_disk(source)
-    with ExitStack() as stack:
-        file = stack.enter_context(opening)
-        if name and (path := Path(name).resolve()).is_file() and file.is_at(path):
-            yield file, reopener(path)
-        else:
-
-            def reopen() -> AbstractContextManager[Input]:
-                return nullcontext(file)
-
-            yield file, reopen
-            weakref.finalize(reopen, stack.pop_all().close)
 
 
 def _name_on_disk(source: Source) -> str | None:
@@ -164,7 +148,6 @@ def symbols_of(program: Program) -> SymbolTables:
     if program.container != "hwx":
         what = "a bare stream" if program.container == "bare" else f"an .{program.container} file"
         raise UsageError(f"{program.path}: {what} has no symbols; leave out --symbols")
-    assert program.reopen
     with program.reopen() as file:
         return read_symbols(file)
 
@@ -178,7 +161,7 @@ def _reading_program(source: Source) -> AbstractContextManager[Input]:
     return reading(source)
 
 
-def _program_of(path: str, contents: Contents) -> Program:
+def _program_of(file: Input, contents: Contents) -> Program:
     decoded = contents.decoded
     tasks: list[Task] = []
     by_name: dict[str, list[Task]] = {}  # a long procedure may take several streams
@@ -187,12 +170,13 @@ def _program_of(path: str, contents: Contents) -> Program:
         tasks += added
         by_name.setdefault(stream.name, []).extend(added)
     for fault in decoded.faults:
-        fault.path = path
+        fault.path = file.name
     return Program(
-        path,
+        file.name,
         contents.schema,
         tuple(tasks),
         tuple(Procedure(name, tuple(members)) for name, members in by_name.items()),
+        reopen=lambda: nullcontext(file),
         tensors=contents.tensors,
         sections=contents.sections,
         compiler=contents.compiler,

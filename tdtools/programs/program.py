@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from tdtools import wording
-from tdtools.errors import BuildError, FormatError, UsageError
+from tdtools.errors import BuildError, FormatError
 from tdtools.files import Reopen
 from tdtools.programs.containers.anec.header import Anec
 from tdtools.programs.containers.contents import Buffer, Section, Stream, Tensor, place_of
@@ -321,6 +321,7 @@ class Program:
     schema: Schema
     tasks: tuple[Task, ...]
     procedures: tuple[Procedure, ...]
+    reopen: Reopen
     tensors: tuple[Tensor, ...] = ()
     sections: tuple[Section, ...] = ()
     compiler: str | None = None
@@ -328,7 +329,6 @@ class Program:
     warnings: tuple[str, ...] = ()
     errors: tuple[FormatError, ...] = ()
     container: str = "hwx"
-    reopen: Reopen | None = None
     anec: Anec | None = None
 
     def __repr__(self) -> str:
@@ -351,8 +351,6 @@ class Program:
     @property
     def data(self) -> bytes:
         """The bytes of the file."""
-        if self.reopen is None:
-            raise UsageError(f"{self.path}: its file is not at hand")
         with self.reopen() as file:
             return file.read(0, file.size())
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tdtools.errors import UsageError
 from tdtools.files import STDIN, reading
 from tdtools.models.advice import Chip, Globs, make_options
-from tdtools.models.read import is_module
+from tdtools.models.read import is_module, path_of
 from tdtools.models.split import Split, split_coreml
 from tdtools.notch.splits import Axis
 from tdtools.programs import containers
@@ -60,7 +60,9 @@ def split(
         program = as_program(path, raw=raw, target=target, schema=schema)
         return split_program(program, output, container, options, dry_run)
     if not isinstance(output, str | os.PathLike) and (output is not None or not dry_run):
-        raise UsageError("pass `output`, or `dry_run`")
+        raise UsageError(
+            f"{path_of(path)} is no compiled program; for a model, pass `output`, or `dry_run`"
+        )
     return split_coreml(path, output, options, dry_run, progress)
 
 

@@ -32,14 +32,15 @@ def run(
 
     # As a generator, this keeps a failure to print from passing for a fault of the input.
     def text() -> Iterator[Rendered]:
-        options = {"raw": raw, "target": target}
-        with disassembling(path, output, tasks or (), schema=overlays or (), **options) as result:
+        with disassembling(
+            path, output, tasks or (), raw=raw, target=target, schema=overlays or ()
+        ) as result:
             results.append(result)
             for piece in result.text:  # taking the text also saves it
                 yield Rendered("" if output else piece)
 
     common.show(text())
-    program, count, _, files, warnings = results[0]
+    program, _, count, _, files, warnings = results[0]
     if output:
         names = wording.listing([str(each) for each in (output, *files)])
         common.show([f"Wrote {names}: {wording.count(count, 'task')}."])

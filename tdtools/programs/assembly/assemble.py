@@ -14,7 +14,7 @@ from typing import IO, TYPE_CHECKING, Any
 from tdtools import wording
 from tdtools.errors import BuildError, Error, FormatError
 from tdtools.extras import needing_extra
-from tdtools.files import CHUNK, STDIN, Input, Source, reading, real_path
+from tdtools.files import CHUNK, STDIN, UNNAMED, Input, Source, reading, real_path
 from tdtools.programs import containers
 from tdtools.programs.assembly import constants
 from tdtools.programs.assembly.activations import TABLES
@@ -111,7 +111,7 @@ class Assembler:
         """Return the image that a text describes. Raises FormatError."""
         if containers.recognise(file):
             raise FormatError("this is a program; asm takes the text that `tdtools disasm` writes")
-        self._folder = Path() if file.name in (STDIN, "<bytes>") else Path(file.name).parent
+        self._folder = Path() if file.name in (STDIN, UNNAMED) else Path(file.name).parent
         parse: Callable[[bytes], Values | Directive | None] = lru_cache(1 << 14)(self._parse)
         try:
             for self._line, line in enumerate(lines_of(file), 1):

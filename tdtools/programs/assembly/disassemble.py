@@ -3,11 +3,12 @@
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
+from warnings import warn
 
 from tdtools.errors import UsageError
 from tdtools.files import CHUNK, STDIN, Input, Source
@@ -26,7 +27,8 @@ from tdtools.programs.parts import FileRange, losses, take_apart
 from tdtools.programs.program import Program, Task, descriptor_of, with_descriptor
 from tdtools.programs.registers.catalog import Overlays, overlay_paths
 from tdtools.programs.selection import tasks_in
-from tdtools.saving import OutputKind, writing
+from tdtools.programs.writing.output import Output
+from tdtools.saving import OutputKind, write_stream, writing
 
 _FIRST_LINE = re.compile(rb"(\xef\xbb\xbf)?(\s|#[^\r\n]*+)*+format_version\s+\d", re.IGNORECASE)
 _TEXT = OutputKind(
@@ -38,6 +40,7 @@ class Disassembly(NamedTuple):
     """A program and its text, a task at a time. `files` are those that will hold its constants."""
 
     program: Program
+    file: Input
     task_count: int
     text: Iterator[str]
     files: Sequence[Path]
@@ -46,23 +49,32 @@ class Disassembly(NamedTuple):
 
 def disassemble(
     source: Source | Program,
-    output: str | os.PathLike[str] | None = None,
+    output: Output = None,
     *,
+    arrays: MutableMapping[str, Any] | None = None,
     tasks: str | None = None,
     raw: str | None = None,
     target: str | None = None,
     schema: Overlays = (),
 ) -> str:
-    """Return a program's assembly text, and save it as `output` with its constants beside it.
+    """Return a program's assembly text, and also write it to `output`.
 
-    Without `output`, the text refers to the constants inside the program's own file. `tasks`
-    chooses some, as in "0-5".
+    The constants are saved beside an `output` that is a path. Otherwise they are added to `arrays`,
+    as `assemble` takes them, or else the text refers to the program's own file. Whatever the text
+    leaves out gives a RuntimeWarning. `tasks` chooses some, as in "0-5".
     """
-    path = None if output is None else Path(output)
-    with disassembling(
-        source, path, [tasks] if tasks else (), raw=raw, target=target, schema=schema
-    ) as result:
-        return "".join(result.text)
+    path = Path(output) if isinstance(output, str | os.PathLike) else None
+    ranges, options = [tasks] if tasks else (), {"raw": raw, "target": target}
+    with disassembling(source, path, ranges, arrays, schema=schema, **options) as result:
+        text = "".join(result.text)
+        if not (output is None or isinstance(output, str | os.PathLike)):
+            write_stream(output, [text.encode()], [result.file])
+    for warning in result.warnings:
+        if warning not in result.program.warnings:
+            hint = "pass a path as `output`, or a dict as `arrays`"
+            message = f"{result.program.path}: {warning.replace('pass -o', hint)}"
+            warn(message, RuntimeWarning, stacklevel=2)
+    return text
 
 
 @contextmanager
@@ -70,6 +82,7 @@ def disassembling(
     source: Source | Program,
     output: Path | None,
     ranges: Sequence[str] = (),
+    arrays: MutableMapping[str, Any] | None = None,
     *,
     schema: Overlays = (),
     **options: str | None,
@@ -87,10 +100,15 @@ def disassembling(
             image.layout = lasting_habits(program.anec) if program.anec else {}
         stored = [region for region in image.regions if region.content]
         if output is None:
-            places = {region: _place_in_source(region, file) for region in stored}
+            places = {
+                each: _place_in_source(each, file) if arrays is None else _add_array(each, arrays)
+                for each in stored
+            }
             if None in places.values():
                 warnings.append("its constants were not saved; pass -o")
-            yield Disassembly(program, len(chosen), _text(image, members, places), (), warnings)
+            yield Disassembly(
+                program, file, len(chosen), _text(image, members, places), (), warnings
+            )
             return
         # The text is entered first so that it appears last, and never names a missing file.
         draft = stack.enter_context(writing(output, _TEXT, [file]))
@@ -109,7 +127,7 @@ def disassembling(
                 yield piece
 
         yield Disassembly(
-            program, len(chosen), saved(_text(image, members, places)), files, warnings
+            program, file, len(chosen), saved(_text(image, members, places)), files, warnings
         )
 
 
@@ -186,6 +204,14 @@ def _name_shared_buffers(stream: StreamPlan) -> Iterator[str]:
             region.names = region.names or SECTION_NAMES[region.place]
         elif not binding.tensor or binding.tensor != first.tensor:
             yield f"the text cannot say that slots {first.slot} and {binding.slot} share a buffer"
+
+
+def _add_array(region: Region, arrays: MutableMapping[str, Any]) -> str:
+    """Add a region's weights to `arrays`, and return their name."""
+    assert isinstance(region.content, FileRange)
+    name = f"{region.content.sha256()[:12]}.weights.bin"
+    arrays[name] = b"".join(region.content())
+    return name
 
 
 def _place_in_source(region: Region, file: Input) -> str | None:

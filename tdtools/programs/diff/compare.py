@@ -206,7 +206,7 @@ def programs_to_compare(
 ) -> list[Program]:
     """Load the sides of a diff, of which `raw` and `target` may apply to only some."""
     if len(sources) < 2:
-        raise UsageError("a diff needs two or more files")
+        raise UsageError("a diff needs two or more files, each as its own argument")
     if sources.count(STDIN) > 1:
         raise UsageError("standard input can be read only once")
     return [

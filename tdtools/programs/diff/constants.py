@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import NamedTuple
 
-from tdtools.errors import FormatError, UsageError
+from tdtools.errors import FormatError
 from tdtools.files import CHUNK, Input, unreadable
 from tdtools.programs.containers.contents import (
     SECTION_NAMES,
@@ -43,15 +43,9 @@ class Constants:
     """A program's open file. `sections` are the parts of it that hold constants, or may."""
 
     def __init__(self, program: Program, stack: ExitStack) -> None:
-        if program.reopen is None:
-            raise UsageError(f"{program.path}: only a program from tdtools.load has weights")
         self.program = program
         self._file: Input = stack.enter_context(program.reopen())
-        try:
-            self.size = self._file.size()
-        except ValueError as error:
-            cause = "its weights cannot be read, since its file has been closed"
-            raise UsageError(f"{program.path}: {cause}") from error
+        self.size = self._file.size()
         self._is_bare = program.container == "bare"
         self._ends: dict[int, int] = {}  # of the bytes that were located, by their start
         self._unnamed = [

@@ -28,6 +28,7 @@ from tdtools.programs.load import as_sources
 from tdtools.programs.operations.lanes import Lane
 from tdtools.programs.program import Program, Task
 from tdtools.programs.registers.catalog import Overlays
+from tdtools.programs.registers.vocabulary import fields_named, has_name
 from tdtools.programs.selection import Patterns, tasks_in
 
 # In formulas, the index into an array.
@@ -334,9 +335,12 @@ def _read_variable(
     tasks = [_task_to_read(program, index) for program in programs]
     values = []
     for program, task in zip(programs, tasks, strict=True):
-        if program.schema.find(field) is None:
-            raise UsageError(f"--sweep: {program.schema.no_such_name(field)}")
-        if (value := task[field]) is None:
+        if not has_name(program.schema, field):
+            raise UsageError(f"cannot sweep: {program.schema.no_such_name(field)}")
+        ref, *others = fields_named(program.schema, field)
+        if others:
+            raise UsageError(f"cannot sweep {field}, which is several values; name one")
+        if (value := task[ref.name]) is None:
             raise UsageError(
                 f"{program.path}: task {task.index} does not write {field}, and no default is"
                 " known; name another task with --task, or give the values, as in --sweep D=1,2,3"

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
+from numbers import Integral
 from operator import attrgetter
 from typing import IO, NamedTuple
 
@@ -64,7 +65,7 @@ def patch(
     A value is an integer, an enum's name or, for a floating-point field, a float. Raises BuildError
     for what cannot be set, and then writes nothing.
     """
-    if values is None:
+    if not isinstance(values, Mapping) or not all(isinstance(e, Mapping) for e in values.values()):
         raise UsageError("patch needs values, as in patch(program, values={0: {name: value}})")
     with opened(source, raw=raw, target=target, schema=schema) as (original, file):
         edits = [edit for index in values for edit in _edits(original, index, values[index])]
@@ -112,7 +113,7 @@ def _validity_findings(program: Program) -> dict[tuple[str, int | None, str], Fi
 
 
 def _edits(program: Program, index: int, values: Assignments) -> Iterator[Edit]:
-    if not isinstance(index, int) or not 0 <= index < len(program.tasks):
+    if not isinstance(index, Integral) or not 0 <= index < len(program.tasks):
         last = len(program.tasks) - 1
         raise UsageError(f"{program.path}: there is no task {index!r}; the last is {last}")
     descriptor = descriptor_of(program.tasks[index])
@@ -129,7 +130,7 @@ def _edits(program: Program, index: int, values: Assignments) -> Iterator[Edit]:
             after = number_for(ref, given)
             if ref.word.in_header:
                 _check_framing(ref, descriptor.words[descriptor.layout.positions[ref.word]], after)
-            yield Edit(index, ref.name, before, after)
+            yield Edit(int(index), ref.name, before, after)
 
 
 def _check_framing(ref: FieldRef, word: int, number: int) -> None:

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
-from tdtools.files import Source
+from tdtools.files import UNNAMED, Source
 from tdtools.programs.batch import find_programs
 from tdtools.programs.descriptors.generations import Schema
-from tdtools.programs.load import as_program, as_sources, require_complete
+from tdtools.programs.load import as_sources, load
 from tdtools.programs.program import Program, descriptor_of
 from tdtools.programs.query.columns import Sample, choose_columns
 from tdtools.programs.query.conditions import Condition, matching
@@ -32,8 +33,11 @@ def query(
     conditions = [Condition.parse(text) for text in as_tuple(where)]
     found = []
     samples: dict[Schema, Sample] = {}
-    for source in _with_folders_searched(as_sources(paths), is_bare=bool(raw)):
-        program = require_complete(as_program(source, raw=raw, target=target, schema=schema))
+    sources = list(_with_folders_searched(as_sources(paths), is_bare=bool(raw)))
+    for number, source in enumerate(sources, 1):
+        program = load(source, raw=raw, target=target, schema=schema)
+        if program.path == UNNAMED and len(sources) > 1:
+            program = replace(program, path=f"{UNNAMED}#{number}")
         sample = samples.setdefault(program.schema, Sample(program.schema))
         for task in matching(program, conditions):
             found.append((program, task))

@@ -40,7 +40,7 @@ _WITHOUT_KNOTS: dict[int, str] = {TableMode.FRACTION: "|x| − ⌊|x|⌋", Table
 def stored_tables(program: Program, tasks: Sequence[Task]) -> Iterator[tuple[Task, bytes | str]]:
     """Yield each task that uses a table, with the table's bytes or why the file gives none."""
     tables = {task: table for task in tasks if (table := task.op.table)}
-    if not tables or not program.reopen:
+    if not tables:
         return
     with program.reopen() as file:
         for task, table in tables.items():

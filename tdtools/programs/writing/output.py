@@ -2,22 +2,21 @@
 
 import io
 import os
-import weakref
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO, Literal, NamedTuple, get_args
 
 from tdtools.errors import UsageError
-from tdtools.files import Input, name_of
+from tdtools.files import UNNAMED, Input, kept_open, name_of
 from tdtools.programs import containers
 from tdtools.programs.containers import Container
 from tdtools.programs.descriptors.generations import Schema
 from tdtools.programs.load import decode, reopener
 from tdtools.programs.program import Program
-from tdtools.saving import OutputKind, writing
+from tdtools.saving import OutputKind, write_stream, writing
 
 Output = str | os.PathLike[str] | IO[bytes] | None
 ContainerName = Literal["hwx", "anec", "raw"]
@@ -84,28 +83,27 @@ def write_program(
     by default that of the container, but none of `inputs`.
     """
     known = form.schema.catalog
-    path = Path(output) if isinstance(output, str | os.PathLike) else None
-    if not (path or output is None or hasattr(output, "write")) or isinstance(
-        output, io.TextIOBase
-    ):
-        raise UsageError("an output must be a path, a file opened in binary mode, or None")
-    with ExitStack() as stack:
-        kind = kind or containers.output_kind(form.container, known)
-        opening = writing(path, kind, inputs) if path else SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
-        draft: IO[bytes] = stack.enter_context(opening)
+
+    def checked(draft: IO[bytes]) -> tuple[Program, Input]:
         fill(draft)
-        file = Input("<bytes>" if output is None else name_of(output), draft, None)
-
-        def reopen() -> AbstractContextManager[Input]:
-            return nullcontext(file)
-
-        program = replace(decode(file, known, form.raw, form.schema.target), reopen=reopen)
+        file = Input(UNNAMED if output is None else name_of(output), draft, None)
+        program = decode(file, known, form.raw, form.schema.target)
         check(program)
-        if not path:
-            if output is not None and not isinstance(output, str | os.PathLike):
-                output.writelines(file.chunks(0, file.size()))
-            weakref.finalize(reopen, stack.pop_all().close)
-    return replace(program, reopen=reopener(path)) if path else program
+        return program, file
+
+    if isinstance(output, str | os.PathLike):
+        kind = kind or containers.output_kind(form.container, known)
+        with writing(Path(output), kind, inputs) as draft:
+            program, _ = checked(draft)
+        return replace(program, reopen=reopener(Path(output)))
+    with ExitStack() as stack:
+        program, file = checked(stack.enter_context(SpooledTemporaryFile(_IN_MEMORY_BYTES)))
+        if output is not None:
+            write_stream(output, file.chunks(0, file.size()), inputs)
+        if file.size() <= _IN_MEMORY_BYTES:  # a spooled file goes to disk once its status is asked
+            file = Input(file.name, io.BytesIO(file.read(0, file.size())), None)
+            stack.close()
+        return replace(program, reopen=kept_open(file, stack))
 
 
 def write_copy(

@@ -276,7 +276,7 @@ def test_a_file_that_is_cut_off_is_never_the_same(cli, save):
         ("--sweep=", "as in D=2044,2048,2052"),
         ("--sweep D=5,5,5", "D is 5 in every file"),
         ("--sweep common.out_channels", "is 4096 in every file"),
-        ("--sweep in_channels", "did you mean common.in_channels?"),
+        ("--sweep common.in_channel", "did you mean common.in_channels"),
         ("--sweep unknown.0x7770", "task 0 does not write unknown.0x7770"),
         ("--sweep D=1,2,3 --task 1", "there is no task 1"),
         ("--sweep common.in_channels --task -1", "--task -1"),

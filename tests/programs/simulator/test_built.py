@@ -30,7 +30,7 @@ def bare(recipe):
 
 def with_kernels(recipe, folder, *kernels):
     """Return the program with these arrays packed by the assembler, a task's after another's."""
-    head, *tasks = re.split(r"(?m)^(?=task)", tdtools.disassemble(recipe.build()))
+    head, *tasks = re.split(r"(?m)^(?=task)", tdtools.disassemble(recipe.build(), arrays={}))
     for index, (weight, bias) in enumerate(kernels):
         np.save(folder / f"w{index}.npy", weight)
         np.save(folder / f"b{index}.npy", 0 if bias is None else bias)

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from tdtools import wording
+from tdtools.errors import Error
+from tdtools.files import Input
 from tdtools.programs.containers.anec.header import Anec
 from tdtools.programs.containers.contents import FIRST_TENSOR_SLOT, TASK_SLOT, Buffer
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
@@ -241,18 +243,27 @@ def blob_header(program: Program) -> Iterator[Problem]:
 
     Fix: Put only the array's data among the weights, which for the first begins at byte 128.
     """
-    if not (anec := program.anec) or not program.reopen:
+    if not (anec := program.anec) or anec.is_stripped or not anec.weights:
         return
-    with program.reopen() as file:
-        offset = 0
-        for chunk in file.chunks(anec.weights.start, min(anec.weights.stop, file.size())):
-            places = (found.start() for found in _BLOB_SENTINEL.finditer(chunk))
-            for at in (at for at in places if at % DRAM_LINE_BYTES == 0):
-                offset += at
-                yield Problem(
-                    f"the weights have a record of Core ML's weight.bin at {offset:#x}, which the"
-                    " engine would take for values. Put only the array's data there.",
-                    data={"offset": offset},
-                )
-                return
-            offset += len(chunk)
+    try:
+        with program.reopen() as file:
+            offset = _first_blob_record(file, anec.weights)
+    except Error as error:  # the file may have gone since it was loaded
+        yield Problem(f"the weights were not searched for a record of weight.bin: {error}")
+        return
+    if offset is not None:
+        yield Problem(
+            f"the weights have a record of Core ML's weight.bin at {offset:#x}, which the engine"
+            " would take for values. Put only the array's data there.",
+            data={"offset": offset},
+        )
+
+
+def _first_blob_record(file: Input, weights: range) -> int | None:
+    offset = 0
+    for chunk in file.chunks(weights.start, min(weights.stop, file.size())):
+        for found in _BLOB_SENTINEL.finditer(chunk):
+            if found.start() % DRAM_LINE_BYTES == 0:
+                return offset + found.start()
+        offset += len(chunk)
+    return None
