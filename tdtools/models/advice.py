@@ -3,7 +3,6 @@
 Messages name an option as its keyword in backquotes, and the commands show its flag instead.
 """
 
-import os
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -13,10 +12,10 @@ from typing import Any, Literal, NamedTuple
 from tdtools import notch
 from tdtools.documents import bounded, checked
 from tdtools.errors import UsageError, did_you_mean
+from tdtools.notch.profiles import Chip
 from tdtools.notch.splits import MAX_CHANNELS, Axis, Layer, max_channels, split_layer
 from tdtools.severity import FailLevel, Severity
 
-Chip = str | os.PathLike[str] | notch.Profile | None
 Bits = Literal[16, 8, 6, 4]
 Globs = str | Iterable[str] | None
 

@@ -11,7 +11,6 @@ from tdtools import notch
 from tdtools.errors import FormatError, UsageError
 from tdtools.models.advice import (
     BeforeAfter,
-    Chip,
     Globs,
     LayerGroup,
     check_keywords,
@@ -22,6 +21,7 @@ from tdtools.models.coreml.load import form_of
 from tdtools.models.layers import Model, NamedLayer
 from tdtools.models.read import Found, is_module, read
 from tdtools.models.survey import Survey
+from tdtools.notch.profiles import Chip
 from tdtools.notch.splits import Axis, Layer
 from tdtools.severity import FailLevel, Severity, reaches
 

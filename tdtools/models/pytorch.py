@@ -18,7 +18,7 @@ from torch import nn
 from tdtools import notch
 from tdtools.errors import UsageError
 from tdtools.models.layers import Model, NamedLayer
-from tdtools.notch.splits import Axis, Layer, is_well_outside
+from tdtools.notch.splits import Axis, Layer, may_reach_notch
 from tdtools.wording import DIGITS, shared_pattern
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -110,8 +110,7 @@ def _may_hide_a_layer(module: nn.Module, profile: notch.Profile) -> bool:
     sizes = [each.numel() for each in own if each.ndim > 1 and each.is_floating_point()]
     if not list(module.children()) or callable(getattr(module, "weight", None)):  # as if quantised
         sizes.append(getattr(module, "in_features", 0) * getattr(module, "out_features", 0))
-    lane = max(sizes, default=0) * 2 // notch.CORES
-    return lane > profile.period_bytes or not is_well_outside(lane, profile)
+    return may_reach_notch(max(sizes, default=0) * 2 // notch.CORES, profile)
 
 
 def _obstacle(module: nn.Module, is_bypassed: bool) -> str | None:

@@ -118,6 +118,8 @@ def spec_of(model: object) -> object:
 
 def _check_bases(found: Found) -> None:
     """Report each LoRA adapter whose layers are in no model that was read."""
+    if not any(model.adapts for model in found.unconverted.values()):
+        return
     held = HeldLayers(found.coreml.values(), found.unconverted.values())
     for name, model in found.unconverted.items():
         if model.adapts and not held.has_any(model.adapts):
@@ -200,8 +202,9 @@ class _Search:
         models = [model.path for model in self._coreml if model.path != root]
         for path in load.missing_chunks(models, listed):
             self._fail(path, FormatError("this chunk of the model is missing"))
-        self._add_checkpoints()
-        self._add_others(self._add_configs())
+        if self._checkpoints:
+            self._add_checkpoints()
+        self._add_others(self._add_configs() if self._configs else {})
         if self._is_empty:
             what = "no Core ML model, .safetensors checkpoint or config.json"
             self._fail(root, FormatError(f"this folder has {what}"))

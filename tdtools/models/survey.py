@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import NamedTuple
 
-from tdtools import notch, wording
+from tdtools import wording
 from tdtools.errors import FormatError, UsageError
 from tdtools.models.advice import MANY_ROWS, Advice, LayerGroup, Options, Usage, advise
 from tdtools.models.coreml import constants
@@ -20,7 +20,7 @@ from tdtools.models.coreml.rewrite import smallest_step
 from tdtools.models.duplicates import identity
 from tdtools.models.layers import Model, NamedLayer
 from tdtools.models.read import Found, Unread
-from tdtools.notch.splits import Layer, is_well_outside
+from tdtools.notch.splits import Layer, may_reach_notch
 from tdtools.severity import Severity
 from tdtools.wording import DIGITS, shared_pattern
 
@@ -153,7 +153,7 @@ class Survey:
         self, path: str, file: ProgramFile, stage: str, found: ProgramLayers
     ) -> list[AdvisedOperation]:
         for each in found.unsized:
-            if not _may_reach_notch(each, self._options.profile):
+            if not may_reach_notch(each.largest_lane, self._options.profile):
                 self._names |= _names(each)
             elif self._chooses(_names(each)):
                 self._unsized.append(
@@ -269,11 +269,6 @@ def _parts(head: Layer, shards: int | None, tile: int | None) -> dict[Layer, int
             raise UsageError(f"cannot cut {head.out_channels} output channels into {shards} shards")
         sizes = (size + 1, larger), (size, (shards or 1) - larger)
     return {head.piece("out", size): count for size, count in sizes if size and count}
-
-
-def _may_reach_notch(unsized: UnsizedOperation, profile: notch.Profile) -> bool:
-    lane = unsized.largest_lane
-    return lane > profile.period_bytes or not is_well_outside(lane, profile)
 
 
 def _twin_key(layer: LayerOperation) -> tuple[str, Layer]:

@@ -155,7 +155,10 @@ def make_profile(
     )
 
 
-def profile_for(chip: "str | os.PathLike[str] | Profile | None") -> Profile:
+Chip = str | os.PathLike[str] | Profile | None
+
+
+def profile_for(chip: Chip) -> Profile:
     """Return the profile of a chip's name, of "auto" for this Mac, or of a profile's path."""
     if not chip:
         return M3

@@ -80,6 +80,11 @@ def is_well_outside(lane_bytes: int, profile: notch.Profile = notch.M3) -> bool:
     return abs(lane_bytes - nearest) >= 2 * profile.notch_lines * notch.LINE_BYTES
 
 
+def may_reach_notch(largest_lane: int, profile: notch.Profile) -> bool:
+    """Say whether a lane of up to this many bytes may be in the notch."""
+    return largest_lane > profile.period_bytes or not is_well_outside(largest_lane, profile)
+
+
 @lru_cache(1 << 10)
 def split_layer(
     layer: Layer, axis: Axis = "out", block: int = 1, profile: notch.Profile = notch.M3

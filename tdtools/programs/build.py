@@ -12,7 +12,7 @@ from tdtools.programs.containers.contents import (
 )
 from tdtools.programs.containers.image import Binding, Image, Region, StreamPlan, with_usual_slots
 from tdtools.programs.descriptors.encoding import FieldValues, encode_task
-from tdtools.programs.descriptors.framing import TaskSection
+from tdtools.programs.descriptors.framing import lone_task
 from tdtools.programs.descriptors.generations import Schema, schema
 from tdtools.programs.operations.lanes import lane_span
 from tdtools.programs.operations.operation import Operation
@@ -116,16 +116,15 @@ def _name_layers(streams: Sequence[StreamPlan], layers: Mapping[int, Sequence[st
 
 def _weights_end(generation: Schema, task: bytes) -> int:
     """Return how far into the weights a task reads. Decoding it also checks given bytes."""
-    section = TaskSection(generation, task, 0)
     try:
-        descriptor = section.task(0, len(section.words), len(section.words))
+        descriptor = lone_task(generation, task)
     except FormatError as error:
         raise BuildError(f"these bytes are no {generation.target} task: {error}") from None
-    if descriptor.get("header.task_size") not in (None, len(section.words)) or len(task) % 4:
+    if descriptor.get("header.task_size") not in (None, len(descriptor.words)) or len(task) % 4:
         raise BuildError(f"a task of {len(task)} bytes is not as long as its header says")
     op, ends = Operation(descriptor, {}), [0]
     if (weights := op.weights) and weights.slot in (WEIGHT_SLOT, None):
         ends.append(weights.offset + lane_span(weights.extents)[1])
-    if op.lookup and not op.lookup.is_in_lane and (table := op.table) and table.slot == WEIGHT_SLOT:
+    if (table := op.separate_table) and table.slot == WEIGHT_SLOT:
         ends.append(table.offset + TABLE_BYTES)
     return max(ends)

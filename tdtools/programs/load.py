@@ -98,9 +98,9 @@ def load_partial(
                 target = None
         program = decode(file, known, raw, target)
         # A file on disk is closed and found again by its path, since users load thousands of them.
-        is_on_disk = name and Path(name).is_file() and file.is_at(Path(name))
-        reopen = reopener(Path(name)) if name and is_on_disk else kept_open(file, stack)
-    return replace(program, reopen=reopen)
+        if name and Path(name).is_file() and file.is_at(Path(name)):
+            return replace(program, reopen=reopener(Path(name)))
+        return replace(program, reopen=kept_open(file, stack))
 
 
 def decode(file: Input, known: Catalog, raw: str | None, target: str | None) -> Program:

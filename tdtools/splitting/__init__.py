@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from tdtools.errors import UsageError
 from tdtools.files import STDIN, reading
-from tdtools.models.advice import Chip, Globs, make_options
+from tdtools.models.advice import Globs, make_options
 from tdtools.models.read import is_module, path_of
 from tdtools.models.split import Split, split_coreml
+from tdtools.notch.profiles import Chip
 from tdtools.notch.splits import Axis
 from tdtools.programs import containers
 from tdtools.programs.program import Program
@@ -68,11 +69,15 @@ def split(
 
 def _is_program(source: object) -> bool:
     if not isinstance(source, str | os.PathLike):
-        return isinstance(source, Program | bytes | bytearray | memoryview) or hasattr(
-            source, "read"
-        )
-    if not os.path.isfile(source):  # noqa: PTH113 (never raises)
-        is_pipe = source == STDIN or (os.path.exists(source) and not os.path.isdir(source))  # noqa: PTH110, PTH112
-        return is_pipe or bool(containers.named(Path(source)) and not os.path.isdir(source))  # noqa: PTH112
+        is_file = hasattr(source, "read")
+        return is_file or isinstance(source, Program | bytes | bytearray | memoryview)
+    if source == STDIN:
+        return True
+    if os.path.isdir(source):  # noqa: PTH112 (never raises)
+        return False
+    if containers.named(Path(source)):
+        return True
+    if not os.path.isfile(source):  # noqa: PTH113
+        return os.path.exists(source)  # noqa: PTH110 (a pipe, which cannot hold a Core ML model)
     with reading(source) as file:
-        return bool(containers.named(Path(source)) or containers.recognise(file))
+        return bool(containers.recognise(file))

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from tdtools.programs.build import build_file, build_task
 from tdtools.programs.containers.contents import WEIGHT_SLOT, Tensor
-from tdtools.programs.descriptors.framing import TaskSection
+from tdtools.programs.descriptors.framing import lone_task
 from tdtools.programs.descriptors.generations import Schema, schema
 from tdtools.programs.load import load
 from tdtools.programs.operations.lanes import whole_lines
@@ -281,8 +281,7 @@ def _first_free(taken: Sequence[tuple[int, int]], size: int) -> int:
 
 
 def _lane_sizes(generation: Schema, values: TaskValues) -> list[int]:
-    section = TaskSection(generation, build_task(generation, values), 0)
-    op = Operation(section.task(0, len(section.words), len(section.words)), {})
+    op = Operation(lone_task(generation, build_task(generation, values)), {})
     if kernel := op.kernel:
         return [whole_lines(kernel.lane_bytes(share)) for share in kernel.shares]
     cores = min(1 << int(values.get("common.active_cores", 0)), int(values["common.out_channels"]))

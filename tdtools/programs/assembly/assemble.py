@@ -316,9 +316,10 @@ class Assembler:
         with needing_extra("run", "an array in assembly text"):
             from tdtools.programs.assembly.kernels import NamedArray
             from tdtools.programs.simulator.arrays import load_array
+            from tdtools.programs.simulator.memory import as_array
 
         if name in self._arrays:
-            return NamedArray.of(name, self._arrays[name])
+            return NamedArray(name, as_array(self._arrays[name]))
         path = self._open(name)
         return NamedArray(str(path), load_array(path, takes_bytes=path.suffix == ".bin"))
 

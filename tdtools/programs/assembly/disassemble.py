@@ -144,11 +144,8 @@ def _narrow(image: Image, members: list[list[Task]], chosen: set[Task]) -> list[
 
 def _as_last(task: Task, last: Task) -> Task:
     """Return a task that ends its stream as the real last one does."""
-    ours, theirs, flag = (
-        descriptor_of(task),
-        descriptor_of(last),
-        last_flag(descriptor_of(task).layout.schema),
-    )
+    ours, theirs = descriptor_of(task), descriptor_of(last)
+    flag = last_flag(ours.layout.schema)
     kept = ["header.next_size", "header.live_outs", flag.name if flag else ""]
     values = {name: theirs.get(name) or 0 for name in kept}
     for name, events in CLOSING_EVENTS.items():

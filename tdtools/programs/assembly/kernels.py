@@ -19,12 +19,6 @@ class NamedArray(NamedTuple):
     name: str
     array: Array
 
-    @classmethod
-    def of(cls, name: str, given: object) -> "NamedArray":
-        return cls(
-            name, np.frombuffer(given, np.uint8) if isinstance(given, bytes) else np.asarray(given)
-        )
-
     @property
     def kernel_shape(self) -> tuple[int, ...]:
         """Its outputs, inputs, height and width. Three axes are refused as ambiguous."""

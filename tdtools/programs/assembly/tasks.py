@@ -9,7 +9,7 @@ from tdtools.errors import BuildError, did_you_mean
 from tdtools.programs.assembly.conventions import LABEL, OWN_ID, usual_layout, with_high_words
 from tdtools.programs.descriptors.descriptor import Descriptor
 from tdtools.programs.descriptors.encoding import HeadValues, TaskDraft, checked_layout
-from tdtools.programs.descriptors.framing import TaskSection
+from tdtools.programs.descriptors.framing import lone_task
 from tdtools.programs.descriptors.generations import Schema
 from tdtools.programs.descriptors.packets import Layout
 from tdtools.programs.descriptors.positions import last_flag
@@ -166,8 +166,7 @@ class TaskText:
 
     def decoded(self) -> Descriptor:
         """Return the task as it stands."""
-        section = TaskSection(self.schema, self.encode(), 0)
-        return section.task(0, len(section.words), len(section.words))
+        return lone_task(self.schema, self.encode())
 
     def operation(self) -> Operation:
         return Operation(self.decoded(), {})

@@ -107,6 +107,12 @@ class TaskSection:
         return self.fault(position, "non-zero bytes that no task accounts for")
 
 
+def lone_task(schema: Schema, data: bytes) -> Descriptor:
+    """Return the task that fills these bytes."""
+    section = TaskSection(schema, data, 0)
+    return section.task(0, len(section.words), len(section.words))
+
+
 def opens_at(section: TaskSection, position: int) -> bool:
     """Return whether a stream's opener is at this position."""
     return section.data.startswith(OPENER, position * WORD_BYTES)

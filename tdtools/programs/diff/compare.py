@@ -1,6 +1,5 @@
 """The diff of two or more programs: the values of paired tasks, compared by name."""
 
-import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from typing import NamedTuple, TypeVar
 from tdtools import notch
 from tdtools.errors import FormatError, UsageError
 from tdtools.files import STDIN, Source
+from tdtools.notch.profiles import Chip
 from tdtools.programs.containers.anec.header import tiles_for
 from tdtools.programs.descriptors.descriptor import Descriptor, depends_on
 from tdtools.programs.descriptors.packets import Layout
@@ -25,7 +25,6 @@ from tdtools.programs.registers.maps import RegisterMap
 from tdtools.programs.selection import Patterns, as_tuple, selector
 
 Item = TypeVar("Item")
-Chip = str | os.PathLike[str] | notch.Profile | None
 
 _LANE_BASE = "kernel_dma.coeff_base"
 # A resized layer moves all later weights. Beyond this many tasks, that would bury the change.

@@ -95,7 +95,7 @@ class Constants:
                 if lane.size:
                     size = extent if weights.is_sized else None
                     spans[core] = self._span(task, weights.slot, weights.offset + start, size)
-        if op.lookup and not op.lookup.is_in_lane and (table := op.table):
+        if table := op.separate_table:
             spans["table"] = self._span(task, table.slot, table.offset, TABLE_BYTES)
         for source in op.sources:
             if (slot := source.slot) is None:

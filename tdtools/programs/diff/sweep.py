@@ -15,8 +15,8 @@ from typing import NamedTuple
 from tdtools import notch, wording
 from tdtools.errors import UsageError
 from tdtools.files import Source
+from tdtools.notch.profiles import Chip
 from tdtools.programs.diff.compare import (
-    Chip,
     Diff,
     DiffOptions,
     TaskDiff,

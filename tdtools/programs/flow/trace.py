@@ -327,7 +327,7 @@ class Tracer:
             if weights := op.weights:
                 start, end = lane_span(weights.extents)
                 sources.append(self._read("weights", weights, start, end - start))
-            if (lookup := op.lookup) and not lookup.is_in_lane and (table := op.table):
+            if table := op.separate_table:
                 sources.append(self._read("table", table, 0, TABLE_BYTES))
             for each in op.operands:
                 if each.route == "dma_alt":

@@ -216,6 +216,11 @@ class Operation:
         return Operand(offset, 0, buffer, "table", "dma", slot, *_TABLE_LAYOUT)
 
     @property
+    def separate_table(self) -> Operand | None:
+        """The look-up table, if it has a transfer of its own and so lies in no lane."""
+        return self.table if (lookup := self.lookup) and not lookup.is_in_lane else None
+
+    @property
     def unknown(self) -> tuple[Unknown, ...]:
         """What is not understood. If this is empty, the steps are the whole truth."""
         from tdtools.programs.operations.unseen import unseen_values  # slow to import

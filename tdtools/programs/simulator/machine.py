@@ -19,7 +19,15 @@ from tdtools.programs.simulator.arguments import Argument, arguments_of
 from tdtools.programs.simulator.arithmetic import is_finite
 from tdtools.programs.simulator.engine import Engine
 from tdtools.programs.simulator.kernels import unpacked_bytes
-from tdtools.programs.simulator.memory import MAX_MEMORY_BYTES, Array, Slots, cast, full_shape, nchw
+from tdtools.programs.simulator.memory import (
+    MAX_MEMORY_BYTES,
+    Array,
+    Slots,
+    as_array,
+    cast,
+    full_shape,
+    nchw,
+)
 
 _PATH = re.compile(r"(^|/)\.*(/|$)|^\w:/|\\|\.npy$")
 _FIRST_SUBTYPE_WITH_SUBNORMALS = 9  # h17, the M5's
@@ -111,9 +119,7 @@ class Simulator:
         weights = {f"slot{n}": (n, each) for n, each in self._buffers if each.place == "weights"}
         filled: set[Argument] = set()
         for name, given in inputs.items():
-            array = (
-                np.frombuffer(given, np.uint8) if isinstance(given, bytes) else np.asarray(given)
-            )
+            array = as_array(given)
             if name in weights:
                 slot, buffer = weights[name]
                 size = buffer.section.size - buffer.offset

@@ -57,6 +57,11 @@ class View(NamedTuple):
         return self.of(data).view(f"u{self.dtype.itemsize}")
 
 
+def as_array(given: object) -> Array:
+    """Return what a caller passes as an array. Bytes are uint8."""
+    return np.frombuffer(given, np.uint8) if isinstance(given, bytes) else np.asarray(given)
+
+
 def cast(x: Array, dtype: "np.dtype[Any]") -> Array:
     """Return an array in another type. Integers are rounded to even, and saturate."""
     if dtype.kind != "f" and x.dtype != dtype:

@@ -88,7 +88,7 @@ class Rewrite:
         image.layout = lasting_habits(program.anec) if program.anec else image.layout
         for stream, tasks in zip(image.streams, members, strict=True):
             starts = list(accumulate(map(self.count, tasks), initial=0))
-            stream.tasks, stream.gaps = list(encoded(tasks, self.cuts, self._relayouts)), {}
+            stream.tasks, stream.gaps = list(encoded(tasks, starts, self.cuts, self._relayouts)), {}
             stream.layers = {
                 at: task.layers
                 for task, start in zip(tasks, starts, strict=False)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import accumulate
 
 from tdtools.programs.descriptors.descriptor import Descriptor, words_of
 from tdtools.programs.descriptors.encoding import with_values
@@ -37,11 +36,10 @@ _FROM_L2 = (
 
 
 def encoded(
-    tasks: Sequence[Task], cuts: Mapping[Task, Cut], relayouts: Relayouts
+    tasks: Sequence[Task], starts: Sequence[int], cuts: Mapping[Task, Cut], relayouts: Relayouts
 ) -> Iterator[bytes]:
-    """Yield the bytes of a stream's new tasks."""
-    counts = (len(cuts[task].pieces) if task in cuts else 1 for task in tasks)
-    starts, last_ids = list(accumulate(counts, initial=0)), dict[int | None, int]()
+    """Yield the bytes of a stream's new tasks. `starts` has the position of each task's first."""
+    last_ids: dict[int | None, int] = {}
     kinds: dict[object, list[Descriptor]] = {}  # layers repeat, and are then cut only once
     for at, task in enumerate(tasks):
         old, cut = descriptor_of(task), cuts.get(task)

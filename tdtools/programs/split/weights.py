@@ -157,8 +157,7 @@ def _constants_read(op: Operation, cut: Cut | None) -> Iterator[tuple[Section, _
 
 def operands_read(op: Operation) -> tuple[Operand, ...]:
     """Return a task's sources, and its table if that lies in no lane."""
-    table = op.table if op.lookup and not op.lookup.is_in_lane else None
-    return (*op.sources, table) if table else op.sources
+    return (*op.sources, table) if (table := op.separate_table) else op.sources
 
 
 def lie_end_to_end(lanes: Sequence[Lane]) -> bool:
